@@ -1,0 +1,178 @@
+import http from "node:http";
+import https from "node:https";
+import { Readable } from "node:stream";
+import axios, { type AxiosResponse, isAxiosError } from "axios";
+import { failedAs, messageOf, SteadyError } from "../../errors";
+import { type Clock, formatDuration, MINUTE } from "../../time";
+import { networkProblem } from "../network-errors";
+import type { HttpReply, HttpRequest, StreamedBody } from "./types";
+
+const MAX_REPLY_MIB = 64;
+
+export interface ApiNode {
+  origin: string;
+  agent: http.Agent;
+}
+
+/** One attempt that got no reply. */
+export class NoReply {
+  constructor(
+    /** "unsent" and "untrusted" never left this machine. */
+    readonly how: "unsent" | "untrusted" | "cut off" | "unanswered",
+    readonly why: string,
+  ) {}
+
+  get sent(): boolean {
+    return this.how === "cut off" || this.how === "unanswered";
+  }
+}
+
+export function isStreamed(body: HttpRequest["body"]): body is StreamedBody {
+  return typeof body === "object" && !Buffer.isBuffer(body);
+}
+
+/** Sends a request to one node, once. It throws only what another attempt would not cure. */
+export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock): Promise<HttpReply | NoReply> {
+  const { body, timeout = MINUTE } = request;
+  const watchdog = new Watchdog(clock, timeout);
+  const upload = isStreamed(body) ? new Upload(body, () => watchdog.feed()) : undefined;
+  let outgoing: http.ClientRequest | undefined;
+  let sent = false;
+
+  const transport = {
+    request(options: http.RequestOptions, onReply: (reply: http.IncomingMessage) => void): http.ClientRequest {
+      const protocol = options.protocol === "https:" ? https : http;
+      outgoing = protocol.request({ ...options, agent: node.agent }, onReply);
+      return outgoing.once("socket", () => (sent = true));
+    },
+  };
+
+  try {
+    const response = await axios.request<string>({
+      adapter: "http",
+      url: node.origin + request.path,
+      method: request.method,
+      headers: headersFor(request),
+      data: upload?.stream ?? body,
+      transport,
+      proxy: false,
+      maxRedirects: 0,
+      maxContentLength: MAX_REPLY_MIB * 2 ** 20,
+      responseType: "text",
+      transformRequest: [],
+      transformResponse: [],
+      validateStatus: null,
+      signal: watchdog.signal,
+    });
+    return toReply(response);
+  } catch (error) {
+    if (upload?.failure) throw upload.failure;
+    if (watchdog.signal.aborted) {
+      return new NoReply(sent ? "unanswered" : "unsent", `no answer within ${formatDuration(timeout)}`);
+    }
+    if (isAxiosError(error) && error.message.startsWith("maxContentLength")) {
+      throw new SteadyError("refused", `${node.origin} sent a reply over the limit of ${MAX_REPLY_MIB} MiB.`);
+    }
+    const cause = (isAxiosError(error) && error.cause) || error;
+    if (failedAs(cause, "denied")) return new NoReply("untrusted", cause.message);
+    return new NoReply(sent ? "cut off" : "unsent", networkProblem(cause));
+  } finally {
+    watchdog.stop();
+    upload?.stop();
+    // A server may answer before it has read the body, which leaves the connection unusable.
+    if (!outgoing?.writableEnded) outgoing?.destroy();
+  }
+}
+
+function headersFor({ headers, body }: HttpRequest): Record<string, string | false> {
+  return {
+    "User-Agent": "pulumi-steadyvm",
+    "Accept-Encoding": "gzip",
+    // Stops axios from calling a missing body a form.
+    ...(body === undefined && !Object.keys(headers ?? {}).some((name) => /^content-type$/i.test(name))
+      ? { "Content-Type": false }
+      : {}),
+    ...headers,
+    ...(isStreamed(body) ? { "Content-Length": String(body.length) } : {}),
+  };
+}
+
+function toReply({ status, statusText, headers, data }: AxiosResponse<string>): HttpReply {
+  const joined = Object.entries(headers).map(([name, value]) => [name.toLowerCase(), [value].flat().join(", ")]);
+  return { status, reason: statusText, headers: Object.fromEntries(joined), text: data };
+}
+
+/** Aborts its signal once it has gone unfed for `timeout`. */
+class Watchdog {
+  private readonly overdue = new AbortController();
+  private readonly stopped = new AbortController();
+  private lastFed: number;
+  readonly signal = this.overdue.signal;
+
+  constructor(
+    private readonly clock: Clock,
+    timeout: number,
+  ) {
+    this.lastFed = clock.now();
+    this.watch(timeout).catch(() => {});
+  }
+
+  feed(): void {
+    this.lastFed = this.clock.now();
+  }
+
+  stop(): void {
+    this.stopped.abort();
+  }
+
+  private async watch(timeout: number): Promise<void> {
+    for (let left = timeout; left > 0; left = this.lastFed + timeout - this.clock.now()) {
+      await this.clock.sleep(left, this.stopped.signal);
+    }
+    this.overdue.abort();
+  }
+}
+
+/** A streamed body held to its declared length, which keeps its own failure apart from the network's. */
+class Upload {
+  readonly stream: Readable;
+  failure?: SteadyError;
+  private source?: Readable;
+
+  constructor(body: StreamedBody, onProgress: () => void) {
+    this.stream = Readable.from(this.chunks(body, onProgress), { objectMode: false });
+  }
+
+  stop(): void {
+    this.source?.destroy();
+    this.stream.destroy();
+  }
+
+  private async *chunks(body: StreamedBody, onProgress: () => void): AsyncGenerator<Buffer> {
+    // The last chunk waits for the source to end well, so a server never gets all of an upload that failed.
+    let held: Buffer | undefined;
+    let size = 0;
+    try {
+      this.source = body.stream();
+      for await (const chunk of this.source as AsyncIterable<Buffer | string>) {
+        if (chunk.length === 0) continue;
+        size += Buffer.byteLength(chunk);
+        if (size > body.length) break;
+        if (held) yield held;
+        held = typeof chunk === "string" ? Buffer.from(chunk) : chunk;
+        onProgress();
+      }
+      if (size !== body.length) {
+        throw new SteadyError("refused", `The data to upload is not the ${body.length} bytes that were expected.`);
+      }
+    } catch (error) {
+      if (this.stream.destroyed) return;
+      this.failure =
+        error instanceof SteadyError
+          ? error
+          : new SteadyError("refused", `Could not read the data to upload: ${messageOf(error)}`);
+      throw this.failure;
+    }
+    if (held) yield held;
+  }
+}
