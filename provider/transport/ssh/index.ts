@@ -1,0 +1,4 @@
+export { connectSsh } from "./connect";
+export { ChannelRefused, type ExecOptions, type ExecResult, type SshChannel, SshConnection } from "./connection";
+export { shellQuote } from "./quote";
+export type { SshTarget } from "./target";
