@@ -2,7 +2,7 @@ import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import path from "node:path";
 import { findProgram, repoDir } from "../../tools/paths";
-import { pulumiFolders } from "../../tools/pulumi/locate";
+import { findPulumi } from "../../tools/pulumi/locate";
 
 /** Reference material beside the checkout. Most clones have none. */
 export const sharedDir = path.resolve(repoDir, "../shared");
@@ -27,7 +27,7 @@ const named: Record<string, Need> = {
     advice: `needs the libvirt lab and its cloud-init guest: ${throughNpmTest}`,
   },
   pulumi: {
-    met: () => pulumiFolders() !== undefined,
+    met: () => findPulumi() !== undefined,
     advice: "needs the Pulumi CLI: install it (https://www.pulumi.com/docs/install/), or let `npm test` fetch it",
   },
   proxmoxer: {
