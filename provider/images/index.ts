@@ -1,0 +1,6 @@
+export { imageContent } from "./content";
+export { type Extent, extentsOf } from "./extents";
+export { fileDigest } from "./local-file";
+export { describeOrigin } from "./origin";
+export { resolveSums } from "./sums";
+export type * from "./types";
