@@ -99,10 +99,16 @@ async function get(url: URL, options: DownloadOptions): Promise<AxiosResponse<Re
 
 function guardedBody(source: Readable, url: URL, options: DownloadOptions): Readable {
   const chunks: AsyncIterator<Buffer, undefined> = source[Symbol.asyncIterator]();
+  const next = async (): Promise<Buffer | null> => {
+    const chunk = await unlessSilent(options, () => chunks.next());
+    // A cancelled response can end as if it were whole.
+    options.signal?.throwIfAborted();
+    return chunk.value ?? null;
+  };
   return new Readable({
     read(): void {
-      unlessSilent(options, () => chunks.next()).then(
-        (chunk) => this.push(chunk.done ? null : chunk.value),
+      next().then(
+        (chunk) => this.push(chunk),
         (error: unknown) => this.destroy(transferFailure(url, error, options)),
       );
     },
