@@ -173,8 +173,8 @@ export class SshConnection {
       late,
       (overdue) =>
         new Promise((resolve, reject) => {
-          if (this.ended || !this.socket.writable) return reject(this.lost());
-          request((error, channel) => {
+          if (this.ended) return reject(this.lost());
+          const opened: Opened = (error, channel) => {
             if (error) {
               const why = messageOf(error).replace(/^\(SSH\) Channel open failure: /, "");
               return reject(this.ended ? this.lost() : new ChannelRefused(`${failed} (${why}). ${advice}`));
@@ -183,7 +183,13 @@ export class SshConnection {
             channel.on("error", () => {});
             if (overdue.aborted) channel.close();
             resolve(channel);
-          });
+          };
+          try {
+            request(opened);
+          } catch {
+            // ssh2 throws when the socket has ended, a moment before it says so.
+            reject(this.lost());
+          }
         }),
     );
   }
