@@ -1,0 +1,74 @@
+import { Document, isMap, parseDocument, stringify } from "yaml";
+import { SteadyError } from "../errors";
+import type { Addressing } from "../spec/network";
+import type { Seed, SeedNic } from "./seed";
+
+export type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: string };
+
+/** The files of a NoCloud seed. */
+export function seedFiles(seed: Seed): SeedFiles {
+  const network = seed.networkConfig ?? networkConfig(seed);
+  return {
+    "user-data": seed.userData ?? userData(seed),
+    "meta-data": metaData(seed),
+    ...(network && { "network-config": network }),
+  };
+}
+
+// cloud-init reads YAML 1.1, where a bare `yes` is a boolean and an all-digit MAC is a number.
+const YAML = { version: "1.1", lineWidth: 0, aliasDuplicateObjects: false } as const;
+
+function userData({ user, password, sshKeys, packages }: Seed): string {
+  const hashed = password !== undefined && /^\$(1|2[aby]|5|6|y)\$.+\$/.test(password);
+  const account = user && {
+    name: user,
+    sudo: "ALL=(ALL) NOPASSWD:ALL",
+    ssh_authorized_keys: sshKeys,
+    lock_passwd: password === undefined,
+    [hashed ? "hashed_passwd" : "plain_text_passwd"]: password,
+  };
+  const config = {
+    // `user` renames the image's default account, which keeps the shell and groups that suit its distribution.
+    ...(account ? { user: account } : { ssh_authorized_keys: sshKeys, password }),
+    ...(user === "root" && { disable_root: false }),
+    ...(password !== undefined && { ssh_pwauth: true, chpasswd: { expire: false } }),
+    packages,
+  };
+  return `#cloud-config\n${stringify(config, YAML)}`;
+}
+
+function metaData(seed: Seed): string {
+  const document: Document = seed.metaData?.trim() ? parseDocument(seed.metaData, YAML) : new Document({}, YAML);
+  if (document.errors.length > 0 || !isMap(document.contents)) {
+    const where = document.errors[0]?.linePos?.[0].line;
+    const message = `cloudInit.metaData: must be a YAML mapping${where ? `, and line ${where} is malformed` : ""}.`;
+    throw new SteadyError("refused", message);
+  }
+  if (seed.rerun || !document.has("instance-id")) document.set("instance-id", seed.instanceId);
+  if (!document.has("local-hostname")) document.set("local-hostname", seed.hostname);
+  return document.toString({ lineWidth: 0 });
+}
+
+function networkConfig({ nics, dns }: Seed): string | undefined {
+  if (nics.length === 0) return undefined;
+  const nameservers = dns && { addresses: dns.servers, search: dns.search };
+  const ethernets = Object.fromEntries(nics.map((nic) => [`eth${nic.slot}`, { ...ethernet(nic), nameservers }]));
+  return stringify({ version: 2, ethernets }, YAML);
+}
+
+function ethernet({ slot, mac, ipv4, ipv6 }: SeedNic): object {
+  const families: [Addressing | undefined, string][] = [
+    [ipv4, "0.0.0.0/0"],
+    [ipv6, "::/0"],
+  ];
+  const fixed = families.flatMap(([declared, to]) => (typeof declared === "object" ? [{ ...declared, to }] : []));
+  const routes = fixed.flatMap(({ gateway, to }) => (gateway ? [{ to, via: gateway }] : []));
+  return {
+    match: { macaddress: mac },
+    "set-name": `eth${slot}`,
+    dhcp4: ipv4 === "dhcp",
+    dhcp6: ipv6 === "dhcp",
+    addresses: fixed.length > 0 ? fixed.map(({ address }) => address) : undefined,
+    routes: routes.length > 0 ? routes : undefined,
+  };
+}

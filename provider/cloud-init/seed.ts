@@ -1,0 +1,21 @@
+import type { CloudInitSpec } from "../spec/cloud-init";
+import type { Addressing } from "../spec/network";
+
+/** All that a guest is told at its first boot. */
+export interface Seed extends Omit<CloudInitSpec, "onChange"> {
+  /** cloud-init runs again when this changes. */
+  instanceId: string;
+  /** Whether the guest has been seeded before, so that an id in raw meta-data must give way to ours. */
+  rerun: boolean;
+  /** The declared one, or else made from the VM's name. */
+  hostname: string;
+  /** The NICs to configure. With none, the guest falls back on DHCP for its first. */
+  nics: SeedNic[];
+}
+
+export interface SeedNic {
+  slot: number;
+  mac: string;
+  ipv4?: Addressing;
+  ipv6?: Addressing;
+}

@@ -1,0 +1,208 @@
+import type { Seed } from "../cloud-init/seed";
+import type { ImageContent } from "../images";
+import type { SmbSpec } from "../spec/disk-import";
+import type { Problem } from "../spec/problem";
+import type { Clock } from "../time";
+import type {
+  Change,
+  CloneMode,
+  Disk,
+  Effect,
+  Leftover,
+  Nic,
+  ObservedVm,
+  ReimageChange,
+  ReseedChange,
+  Settings,
+  Source,
+  Value,
+  VmRef,
+} from "./model";
+
+/**
+ * One hypervisor or cluster, shared by all the resources of a run. Drivers state facts and carry out verbs; the
+ * planner decides.
+ *
+ * - Making one does no I/O. It logs in once, on first use, reconnects by itself, and never keeps the process alive.
+ * - Failures are `SteadyError`s whose kind is true, and every call has a deadline.
+ * - A verb settles only when the platform has finished with it, as far as the driver can tell. After a lost reply it
+ *   looks for its task or its result; it never sends a write that allocates a second time unseen.
+ * - A verb may be called again after it failed or its process died at any point, and then finishes the job.
+ * - Whatever only reads needs only read rights.
+ */
+export interface Driver {
+  /** For messages, as in "libvirt at qemu:///system". */
+  readonly label: string;
+  /** Differs between two clusters, and is the same through every node, address and login of one. */
+  identity(): Promise<string>;
+  readonly vms: VmDriver;
+  readonly images: ImageDriver;
+  close(): Promise<void>;
+}
+
+export interface DriverContext {
+  clock: Clock;
+}
+
+/** The resource on whose behalf a verb runs. */
+export interface Reporter {
+  /** Replaces the resource's progress line. */
+  progress(text: string): void;
+  /** Stays in the run's output. */
+  warn(text: string): void;
+}
+
+/** The pure part of a driver, which is all that the planner sees. */
+export interface VmRules {
+  /** The first three bytes of the MACs that we make up. */
+  readonly macPrefix: string;
+  /** What a new VM gets where the program says nothing. */
+  readonly initialSettings: Settings;
+  /** Whether `create` attaches `seed`. If so, it also gives each NIC the requested MAC, which the seed refers to. */
+  readonly seedsAtCreation: boolean;
+
+  /**
+   * What `change` takes on a running VM, given `all` the changes made with it. When in doubt, it is not live.
+   * Swaps are made while the VM is off whatever the answer, unless it is "never".
+   */
+  classify(change: Change, vm: ObservedVm, all: Change[]): Effect;
+  /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
+  equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
+  /** Chooses what the program left open about a new disk. `taken` are the VM's disks and those planned before it. */
+  placeDisk(key: string, wanted: NewDisk, vm: ObservedVm, taken: Disk[]): Disk;
+}
+
+export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus" | "slot">>;
+
+export interface VmSummary extends VmRef {
+  name: string;
+  /** Present if listing already brought all of it. */
+  observed?: ObservedVm;
+}
+
+export type SourceQuery = { name: string } | { vm: VmRef } | { image: StoredImage };
+
+/**
+ * A new VM. `create` has to honour `name`, `record`, `source`, `clone`, `storage`, and whatever can't be changed
+ * afterwards. It may apply more; the loop that follows sees to the rest.
+ */
+export interface NewVm {
+  name: string;
+  record: string;
+  source?: Source;
+  clone?: CloneMode;
+  /** For the disks that come from the source. */
+  storage?: string;
+  settings: Settings;
+  /** What was declared about the boot disk. */
+  bootDisk?: Partial<NewDisk>;
+  /** The declared NICs, with the declared settings. `mac` is declared or made up. */
+  nics: Nic[];
+  seed?: Seed;
+}
+
+export interface VmDriver extends VmRules {
+  /** A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws. */
+  observe(vm: VmRef): Promise<ObservedVm | undefined>;
+  /**
+   * The VMs with this name, id or UUID. With `settle` it is a fresh look, which first waits for any creation that
+   * another process began and that may turn out to have this name. Without, it may use a listing from this run.
+   */
+  find(nameOrId: string, options?: { settle?: Reporter }): Promise<ObservedVm[]>;
+  /** Every VM in sight, as cheaply as the platform allows. `uuid` is empty where the listing lacks it, which `observe` accepts. */
+  list(): Promise<VmSummary[]>;
+  /** Refuses, saying what is on offer, if there is no such source or more than one. */
+  resolveSource(query: SourceQuery): Promise<Source>;
+
+  /** The VM that `create` would leave, with no writes. Refuses what `create` would refuse. */
+  draft(request: NewVm): Promise<ObservedVm>;
+  /**
+   * What would make these changes fail and takes a look-up to know: a missing network, storage, node or privilege,
+   * more cores than the host has. `vm` may be a draft. It never refuses what might work.
+   */
+  vet(vm: ObservedVm, changes: Change[]): Promise<Problem[]>;
+
+  /**
+   * Makes a stopped VM that is no template, and that carries the record from the moment it can be found.
+   * `unfinished` is what an earlier attempt left: the work goes on from there.
+   */
+  create(request: NewVm, unfinished: ObservedVm | undefined, reporter: Reporter): Promise<VmRef>;
+  /** Stores the record on the VM, or with `undefined` removes it. People's text in the same field stays. */
+  writeRecord(vm: ObservedVm, record: string | undefined): Promise<void>;
+
+  /** Does the slow part of a swap while the VM still runs, leaving its configuration as it is. */
+  prepare?(vm: ObservedVm, change: ReimageChange | ReseedChange, reporter: Reporter): Promise<void>;
+  /**
+   * Makes changes, and touches nothing else. It never stops or starts the VM.
+   * With "now" they are all live, and show in both configs afterwards. With "nextStart" they have to reach `stored`,
+   * and reach the guest too only if the platform can't help it. A disk grows at once either way.
+   */
+  apply(vm: ObservedVm, changes: Change[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
+  /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
+  discard(vm: ObservedVm, leftovers: Leftover[]): Promise<void>;
+
+  /** A cold start. A failure carries the platform's own reason. */
+  start(vm: ObservedVm, reporter: Reporter): Promise<void>;
+  /** Wakes a VM that is paused or saved. */
+  resume(vm: ObservedVm, reporter: Reporter): Promise<void>;
+  /** Asks the guest to shut down, without waiting for it. Called every few seconds until the VM is off. */
+  requestShutdown(vm: ObservedVm): Promise<void>;
+  /** Cuts the power. A VM that turns out to be off already is a success. */
+  forceOff(vm: ObservedVm): Promise<void>;
+  /** Resolves at the VM's next change of power, so that waits needn't poll. */
+  nextEvent?(vm: VmRef, signal: AbortSignal): Promise<void>;
+
+  /** The guest's addresses by MAC, unfiltered. Empty while the platform doesn't know; "denied" if we may not ask. */
+  addresses(vm: ObservedVm): Promise<Record<string, string[]>>;
+
+  /** Why `destroy` would refuse: clones depend on it, it is protected, or a disk outside `ours` can't be spared. */
+  vetDestroy(vm: ObservedVm, ours: Disk[]): Promise<string | undefined>;
+  /** Removes a VM that is off, the disks in `ours`, and its seed. The VM goes last, so that a second try finds it. */
+  destroy(vm: ObservedVm, ours: Disk[], reporter: Reporter): Promise<void>;
+}
+
+export interface ImagePlace {
+  /** Already versioned. Lower-case letters, digits, dots and hyphens; at most 63. */
+  name: string;
+  storage?: string;
+  node?: string;
+}
+
+export interface StoredImage {
+  /** Lets `observe` find it again. */
+  id: string;
+  name: string;
+  storage?: string;
+  /** Of the disk that the guest sees. */
+  size: number;
+  record?: string;
+  /** Where an image is a VM. The loop gives it its hardware and turns it into a template. */
+  vm?: VmRef;
+}
+
+export interface NewImage extends ImagePlace {
+  record: string;
+  from: { content: ImageContent } | { smb: SmbSpec };
+  /** The declared hardware, for whatever can't be changed afterwards. */
+  settings: Settings;
+  bootDisk?: Partial<NewDisk>;
+}
+
+export interface ImageDriver {
+  /** Whether an image is a template VM, which can take `hardware`. */
+  readonly asTemplates: boolean;
+  /** What would make `import` fail, without fetching or writing anything. */
+  vet(request: NewImage): Promise<Problem[]>;
+  /** Whatever holds this name, finished or not. With `settle`, as for VMs. */
+  find(place: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined>;
+  /** A fresh look. `undefined` is proof that it is gone. */
+  observe(id: string): Promise<StoredImage | undefined>;
+  /**
+   * Stores the content, verified and whole. The record is there from the moment `find` can see anything.
+   * `unfinished` is what an earlier attempt left, whose content can't be trusted. A failure leaves nothing behind.
+   */
+  import(request: NewImage, unfinished: StoredImage | undefined, reporter: Reporter): Promise<StoredImage>;
+  writeRecord(image: StoredImage, record: string): Promise<void>;
+  /** Refuses, naming them, while any VM or volume depends on it. */
+  delete(image: StoredImage, reporter: Reporter): Promise<void>;
+}

@@ -1,0 +1,210 @@
+import type { Seed } from "../cloud-init/seed";
+
+// What drivers and the planner say to each other about a VM. All of it is plain JSON.
+
+export type Value = string | number | boolean | string[];
+
+/**
+ * Values by the argument's path, in normal form (sizes in bytes). A driver fills in the platform's defaults.
+ *
+ * - A VM: `name`, `node`, `cores`, `memory`, `firmware`, `tpm`, `bootOrder`, `description` (without the record), `tags`,
+ *   `template`, `autostart`, and its platform's options, such as `acme.machine` or `acme.affinity.strict`.
+ *   `bootOrder` lists {@link diskAddress} for a disk, the MAC for a NIC, and any other name for other devices.
+ * - A disk: `storage`, and its platform's options.
+ * - A NIC: `network`, `vlan` (0 for none), `model`, and its platform's options.
+ */
+export type Settings = Record<string, Value | undefined>;
+
+/** A disk that holds the guest's data. CDs, firmware variables and TPM state are not listed. */
+export interface Disk {
+  /** Tells this disk from any other that may sit in its slot later. It should survive a move to another storage. */
+  id?: string;
+  /** Finds its data again once it is detached. Like `id`, it is missing only on a disk yet to be made. */
+  volume?: string;
+  bus: string;
+  /** Counts from 0 on each bus. */
+  slot: number;
+  size: number;
+  /** Whether it is an overlay on its source, where the platform can tell. */
+  linked?: boolean;
+  settings: Settings;
+}
+
+export function diskAddress({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
+  return `${bus}${slot}`;
+}
+
+export interface Nic {
+  /** The platform's own number for it, or else its position. */
+  slot: number;
+  /** Lower case, with colons. */
+  mac: string;
+  settings: Settings;
+}
+
+export interface VmConfig {
+  settings: Settings;
+  /** The disk that it boots from comes first. */
+  disks: Disk[];
+  nics: Nic[];
+  /** The attached cloud-init seed, in any form from which the driver can attach it again. Never a secret. */
+  seed?: string;
+}
+
+export type Power =
+  | "running"
+  | "stopped"
+  /** On its way down: it has to be off before it can be started. */
+  | "stopping"
+  /** Frozen or asleep, with its memory still on the host. */
+  | "paused"
+  /** Off, with its memory on disk. It wakes with the settings that it was saved with. */
+  | "saved"
+  /** It has to be forced off before it can be started. */
+  | "crashed";
+
+export interface VmRef {
+  uuid: string;
+  /** What the platform's users call its id. It may be reused, so it is only a hint for where to look. */
+  vmId: string;
+}
+
+export interface ObservedVm extends VmRef {
+  power: Power;
+  /** What the next cold start will use. */
+  stored: VmConfig;
+  /** What the guest has now. Missing while it is stopped, and on a platform that can't tell the two apart. */
+  running?: VmConfig;
+  /** The ownership record, exactly as it was written. */
+  record?: string;
+  /** A lock or a task that rules out writes for now, as in "locked by a backup". */
+  busy?: string;
+}
+
+export function nameOf(vm: ObservedVm): string {
+  return String(vm.stored.settings.name ?? vm.vmId);
+}
+
+/** Something to make a VM or a disk from. A driver may extend it with what it needs to find it again. */
+export interface Source {
+  /** The same however the user named it, and never reused for something else. */
+  id: string;
+  name: string;
+  /** Of its boot disk. */
+  size: number;
+}
+
+export type CloneMode = "linked" | "full";
+
+/** The two parts of a VM that are replaced whole, with the old one kept until the VM is ready. */
+export type Part = "boot" | "seed";
+
+/** One replacement of a part. */
+export interface Swap {
+  part: Part;
+  /** Never repeats on one VM, so it can name the new volume. */
+  generation: number;
+  /** The boot disk's `volume`, or the config's `seed`, from before. */
+  previous?: string;
+  /** The boot disk from before. The new one takes its bus, slot and options. */
+  disk?: Disk;
+}
+
+/** With no `to`, the setting goes back to being unset. */
+export interface SettingChange {
+  kind: "setting";
+  key: string;
+  from?: Value;
+  to?: Value;
+}
+
+/** Adds (no `from`), removes (no `to`) or edits the NIC whose MAC is `from.mac`. A new NIC lists only what was declared. */
+export interface NicChange {
+  kind: "nic";
+  slot: number;
+  from?: Nic;
+  to?: Nic;
+}
+
+/**
+ * With both sides, edits a disk's bus, slot or settings, never its size.
+ * With no `to`, detaches it and keeps its data if the platform can; `discard` erases it later.
+ * With no `from`, attaches `to.volume` if that exists, or else makes a disk of `to.size`, filled from `source`.
+ */
+export interface DiskChange {
+  kind: "disk";
+  key: string;
+  from?: Disk;
+  to?: Disk;
+  source?: Source;
+}
+
+export interface GrowChange {
+  kind: "grow";
+  key: string;
+  disk: Disk;
+  to: number;
+}
+
+/** Puts a new boot disk in place of the old one, which has to stay restorable. */
+export interface ReimageChange {
+  kind: "reimage";
+  swap: Swap;
+  source: Source;
+  clone?: CloneMode;
+  storage?: string;
+}
+
+/** Attaches a new seed in place of any old one, which has to stay restorable. */
+export interface ReseedChange {
+  kind: "reseed";
+  swap: Swap;
+  seed: Seed;
+}
+
+/** Undoes a swap, however far it got. */
+export interface RestoreChange {
+  kind: "restore";
+  swap: Swap;
+}
+
+export type SwapChange = ReimageChange | ReseedChange | RestoreChange;
+export type Change = SettingChange | NicChange | DiskChange | GrowChange | SwapChange;
+
+/** What it takes to make a change to a running VM. */
+export type Effect =
+  /** The guest has it at once. */
+  | { when: "live" }
+  /** It can be written while the VM runs, and the next cold start picks it up. */
+  | { when: "staged" }
+  /** It can be written only while the VM is off. */
+  | { when: "offline" }
+  /** `reason` reads like a `Problem`'s message. `field` narrows a device's path, as in "vlan". */
+  | { when: "never"; reason: string; field?: string };
+
+export const LIVE: Effect = { when: "live" };
+export const STAGED: Effect = { when: "staged" };
+export const OFFLINE: Effect = { when: "offline" };
+
+export function never(reason: string, field?: string): Effect {
+  return { when: "never", reason, field };
+}
+
+/** The argument that a change comes from. */
+export function pathOf(change: Change): string {
+  switch (change.kind) {
+    case "setting":
+      return change.key;
+    case "nic":
+      return `nics[${change.slot}]`;
+    case "disk":
+      return `disks.${change.key}`;
+    case "grow":
+      return `disks.${change.key}.size`;
+    default:
+      return change.swap.part === "boot" ? "source" : "cloudInit";
+  }
+}
+
+/** Data that a finished change left behind. For a swap, it is whichever of its two sides isn't attached. */
+export type Leftover = { disk: Disk } | { swap: Swap };
