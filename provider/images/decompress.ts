@@ -1,7 +1,8 @@
 import { spawn } from "node:child_process";
-import type { Readable, Writable } from "node:stream";
+import { pipeline, type Readable, type Writable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { messageOf } from "../errors";
+import { Batcher } from "./batcher";
 import { CHUNK, formatBytes, KIB, MAX_UNPACK_MEMORY, MIB } from "./limits";
 import { BadImage } from "./origin";
 import type { Compression } from "./types";
@@ -83,12 +84,13 @@ function systemTool(compression: keyof typeof TOOLS): Decoder {
       resolve(status === 0 ? undefined : undecodable(compression, reason));
     });
   });
+  const output = pipeline(child.stdout, new Batcher(), () => {});
   const stop = (): void => {
     child.stdin.destroy();
-    child.stdout.destroy();
+    output.destroy();
     child.kill();
   };
-  return { input: child.stdin, output: child.stdout, verdict, stop };
+  return { input: child.stdin, output, verdict, stop };
 }
 
 /** Reads `packed` to its end even if the decoder is done sooner, because the checksum covers any padding too. */
@@ -117,12 +119,13 @@ export async function* decompress(compression: Compression, packed: AsyncIterabl
     decoder.stop();
   });
   try {
+    let broken: BadImage | undefined;
     try {
       yield* decoder.output;
-    } catch {
-      // The output breaks off only if the source or the decoder failed, and both are asked below.
+    } catch (error) {
+      broken = undecodable(compression, messageOf(error));
     }
-    const fault = await decoder.verdict;
+    const fault = (await decoder.verdict) ?? broken;
     if (!fault) await fed;
     // A broken download also upsets the decoder, but it is the cause.
     if (sourceFailure) throw sourceFailure.error;

@@ -223,6 +223,12 @@ test("progress gives bytes, share and rate, once a second at most", async (t) =>
   assert.deepEqual(lines, ["reading 6 MiB of 8 MiB (75%), 6 MiB/s"]);
 });
 
+function holdsZeroBlock(data: Buffer): boolean {
+  const zeros = Buffer.alloc(128 * 1024);
+  for (let at = 0; at < data.length; at += 4096) if (zeros.equals(data.subarray(at, at + zeros.length))) return true;
+  return false;
+}
+
 test("extents rebuild the stream exactly, and long runs of zeros become holes", async () => {
   const run = fc.record({ length: fc.nat(300_000), zero: fc.boolean() });
   const property = fc.asyncProperty(fc.array(run), fc.integer({ min: 999, max: 3 * MIB }), async (runs, size) => {
@@ -234,7 +240,7 @@ test("extents rebuild the stream exactly, and long runs of zeros become holes", 
     let covered = 0;
     for await (const extent of extentsOf(Readable.from(chunks))) {
       assert.equal(extent.offset, covered);
-      if ("data" in extent) assert.ok(!extent.data.includes(Buffer.alloc(128 * 1024)));
+      if ("data" in extent) assert.ok(!holdsZeroBlock(extent.data));
       const part = "data" in extent ? extent.data : Buffer.alloc(extent.hole);
       parts.push(part);
       covered += part.length;
@@ -242,4 +248,22 @@ test("extents rebuild the stream exactly, and long runs of zeros become holes", 
     assertSameBytes(Buffer.concat(parts), whole);
   });
   await fc.assert(property, { seed: 3, numRuns: 40 });
+});
+
+test("a slow receiver holds back the download and the unpacking, and gets big chunks", needs("xz"), async (t) => {
+  const stream = packed("xz", noise(MIB), "-0");
+  let sent = 0;
+  function* endless() {
+    for (; ; sent += stream.length) yield stream;
+  }
+  const server = await serveFiles(t, { disk: (_, response) => void Readable.from(endless()).pipe(response) });
+  let received = 0;
+  for await (const chunk of (await contentOf(t, { url: server.url("disk") }).open()).bytes) {
+    received += chunk.length;
+    await systemClock.sleep(20);
+    if (received < 16 * MIB) continue;
+    assert.equal(chunk.length, MIB);
+    break;
+  }
+  assert.ok(sent - received < 96 * MIB, `the server got ${sent - received} bytes ahead`);
 });

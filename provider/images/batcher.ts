@@ -1,0 +1,33 @@
+import { Transform, type TransformCallback } from "node:stream";
+import { CHUNK, KIB } from "./limits";
+
+/** The first batch is small and each is twice the last, so that a probe waits for little more than it needs. */
+const FIRST_BATCH = 64 * KIB;
+
+/** Gathers small writes (xz's are 8 KiB) into big chunks, and keeps a few ready so that neither side waits. */
+export class Batcher extends Transform {
+  private batch = Buffer.allocUnsafe(FIRST_BATCH);
+  private filled = 0;
+
+  constructor() {
+    super({ readableObjectMode: true, readableHighWaterMark: 4 });
+  }
+
+  override _transform(piece: Buffer, _encoding: string, done: TransformCallback): void {
+    for (let taken = 0; taken < piece.length;) {
+      const copied = piece.copy(this.batch, this.filled, taken);
+      taken += copied;
+      this.filled += copied;
+      if (this.filled < this.batch.length) break;
+      const full = this.batch;
+      this.batch = Buffer.allocUnsafe(Math.min(2 * full.length, CHUNK));
+      this.filled = 0;
+      this.push(full);
+    }
+    done();
+  }
+
+  override _flush(done: TransformCallback): void {
+    done(null, this.filled > 0 ? this.batch.subarray(0, this.filled) : undefined);
+  }
+}
