@@ -1,0 +1,184 @@
+import pLimit from "p-limit";
+import { SteadyError } from "../../errors";
+import type { HypercoreConnection } from "../../spec/connection";
+import { type Clock, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
+import { type HttpReply, HttpUnreachable, type StreamedBody } from "../../transport/http";
+import { parseJson, reasonIn } from "./replies";
+import { Session } from "./session";
+import { failureOf, Tasks, type TaskWait } from "./tasks";
+import type { RoleName, Task, WriteResult } from "./wire";
+
+const READ_TIMEOUT = 30 * SECOND;
+const TASK_TIMEOUT = 15 * MINUTE;
+/** How long the result of a write that has no task may take to show. */
+const RESULT_TIMEOUT = MINUTE;
+/** Tries of a write whose failure no other task explains, and tries in all. */
+const MAX_UNEXPLAINED = 3;
+const MAX_TRIES = 30;
+
+export interface Write extends Partial<TaskWait> {
+  /** Completes "could not …", as in `delete VM "web"`. */
+  what: string;
+  /** The role that a 403 is taken to be missing. */
+  role: RoleName;
+  method: "POST" | "PUT" | "PATCH" | "DELETE";
+  /** Below /rest/v1. */
+  path: string;
+  body?: unknown;
+  upload?: StreamedBody;
+  /**
+   * Looks whether the write has had its effect. It settles every doubt: a lost reply, the generic 500, a task tag that
+   * is empty or has expired. The write is sent again only after this has said no. It must not write.
+   */
+  isDone: () => Promise<boolean>;
+  /** For a request whose effect may never come, such as asking a guest to shut down: acceptance is enough. */
+  acceptanceSuffices?: boolean;
+  /** Whether a failure may be followed by another try. Default: true. */
+  retry?: boolean;
+  /** Kept out of error messages. */
+  secrets?: string[];
+}
+
+/** One cluster's REST API. Reads overlap; writes take turns, because the cluster fails those that overlap a task. */
+export class HypercoreApi {
+  readonly label: string;
+  readonly tasks: Tasks;
+  private readonly session: Session;
+  private readonly writes = pLimit(1);
+  private readonly listings = new Map<string, { current: Promise<unknown[]>; next?: Promise<unknown[]> }>();
+
+  constructor(
+    connection: HypercoreConnection,
+    readonly clock: Clock,
+  ) {
+    this.label = `HyperCore at ${connection.urls[0]}`;
+    this.session = new Session(connection, this.label, clock);
+    this.tasks = new Tasks(
+      { list: () => this.list<Task>("TaskTag"), get: (tag) => this.get<Task>("TaskTag", tag) },
+      clock,
+    );
+  }
+
+  /** Whose login is in use. */
+  get username(): string {
+    return this.session.username;
+  }
+
+  /** A whole collection, as it was at some moment after this call. Callers that overlap share a request and its result. */
+  list<T>(collection: string): Promise<T[]> {
+    const underWay = this.listings.get(collection);
+    if (underWay) {
+      const again = (): Promise<T[]> => this.startListing<T>(collection);
+      return (underWay.next ??= underWay.current.then(again, again)) as Promise<T[]>;
+    }
+    return this.startListing(collection);
+  }
+
+  /** One object. Clusters say that there is none with either an empty list or a 404. */
+  async get<T>(collection: string, id: string): Promise<T | undefined> {
+    const path = `/${collection}/${encodeURIComponent(id)}`;
+    const reply = await this.read(path);
+    return reply.status === 404 ? undefined : this.itemsIn<T>(reply, path)[0];
+  }
+
+  /** Waits its turn, writes, and waits for the task. Resolves with the new object's UUID, if the cluster told it. */
+  write(write: Write): Promise<string | undefined> {
+    return this.writes(() => this.tryUntilSure(write));
+  }
+
+  close(): Promise<void> {
+    return this.session.close();
+  }
+
+  private startListing<T>(collection: string): Promise<T[]> {
+    const path = `/${collection}`;
+    const current = this.read(path)
+      .then((reply) => this.itemsIn<T>(reply, path))
+      .finally(() => {
+        if (!this.listings.get(collection)?.next) this.listings.delete(collection);
+      });
+    this.listings.set(collection, { current });
+    return current;
+  }
+
+  private async read(path: string): Promise<HttpReply> {
+    const send = (): Promise<HttpReply> => this.session.request({ method: "GET", path, timeout: READ_TIMEOUT });
+    const reply = await send();
+    return reply.status === 500 ? send() : reply;
+  }
+
+  private itemsIn<T>(reply: HttpReply, path: string): T[] {
+    if (reply.status !== 200) throw this.failure(reply, { what: `read ${path}`, role: "Read" });
+    const items = parseJson(reply.text);
+    if (Array.isArray(items)) return items as T[];
+    throw new SteadyError("busy", `${this.label} answered a read of ${path} with something that is not a list.`);
+  }
+
+  private async tryUntilSure(write: Write): Promise<string | undefined> {
+    const wait = { timeout: write.timeout ?? TASK_TIMEOUT, progress: write.progress };
+    let tries = 0;
+    let unexplained = 0;
+    let newestTask: number | undefined;
+
+    return waitUntil({ ...wait, clock: this.clock, what: `a turn to ${write.what}` }, async () => {
+      const outcome = await this.send(write);
+      if (!(outcome instanceof SteadyError)) {
+        await this.awaitEffect(write, outcome.taskTag, wait);
+        return outcome.createdUUID || undefined;
+      }
+
+      const newestBefore = newestTask;
+      newestTask = await this.tasks.settle(wait);
+      if (await write.isDone()) return undefined;
+      // New tasks since the last try mean that somebody else is writing, and that we clashed with them.
+      if (newestBefore === undefined || newestTask === newestBefore) unexplained++;
+      if (write.retry === false || ++tries === MAX_TRIES) throw outcome;
+      if (unexplained < MAX_UNEXPLAINED) return new NotYet("the last try had no effect");
+      if (outcome.kind === "unreachable") throw outcome;
+      throw new SteadyError("refused", `${outcome.message} It gives no reason; its own log may.`);
+    });
+  }
+
+  /** Throws a failure that certainly changed nothing, and returns one that leaves a doubt. */
+  private async send(write: Write): Promise<WriteResult | SteadyError> {
+    const { method, path, upload } = write;
+    const body = upload ?? (write.body === undefined ? undefined : JSON.stringify(write.body));
+    const headers = body ? { "Content-Type": upload ? "application/octet-stream" : "application/json" } : undefined;
+    let reply: HttpReply;
+    try {
+      reply = await this.session.request({ method, path, headers, body, timeout: upload && TASK_TIMEOUT });
+    } catch (error) {
+      if (error instanceof HttpUnreachable && error.mayHaveBeenApplied) return error;
+      throw error;
+    }
+    if (reply.status === 200) return (parseJson(reply.text) ?? {}) as WriteResult;
+    if (reply.status >= 500) return this.failure(reply, write);
+    if (reply.status === 404 && method === "DELETE" && (await write.isDone())) return {};
+    throw this.failure(reply, write);
+  }
+
+  private async awaitEffect(write: Write, tag: string | undefined, wait: TaskWait): Promise<void> {
+    const what = `${this.label} to ${write.what}`;
+    const task = tag ? await this.tasks.outcome(tag, what, wait) : undefined;
+    if (task?.state === "ERROR") {
+      throw new SteadyError("refused", `${this.label} could not ${write.what}: ${failureOf(task, write.secrets)}.`);
+    }
+    if (task || write.acceptanceSuffices || (await write.isDone())) return;
+
+    await this.tasks.settle(wait);
+    await this.tasks.poll(what, { ...wait, timeout: RESULT_TIMEOUT }, async () =>
+      (await write.isDone()) ? true : new NotYet("it has no task for that, and shows no result"),
+    );
+  }
+
+  private failure(reply: HttpReply, { what, role, secrets }: Pick<Write, "what" | "role" | "secrets">): SteadyError {
+    if (reply.status === 403) {
+      return new SteadyError(
+        "denied",
+        `${this.label} won't let "${this.username}" ${what}: that takes the role "${role}".`,
+      );
+    }
+    const kind = reply.status >= 500 || reply.status === 429 ? "busy" : "refused";
+    return new SteadyError(kind, `${this.label} could not ${what}: ${reasonIn(reply, secrets)}.`);
+  }
+}
