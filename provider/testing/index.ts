@@ -2,3 +2,4 @@ export type { SimulatorClock } from "./clock";
 export type { LoggedRequest } from "./exchange";
 export type { Fault, FaultRule, Faults, RequestMatch } from "./faults";
 export type { Listener, ServerOptions } from "./server";
+export * from "./hypercore";
