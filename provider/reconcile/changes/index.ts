@@ -1,0 +1,86 @@
+import { type Change, type Effect, OFFLINE, pathOf, STAGED, type SwapChange, type VmConfig } from "../../drivers/model";
+import type { Problem } from "../../spec/problem";
+import type { Situation } from "../desired";
+import { diskChanges } from "./disks";
+import { nicChanges } from "./nics";
+import { settingChanges } from "./settings";
+import { swapChanges } from "./swaps";
+
+/** One way in which a VM isn't as declared. */
+export interface Difference {
+  /** Measured from what the guest has now, if that differs, and else from what is stored. */
+  change: Change;
+  /** What the stored configuration still needs. */
+  toStore?: Change;
+  /** Whether the running guest lacks it. */
+  guestLacks: boolean;
+  effect: Effect;
+}
+
+export function isSwap(change: Change): change is SwapChange {
+  return "swap" in change;
+}
+
+export function erasesDisk(change: Change): boolean {
+  return change.kind === "disk" && !change.to;
+}
+
+/** Places are freed before they are filled, and devices exist before anything refers to them. */
+function rank(change: Change): number {
+  if (change.kind === "nic" || change.kind === "disk") return change.to ? (change.kind === "nic" ? 1 : 2) : 0;
+  if (change.kind === "setting") return { bootOrder: 5, template: 7 }[change.key] ?? 3;
+  return change.kind === "grow" ? 4 : 6;
+}
+
+/** Compares the declaration with both configurations, in the order in which changes have to be made. */
+export function differences(situation: Situation): { found: Difference[]; problems: Problem[] } {
+  const { vm, rules } = situation;
+  const swaps = swapChanges(situation);
+  const swappingBoot = swaps.changes.some(({ swap }) => swap.part === "boot");
+  const compare = (config: VmConfig): { changes: Change[]; problems: Problem[] } => {
+    const disks = diskChanges(situation, config, swappingBoot);
+    const settings = settingChanges(situation, config, disks.after);
+    return {
+      changes: [...nicChanges(situation, config), ...disks.changes, ...settings.changes, ...swaps.changes],
+      problems: [...disks.problems, ...settings.problems, ...swaps.problems],
+    };
+  };
+  const stored = compare(vm.stored);
+  const running = vm.running ? compare(vm.running) : stored;
+  const onlyStored = stored.changes.filter(
+    (change) => !running.changes.some((each) => pathOf(each) === pathOf(change)),
+  );
+  const all = [...running.changes, ...onlyStored].sort((one, other) => rank(one) - rank(other));
+
+  const found = all.map((change): Difference => {
+    const toStore = stored.changes.find((each) => pathOf(each) === pathOf(change));
+    const guestLacks = !onlyStored.includes(change);
+    const effect = rules.classify(change, vm, all);
+    if (effect.when === "never") return { change, toStore, guestLacks, effect };
+    // Someone may have staged a change of another kind to the same device, which no live edit would undo.
+    const live = guestLacks && (!toStore || shapeOf(toStore) === shapeOf(change));
+    const adjusted = isSwap(change) ? OFFLINE : !guestLacks || (effect.when === "live" && !live) ? STAGED : effect;
+    return { change, toStore, guestLacks, effect: adjusted };
+  });
+  return { found: found.map((each) => afterItsDevices(each, found)), problems: stored.problems };
+}
+
+function shapeOf(change: Change): string {
+  if (change.kind === "nic") return `${change.from?.mac} ${Boolean(change.to)}`;
+  return change.kind === "disk" ? `${change.from?.id} ${Boolean(change.to)}` : "";
+}
+
+/** A boot order, or a moved disk's growth, can be written no earlier than the devices that it refers to. */
+function afterItsDevices(difference: Difference, all: Difference[]): Difference {
+  const { change, effect } = difference;
+  const refersTo = (other: Change): boolean =>
+    change.kind === "grow"
+      ? other.kind === "disk" && other.key === change.key
+      : pathOf(change) === "bootOrder" && (other.kind === "disk" || other.kind === "nic");
+  const waits = all.filter((other) => other.guestLacks && refersTo(other.change)).map((other) => other.effect.when);
+  if (effect.when === "never" || !difference.guestLacks) return difference;
+  if (waits.includes("offline") || (change.kind === "grow" && waits.includes("staged"))) {
+    return { ...difference, effect: OFFLINE };
+  }
+  return waits.includes("staged") && effect.when === "live" ? { ...difference, effect: STAGED } : difference;
+}
