@@ -47,9 +47,9 @@ export interface DriverContext {
 /** The resource on whose behalf a verb runs. */
 export interface Reporter {
   /** Replaces the resource's progress line. */
-  progress(text: string): void;
+  progress: (text: string) => void;
   /** Stays in the run's output. */
-  warn(text: string): void;
+  warn: (text: string) => void;
 }
 
 /** The pure part of a driver, which is all that the planner sees. */

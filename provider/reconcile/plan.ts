@@ -44,7 +44,7 @@ export function plan(observed: Situation, now: number): Plan {
 
   const off = vm.power === "stopped" || vm.power === "saved" || vm.power === "crashed";
   const wasRunning = off || vm.power === "stopping" ? "stopped" : "running";
-  const ends = desired.power === "unmanaged" ? (record.flight?.power ?? wasRunning) : desired.power;
+  const ends = desired.power === "unmanaged" ? (record.flight?.awaitsReady ? "running" : wasRunning) : desired.power;
   const goingDown = vm.power === "stopping" || (!off && (record.flight?.stoppingUntil ?? 0) > now);
   // Saved memory wakes with the old settings, so it counts as a guest that is up.
   const staysUp = ends === "running" && !goingDown && (!off || vm.power === "saved");

@@ -33,6 +33,8 @@ export interface OwnerRecord {
   /** The tags that we added, in lower case. */
   tags: string[];
   managesPower: boolean;
+  /** A digest that the members of one restart group share, on those that are meant to run. */
+  group?: string;
   flight?: Flight;
   /** What a finished flight left to erase. */
   trash?: Leftover[];
@@ -42,7 +44,7 @@ export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot"> & { source?
 
 /** A change under way, with all that it takes to undo it. */
 export interface Flight {
-  /** The power to return to. */
+  /** The power from before. Only a VM that was running is rolled back. */
   power: "running" | "stopped";
   /** The values from before, `null` for unset. */
   settings: Record<string, Value | null>;

@@ -1,8 +1,9 @@
-import type { Seed, SeedNic } from "../../cloud-init/seed";
-import type { Part, Swap, SwapChange } from "../../drivers/model";
+import type { Seed } from "../../cloud-init/seed";
+import { nameOf, type Part, type Swap, type SwapChange } from "../../drivers/model";
 import type { Problem } from "../../spec/problem";
 import type { Desired, Situation } from "../desired";
 import { isNew, type OpenSwap, type OwnerRecord } from "../record";
+import { seedFor } from "../seed";
 import { findDisk, smallerThanSource } from "./disks";
 import { nicAfter } from "./nics";
 
@@ -41,7 +42,7 @@ export function swapChanges(situation: Situation): { changes: SwapChange[]; prob
     const disk = part === "boot" ? findDisk(vm.stored, record, "boot") : undefined;
     const previous = part === "boot" ? disk?.volume : vm.stored.seed;
     const swap: Swap = open ?? { part, generation: ++generation, previous, disk };
-    if (part === "seed") changes.push({ kind: "reseed", swap, seed: seedFor(situation, swap.generation) });
+    if (part === "seed") changes.push({ kind: "reseed", swap, seed: seedOn(situation, swap.generation) });
     else if (desired.source?.resolved) {
       const storage = (desired.disks.boot?.settings.storage as string | undefined) ?? desired.storage;
       changes.push({ kind: "reimage", swap, source: desired.source.resolved, clone: desired.clone, storage });
@@ -69,24 +70,8 @@ function refusals({ desired, record }: Situation, targets: Partial<Record<Part, 
   return problems;
 }
 
-export function seedFor(situation: Situation, generation: number): Seed {
+function seedOn(situation: Situation, generation: number): Seed {
   const { desired, record, vm } = situation;
-  const { onChange: _onChange, ...cloudInit } = desired.seed?.cloudInit ?? {};
-  const addressed = desired.nics.filter((nic) => nic.ipv4 ?? nic.ipv6);
-  // Any network config turns off the guest's fallback, DHCP on its first NIC, so that has to be spelt out.
-  const fallback = (addressed.length > 0 || cloudInit.dns) && !addressed.some(({ slot }) => slot === 0);
-  const nics = [...(fallback ? [{ slot: 0, ipv4: "dhcp" as const, ipv6: undefined }] : []), ...addressed].flatMap(
-    ({ slot, ipv4, ipv6 }): SeedNic[] => {
-      const nic = nicAfter(situation, vm.stored, slot);
-      return nic ? [{ slot, mac: nic.mac, ipv4, ipv6 }] : [];
-    },
-  );
-  const name = String(desired.settings.name ?? vm.stored.settings.name);
-  return {
-    ...cloudInit,
-    instanceId: `steadyvm-${record.salt}-${generation}`,
-    rerun: !isNew(record),
-    hostname: cloudInit.hostname ?? (name.replace(/[^a-z0-9.]+/gi, "-").replace(/^[.-]+|[.-]+$/g, "") || "vm"),
-    nics,
-  };
+  const macIn = (slot: number): string | undefined => nicAfter(situation, vm.stored, slot)?.mac;
+  return seedFor(desired, { ...record, generation }, String(desired.settings.name ?? nameOf(vm)), macIn);
 }

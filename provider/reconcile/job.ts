@@ -1,0 +1,48 @@
+import type { Reporter, VmDriver } from "../drivers/contract";
+import type { ObservedVm } from "../drivers/model";
+import { SteadyError } from "../errors";
+import type { LifecycleSpec } from "../spec/lifecycle";
+import type { Clock } from "../time";
+import type { Desired } from "./desired";
+import type { Membership } from "./group";
+import type { OwnerRecord } from "./record";
+
+/** What every operation on a VM has at hand. */
+export interface Surroundings {
+  vms: VmDriver;
+  clock: Clock;
+  reporter: Reporter;
+  /** Tells this run from any other. */
+  run: string;
+  /** When Pulumi's `customTimeouts` runs out. Power is still restored after it. */
+  deadline?: number;
+  /** Whether the engine has died, so that nobody will hear the result. */
+  abandoned(): Promise<boolean>;
+}
+
+/** One VM to bring to what is desired. */
+export interface Job extends Surroundings {
+  /** A fresh look. */
+  vm: ObservedVm;
+  desired: Desired;
+  lifecycle: LifecycleSpec;
+  record: OwnerRecord;
+  /** For a VM that isn't ours, the record lives only as long as the job. */
+  borrowed?: boolean;
+  group?: Membership;
+}
+
+/** The VM is gone, or is in other hands. Nothing more may be done to it, not even a rollback. */
+export class HandsOff extends SteadyError {
+  constructor(message: string) {
+    super("refused", message);
+  }
+}
+
+export function capped({ deadline, clock }: Pick<Surroundings, "deadline" | "clock">, timeout: number): number {
+  return Math.max(0, Math.min(timeout, (deadline ?? Infinity) - clock.now()));
+}
+
+export function outOfTime(): SteadyError {
+  return new SteadyError("timeout", "The time that customTimeouts allows has run out.");
+}

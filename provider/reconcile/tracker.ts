@@ -1,0 +1,83 @@
+import { isDeepStrictEqual } from "node:util";
+import type { ObservedVm } from "../drivers/model";
+import { failedAs } from "../errors";
+import { asJson } from "../spec/paths";
+import { MINUTE, NotYet, SECOND, waitUntil } from "../time";
+import { HandsOff, type Job } from "./job";
+import { encodeRecord, type OwnerRecord, recordOn } from "./record";
+
+const PATIENCE = 30 * SECOND;
+/** While the VM is down on our account, giving up is the worse choice. */
+const PATIENCE_IN_OUTAGE = 5 * MINUTE;
+const LOCK_TIMEOUT = 10 * MINUTE;
+
+/** A job's view of its VM: the last look, and the record as it should be. */
+export class Tracker {
+  vm: ObservedVm;
+  record: OwnerRecord;
+  /** Whether the VM was up when this run began, or when the run that it takes over began. */
+  readonly wasRunning: boolean;
+  private readonly predecessor: string;
+
+  constructor(private readonly job: Job) {
+    this.vm = job.vm;
+    this.record = structuredClone(job.record);
+    this.wasRunning = ["running", "paused"].includes(job.vm.power) || job.record.flight?.power === "running";
+    if (this.wasRunning && this.record.flight) this.record.flight.power = "running";
+    this.predecessor = job.borrowed ? "" : holderOf(recordOn(job.vm));
+  }
+
+  /** Whether we have taken a running VM down, or asked it to go down, and mean to bring it back. */
+  get owesPower(): boolean {
+    const { flight } = this.record;
+    return this.wasRunning && Boolean(flight?.awaitsReady && (flight.stoppingUntil || this.vm.power !== "running"));
+  }
+
+  /** Looks again, riding out a hypervisor that is briefly away. */
+  async look(): Promise<ObservedVm> {
+    const { vms, clock, reporter, borrowed, run } = this.job;
+    const timeout = this.owesPower ? PATIENCE_IN_OUTAGE : PATIENCE;
+    const vm = await waitUntil({ clock, what: "the hypervisor", timeout, progress: reporter.progress }, () =>
+      vms.observe(this.vm).catch((error: unknown) => {
+        if (failedAs(error, "busy", "unreachable")) return new NotYet(error.message.replace(/\.$/, ""));
+        throw error;
+      }),
+    );
+    if (!vm) throw new HandsOff("Someone deleted it meanwhile. The next `pulumi up` makes it anew.");
+
+    const holder = borrowed ? "" : holderOf(recordOn(vm));
+    if (!["", this.predecessor, holderOf(this.record), holderOf({ ...this.record, run })].includes(holder)) {
+      throw new HandsOff("Another run has taken it over, and sees to it from here.");
+    }
+    return (this.vm = vm);
+  }
+
+  async waitWhileBusy(): Promise<void> {
+    if (!this.vm.busy) return;
+    const { clock, reporter } = this.job;
+    await waitUntil(
+      { clock, what: "the VM to be free", timeout: LOCK_TIMEOUT, progress: reporter.progress },
+      async () => {
+        const { busy } = await this.look();
+        return busy ? new NotYet(`it is ${busy}`) : true;
+      },
+    );
+  }
+
+  get isSaved(): boolean {
+    return Boolean(this.job.borrowed) || isStored(this.record, this.vm);
+  }
+
+  async save(): Promise<void> {
+    this.record = { ...this.record, run: this.job.run };
+    if (!this.job.borrowed) await this.job.vms.writeRecord(this.vm, encodeRecord(this.record));
+  }
+}
+
+export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {
+  return isDeepStrictEqual(asJson(record), recordOn(vm));
+}
+
+function holderOf(record: OwnerRecord | undefined): string {
+  return record ? `${record.claim} ${record.run}` : "";
+}
