@@ -3,6 +3,7 @@ import { messageOf, SteadyError } from "../errors";
 import { findDisk } from "./changes/disks";
 import { type Desired, onlyPower } from "./desired";
 import { HandsOff, type Job } from "./job";
+import { withFlight } from "./journal";
 import { Loop } from "./loop";
 import type { Plan } from "./plan";
 import { isNew, type OwnerRecord } from "./record";
@@ -48,18 +49,23 @@ async function recover(job: Job, tracker: Tracker, forward: Loop, cause: string)
   if (meantToRun && tracker.record.flight) {
     job.reporter.progress("putting the old settings back");
     const unhurried = { ...job, deadline: undefined };
+    const disturbed = forward.interrupted || job.record.flight !== undefined;
+    if (!disturbed && !tracker.record.flight.stoppingUntil && !job.lifecycle.restartGroup?.drain) {
+      tracker.record = withFlight(tracker.record, { awaitsReady: undefined });
+    }
+    const rollback = new Loop(unhurried, tracker, undoing(job, disturbed));
     try {
       await tracker.look();
-      const rollback = new Loop(unhurried, tracker, undoing(job, forward.interrupted));
-      const { irreversible } = await rollback.run();
-      settings = " on its old settings";
-      const kept = [...irreversible.map(({ change }) => pathOf(change)), ...grownDisks(job, tracker)];
-      if (kept.length > 0) notes.push(`This could not be undone: ${kept.join(", ")}.`);
+      await rollback.run();
     } catch (error) {
       if (error instanceof HandsOff) return `${cause} ${error.message}`;
-      notes.push(`Going back failed too: ${messageOf(error)}`);
+      notes.push(`Going back met a problem too: ${messageOf(error)}`);
       await justStart(unhurried, tracker);
     }
+    const { differences, deferred = [], irreversible = [] } = rollback.lastPlan ?? {};
+    if (differences?.length === 0) settings = " on its old settings";
+    const kept = [...[...irreversible, ...deferred].map(({ change }) => pathOf(change)), ...grownDisks(job, tracker)];
+    if (kept.length > 0) notes.push(`This could not be undone: ${kept.join(", ")}.`);
   }
 
   const seen = await job.vms.observe(tracker.vm).catch(() => undefined);
@@ -75,9 +81,9 @@ async function recover(job: Job, tracker: Tracker, forward: Loop, cause: string)
 }
 
 /** A guest that never went down is not restarted to undo what it has lived with. */
-function undoing({ desired, record, vm }: Job, interrupted: boolean): Desired {
+function undoing({ desired, record, vm }: Job, disturbed: boolean): Desired {
   const spare = (record.flight?.loose ?? []).filter((key) => findDisk(vm.stored, record, key));
-  const restart = interrupted || record.flight ? "allow" : "defer";
+  const restart = disturbed ? "allow" : "defer";
   return { ...onlyPower(desired.power), restart, rollback: { spare } };
 }
 

@@ -22,7 +22,6 @@ type Action = Step | { do: "saveRecord" };
 export class Loop {
   /** Whether the guest has been down, or was asked to go down. */
   interrupted = false;
-  /** What a rollback has had to leave. */
   lastPlan?: Plan;
   private readonly tries = new Map<string, number>();
   private readonly prepared = new Set<string>();

@@ -1,0 +1,32 @@
+/** What the program tells the host beside the arguments. Pulumi shows no input whose name begins with "__". */
+export interface Hidden {
+  urn: string;
+  /** The arguments that are secrets, which the host can't tell from the rest. */
+  secrets: string[];
+  // Pulumi passes none of these three on to a dynamic provider.
+  ignoreChanges: string[];
+  replaceOnChanges: string[];
+  timeouts: { create?: string; update?: string; delete?: string };
+  /** Whether it waits for other resources, which may yet make what it refers to by name. */
+  waits: boolean;
+  /** How many VMs and images the program declares. */
+  fleetSize: number;
+  /** How many members of its restart group the program declares. */
+  groupSize: number;
+}
+
+export const HIDDEN_KEY = "__steadyvm";
+
+/** The one output that is always a secret: what was last applied, and what the host has to remember. */
+export const APPLIED_KEY = "applied";
+
+export type KindName = "clonedVm" | "diskImport" | "powerState" | "apiToken";
+
+/** All the code that Pulumi's state holds. This text is a stored format: it never changes. */
+export function loaderFor(kind: KindName): string {
+  return `exports.handler=()=>require("pulumi-steadyvm/host").${kind}`;
+}
+
+export function isOffline(env: Record<string, string | undefined>): boolean {
+  return /^(1|true|yes|on)$/i.test(env.STEADYVM_OFFLINE?.trim() ?? "");
+}
