@@ -1,0 +1,201 @@
+import { randomUUID } from "node:crypto";
+import { DRIVES, VM_CONFIG } from "../config-schema";
+import { checkSettings, settingsIn, storedValue, tidyTags } from "../config-write";
+import { defaultBootOrder, drivesIn, isDriveKey } from "../devices";
+import { createDrive, makeBaseVolumes, removeVm } from "../disks";
+import { badParameters, fail, failWithin } from "../errors";
+import { wakeHa } from "../ha";
+import { migrate } from "../migration";
+import { checkNewVm } from "../permissions";
+import { start } from "../power";
+import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
+import { FLAG, integer, oneOf, required, TEXT, VMID } from "../schema";
+import { liveStatus } from "../status";
+import type { Task } from "../tasks";
+import { Vm } from "../vm";
+
+function create(call: Call): Task {
+  const { cluster, node, vmid, params } = call;
+  const values = settingsIn(call);
+  checkSettings(call, values);
+  const failed = `unable to create VM ${vmid} - `;
+  const rival = cluster.vms.get(vmid);
+  if (rival) fail(`${failed}VM ${vmid} already exists on node '${rival.node}'`);
+  const vm = new Vm(vmid, node, { lock: "create" });
+  cluster.vms.set(vmid, vm);
+
+  const build = async (task: Task): Promise<void> => {
+    for (const [key] of drivesIn(values)) vm.write(key, await createDrive(cluster, task, vm, key, values[key] ?? ""));
+    for (const [key, value] of Object.entries(values)) if (!isDriveKey(key)) vm.write(key, storedValue(key, value));
+    if (values.tags && cluster.version === "9.2") vm.write("tags", tidyTags(values.tags));
+    const meta = `creation-qemu=${cluster.version === "9.2" ? "11.0.0" : "9.2.0"},ctime=${cluster.seconds()}`;
+    vm.config = {
+      boot: defaultBootOrder(vm.config),
+      smbios1: `uuid=${randomUUID()}`,
+      vmgenid: randomUUID(),
+      meta,
+      ...vm.config,
+    };
+    // A disk that was imported is not made a base volume.
+    if (vm.isTemplate) makeBaseVolumes(cluster, vm, (key) => !values[key]?.includes("import-from="));
+    vm.write("lock", values.lock);
+    vm.pool = params.pool;
+    if (params.start === "1") call.fork("qmstart", vmid, (starter) => start(cluster, starter, node, vmid));
+  };
+  const work = (task: Task): Promise<void> =>
+    cluster.lockVm(task, vmid, () => build(task)).catch((error: unknown) => failWithin(failed, error));
+  return call.fork("qmcreate", vmid, work, () => removeVm(cluster, vm));
+}
+
+/** Runs the checks at once, and again in the task when it has the lock file. */
+export function checkedTask(call: Call, type: string, check: () => Vm, work: (vm: Vm, task: Task) => unknown): Task {
+  check();
+  return call.fork(type, call.vmid, (task) => call.cluster.lockVm(task, call.vmid, () => work(check(), task)));
+}
+
+function destroy(call: Call): Task {
+  const { cluster, node, vmid, params } = call;
+  rootOnly(call, "skiplock");
+  const check = (): Vm => {
+    const vm = cluster.vm(node, vmid);
+    vm.checkUnprotected(`can't remove VM ${vmid}`);
+    if (vm.ha && params.purge !== "1")
+      fail(`unable to remove VM ${vmid} - used in HA resources and purge parameter not set.`);
+    return vm.process ? fail(`VM ${vmid} is running - destroy failed`) : vm;
+  };
+  return checkedTask(call, "qmdestroy", check, (vm) => {
+    if (params.skiplock !== "1" && vm.config.lock !== "suspended") vm.checkUnlocked();
+    removeVm(cluster, vm, { unreferenced: params["destroy-unreferenced-disks"] === "1" });
+  });
+}
+
+function convertToTemplate(call: Call): Task {
+  const {
+    cluster,
+    node,
+    vmid,
+    params: { disk },
+  } = call;
+  const check = (): Vm => {
+    const vm = cluster.vm(node, vmid);
+    vm.checkUnlocked();
+    if (vm.snapshots.size > 0) fail("unable to create template, because VM contains snapshots");
+    if (vm.isTemplate && !disk) fail("you can't convert a template to a template");
+    return vm.process ? fail("you can't convert a VM to template if VM is running") : vm;
+  };
+  return checkedTask(call, "qmtemplate", check, (vm) => {
+    vm.write("template", "1");
+    makeBaseVolumes(cluster, vm, (key) => !disk || key === disk);
+  });
+}
+
+function requestMigration(call: Call): Task {
+  const { cluster, node, vmid, params } = call;
+  const { target = "", targetstorage: targetStorage } = params;
+  if (target === node) badParameters({ target: "target is local node." });
+  cluster.node(target);
+  rootOnly(call, "force", "migration_type", "migration_network");
+  const vm = cluster.vm(node, vmid);
+  vm.checkUnlocked();
+  if (vm.process && params.online !== "1") fail("can't migrate running VM without --online");
+  if (targetStorage && /^[^:,]{2,}$/.test(targetStorage))
+    call.caller.need(`/storage/${targetStorage}`, "Datastore.AllocateSpace");
+  if (!vm.haManaged) {
+    const migration = { target, targetStorage, withLocalDisks: params["with-local-disks"] === "1" };
+    return call.fork("qmigrate", vmid, (task) => migrate(cluster, task, vm, migration));
+  }
+  return call.fork("hamigrate", vmid, (task) => {
+    task.print(`Requesting HA migration for VM ${vmid} to node ${target}`);
+    if (vm.ha) vm.ha.migrateTo = target;
+    wakeHa(cluster, vm);
+  });
+}
+
+/** Only the record of a snapshot is kept, which is enough to stand in the way of what snapshots prevent. */
+function takeSnapshot({ cluster, node, vmid, params: { snapname = "", description = "" }, fork }: Call): Task {
+  return fork("qmsnapshot", vmid, (task) =>
+    cluster.lockVm(task, vmid, () => {
+      const vm = cluster.vm(node, vmid);
+      if (vm.isTemplate) fail("you can't take a snapshot if it's a template");
+      vm.checkUnlocked();
+      if (vm.snapshots.has(snapname)) fail(`snapshot name '${snapname}' already used`);
+      vm.snapshots.set(snapname, {
+        description,
+        snaptime: cluster.seconds(),
+        parent: vm.config.parent,
+        config: { ...vm.config },
+      });
+      vm.write("parent", snapname);
+    }),
+  );
+}
+
+export const vmRoutes: Route[] = [
+  {
+    on: "GET /nodes/{node}/qemu",
+    params: { full: FLAG },
+    handle: ({ cluster, caller, node }) =>
+      [...cluster.vms.values()]
+        .filter((vm) => vm.node === node && caller.may(`/vms/${vm.vmid}`, "VM.Audit"))
+        .map((vm) => liveStatus(cluster, vm)),
+  },
+  {
+    on: "POST /nodes/{node}/qemu",
+    params: {
+      ...VM_CONFIG,
+      vmid: required(VMID),
+      pool: TEXT,
+      start: FLAG,
+      bwlimit: integer(0),
+      "import-working-storage": TEXT,
+    },
+    allow: (call) => checkNewVm(call, call.params.vmid),
+    handle: create,
+  },
+  {
+    on: `DELETE ${QEMU}`,
+    params: { purge: FLAG, skiplock: FLAG, "destroy-unreferenced-disks": FLAG },
+    allow: onVm("VM.Allocate"),
+    handle: destroy,
+  },
+  {
+    on: `POST ${QEMU}/template`,
+    params: { disk: { values: Object.keys(DRIVES) } },
+    allow: onVm("VM.Allocate"),
+    handle: convertToTemplate,
+  },
+  {
+    on: `POST ${QEMU}/migrate`,
+    params: {
+      target: required(),
+      online: FLAG,
+      force: FLAG,
+      bwlimit: integer(0),
+      migration_network: TEXT,
+      migration_type: oneOf("secure insecure"),
+      targetstorage: TEXT,
+      "with-conntrack-state": { ...FLAG, since9: true },
+      "with-local-disks": FLAG,
+    },
+    allow: onVm("VM.Migrate"),
+    handle: requestMigration,
+  },
+  {
+    on: `POST ${QEMU}/snapshot`,
+    params: { snapname: required(), description: TEXT, vmstate: FLAG },
+    allow: onVm("VM.Snapshot"),
+    handle: takeSnapshot,
+  },
+  {
+    on: `GET ${QEMU}/snapshot`,
+    allow: onVm("VM.Audit"),
+    handle({ cluster, node, vmid }) {
+      const { snapshots, digest, config, process } = cluster.vm(node, vmid);
+      const taken = [...snapshots].map(([name, { config: _config, ...fields }]) => ({ name, vmstate: 0, ...fields }));
+      return [
+        ...taken,
+        { name: "current", description: "You are here!", digest, parent: config.parent, running: process ? 1 : 0 },
+      ];
+    },
+  },
+];

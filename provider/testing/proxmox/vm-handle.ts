@@ -1,0 +1,188 @@
+import type { Cluster } from "./cluster";
+import { storedValue } from "./config-write";
+import { drivesIn, isOnStorage } from "./devices";
+import { removeVm } from "./disks";
+import type { GuestBehaviour } from "./guest";
+import { requestHaState, wakeHa } from "./ha";
+import { relocate } from "./migration";
+import { applyPending, settlePending } from "./pending";
+import { powerOff, powerOn, reset, setPaused } from "./power";
+import type { Values } from "./schema";
+import type { Volume } from "./storage";
+import type { PowerEvent, Vm } from "./vm";
+
+/** One VM as it really is, and what somebody at the node's console could do to it. Every action is immediate. */
+export class ProxmoxVm {
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly state: Vm,
+  ) {}
+
+  private get vm(): Vm {
+    this.cluster.board.catchUp();
+    return this.state;
+  }
+
+  get vmid(): number {
+    return this.vm.vmid;
+  }
+
+  get name(): string | undefined {
+    return this.vm.config.name;
+  }
+
+  get node(): string {
+    return this.vm.node;
+  }
+
+  get pool(): string | undefined {
+    return this.vm.pool;
+  }
+
+  get exists(): boolean {
+    return this.cluster.vms.get(this.vmid) === this.vm;
+  }
+
+  get power(): "running" | "paused" | "hibernated" | "stopped" {
+    const { process, config } = this.vm;
+    if (process) return process.paused ? "paused" : "running";
+    return config.lock === "suspended" ? "hibernated" : "stopped";
+  }
+
+  /** The applied config. */
+  get config(): Values {
+    return { ...this.vm.config };
+  }
+
+  /** What the next cold start would use: the applied config with the staged changes. */
+  get stored(): Values {
+    return this.vm.staged;
+  }
+
+  /** What the guest has now, if it runs. */
+  get running(): Values | undefined {
+    return this.vm.process && { ...this.vm.process.config };
+  }
+
+  /** The staged changes. Null is a deletion. */
+  get pending(): Record<string, string | null> {
+    return { ...this.vm.pending, ...Object.fromEntries([...this.vm.pendingDelete.keys()].map((key) => [key, null])) };
+  }
+
+  /** The settings on the cloud-init drive when the running guest booted. */
+  get cloudInit(): Values | undefined {
+    return this.vm.process?.cloudInit;
+  }
+
+  get ha(): { requested: string; state: string } | undefined {
+    const { ha } = this.vm;
+    return ha && { requested: ha.requested, state: ha.state };
+  }
+
+  get history(): PowerEvent[] {
+    return [...this.vm.history];
+  }
+
+  get starts(): number {
+    return this.count("start");
+  }
+
+  /** Shutdowns and hard stops together. */
+  get stops(): number {
+    return this.count("shutdown") + this.count("stop");
+  }
+
+  /** By slot, with CDs and unused disks. */
+  get volumes(): Record<string, Volume> {
+    const drives = drivesIn(this.vm.config, { unused: true }).filter(([, { file }]) => isOnStorage(file));
+    const found = drives.map(([key, { file }]) => [key, this.cluster.storeOf(this.node, file).find(file)] as const);
+    return Object.fromEntries(found.flatMap(([key, volume]) => (volume ? [[key, { ...volume }]] : [])));
+  }
+
+  count(event: PowerEvent["event"]): number {
+    return this.vm.history.filter((entry) => entry.event === event).length;
+  }
+
+  start(): void {
+    powerOn(this.cluster, this.vm, this.cluster.inline);
+    if (this.vm.haManaged) requestHaState(this.cluster, this.vm, "started");
+  }
+
+  /** As `qm stop` does: staged changes apply. */
+  stop(): void {
+    powerOff(this.cluster, this.vm, "stop");
+    applyPending(this.cluster, this.vm);
+    if (this.vm.haManaged) requestHaState(this.cluster, this.vm, "stopped");
+  }
+
+  /** The guest powers itself off, or crashes. Staged changes stay staged, and HA starts it again. */
+  powerOff(how: "shutdown" | "crash" = "shutdown"): void {
+    powerOff(this.cluster, this.vm, how);
+    wakeHa(this.cluster, this.vm);
+  }
+
+  rebootGuest(): void {
+    reset(this.cluster, this.vm);
+  }
+
+  pause(): void {
+    setPaused(this.cluster, this.vm, true);
+  }
+
+  hibernate(): void {
+    powerOff(this.cluster, this.vm, "hibernate");
+    this.lock("suspended");
+  }
+
+  /** As `qm set` does, so a running VM may only stage it. Null deletes a key. It makes no disks. */
+  edit(changes: Record<string, string | number | null>): void {
+    for (const [key, value] of Object.entries(changes)) {
+      if (value === null) this.vm.pendingDelete.set(key, false);
+      else this.vm.pending[key] = storedValue(key, String(value));
+    }
+    settlePending(this.cluster, this.vm, new Set(Object.keys(changes)));
+  }
+
+  /** Sets the config's `lock` key. */
+  lock(reason = "backup"): void {
+    this.vm.write("lock", reason);
+  }
+
+  unlock(): void {
+    this.vm.write("lock", undefined);
+  }
+
+  /** Holds the lock file, which the API does not show. Returns the release. */
+  holdLockFile(): () => void {
+    return this.cluster.locks.seize(`vm ${this.vmid}`);
+  }
+
+  /** Its local disks go with it. */
+  migrate(target: string): void {
+    relocate(this.cluster, this.vm, { target });
+  }
+
+  manageWithHa(state = this.vm.process ? "started" : "stopped"): void {
+    this.vm.ha = { requested: state, state, settings: {} };
+    wakeHa(this.cluster, this.vm);
+  }
+
+  delete(): void {
+    powerOff(this.cluster, this.vm, "stop");
+    removeVm(this.cluster, this.vm);
+  }
+
+  /** A clone's guest behaves like its source's. */
+  setGuest(behaviour: Partial<GuestBehaviour>): void {
+    Object.assign(this.vm.guest, behaviour);
+  }
+
+  failNextStart(complaint = "kvm: simulated start failure"): void {
+    this.vm.startFailures.push(complaint);
+  }
+
+  /** After its next start, the node's cleanup holds the lock file for three lock timeouts, as 9.2 sometimes does. */
+  raceNextStart(): void {
+    this.vm.raceNextStart = true;
+  }
+}
