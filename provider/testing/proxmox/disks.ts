@@ -19,6 +19,8 @@ import type { Vm } from "./vm";
 /** `storage:32` asks for a new disk of 32 GiB. */
 export const NEW_DISK = /^[^/:\s]+:(\d+(?:\.\d+)?)$/;
 
+/** qemu-img writes its first chunk before a bandwidth limit bites. */
+const UNTHROTTLED = 2 * MIB;
 const FIXED_SIZES: Record<string, number> = { efidisk0: 528 * 1024, tpmstate0: 4 * MIB };
 
 export interface Copy {
@@ -109,7 +111,9 @@ export async function copyDisk(
   const copy = await cluster.allocating(worker, to, () => to.allocate({ vmid, size, content, format, cloudInit }));
   if (cloudInit) return copy;
   try {
-    await worker.sleep(how.bwlimit ? (size / 1024 / how.bwlimit) * 1000 : cluster.timings.copy);
+    await worker.sleep(
+      how.bwlimit ? (Math.max(0, size - UNTHROTTLED) / 1024 / how.bwlimit) * 1000 : cluster.timings.copy,
+    );
     return copy;
   } catch (error) {
     to.forget(copy.volid);

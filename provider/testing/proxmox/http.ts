@@ -19,7 +19,7 @@ const PREFIX = "/api2/json";
 const LARGEST_BODY = 512 * 1024;
 const PROXY_TIMEOUT = 30_000;
 const MALFORMED_JSON =
-  'malformed JSON string, neither tag, array, object, number, string or atom, at character offset 0 (before "(end of string)") at /usr/share/perl5/PVE/APIServer/AnyEvent.pm line 934.';
+  'malformed JSON string, neither tag, array, object, number, string or atom, at character offset 0 (before "(end of string)") at /usr/share/perl5/PVE/APIServer/AnyEvent.pm';
 
 export interface ApiRequest {
   /** The node that was dialled. */
@@ -55,7 +55,8 @@ export class ProxmoxHttp implements Platform {
     try {
       Object.assign(request.params, isJson ? JSON.parse(text) : parseForm(text, "&", "=", { maxKeys: 0 }));
     } catch {
-      return () => ({ status: 500, reason: MALFORMED_JSON, text: `${MALFORMED_JSON}\n` });
+      const reason = `${MALFORMED_JSON} line ${this.cluster.version === "9.2" ? 934 : 917}.`;
+      return () => ({ status: 500, reason, text: `${reason}\n` });
     }
     return (fault) => this.answer(request, fault);
   }
@@ -122,7 +123,12 @@ export async function dispatch(cluster: Cluster, request: ApiRequest): Promise<{
   const named = match.fromPath.node;
   const node = !named || named === "localhost" ? request.listener : named;
   const call: Call = {
-    ...{ cluster, node, params, raw, upload, envelope: {} },
+    cluster,
+    node,
+    params,
+    raw,
+    upload,
+    envelope: {},
     caller: new Caller(cluster.access, callerId),
     vmid: Number(params.vmid),
     fork: (type, id, work, abandon) =>

@@ -30,9 +30,18 @@ export function seedVm(cluster: Cluster, seed: VmSeed & { node: string; storage:
   const { name, node, storage, pool, vmid = cluster.freeVmid() } = seed;
   if (cluster.vms.has(vmid)) throw new Error(`VM ${vmid} already exists.`);
   const settings: VmSeed["config"] = {
-    ...{ name, cores: 1, memory: 1024, agent: 1, ostype: "l26", scsihw: "virtio-scsi-single" },
-    ...{ net0: `virtio,bridge=${cluster.node(node).bridges[0]}`, scsi0: `${storage}:8`, ide2: `${storage}:cloudinit` },
-    ...{ smbios1: `uuid=${randomUUID()}`, vmgenid: randomUUID(), template: seed.template ? 1 : null },
+    name,
+    cores: 1,
+    memory: 1024,
+    agent: 1,
+    ostype: "l26",
+    scsihw: "virtio-scsi-single",
+    net0: `virtio,bridge=${cluster.node(node).bridges[0]}`,
+    scsi0: `${storage}:8`,
+    ide2: `${storage}:cloudinit`,
+    smbios1: `uuid=${randomUUID()}`,
+    vmgenid: randomUUID(),
+    template: seed.template ? 1 : null,
     ...seed.config,
   };
   const vm = new Vm(vmid, node, {});

@@ -5,8 +5,8 @@ import { ROOT, type AclEntry, type Token } from "./access";
 import { storageLock, type Cluster } from "./cluster";
 import { ContentMeter } from "./content";
 import type { GuestBehaviour } from "./guest";
-import { dispatch } from "./http";
-import type { ProxmoxVersion, Timings } from "./options";
+import { dispatch, ProxmoxHttp } from "./http";
+import type { NodeOptions, ProxmoxVersion, Timings } from "./options";
 import type { Values } from "./schema";
 import { seedVm, type VmSeed } from "./seeds";
 import type { Volume } from "./storage";
@@ -41,13 +41,9 @@ export class ProxmoxSimulator {
   readonly templateId = 9000;
   readonly version: ProxmoxVersion;
   readonly server: SimulatorServer;
-  readonly url: string;
-  readonly urls: string[];
+  readonly nodes: ProxmoxNode[] = [];
   readonly ca: string;
   readonly fingerprint: string;
-  /** The first node, and its first bridge. */
-  readonly node: string;
-  readonly network: string;
   readonly faults: Faults;
   readonly requests: LoggedRequest[];
   /** These two can be changed at any time. */
@@ -57,7 +53,6 @@ export class ProxmoxSimulator {
 
   constructor(
     private readonly cluster: Cluster,
-    readonly nodes: ProxmoxNode[],
     readonly password: string,
     /** Where the template's disks are. */
     readonly storage: string,
@@ -65,16 +60,36 @@ export class ProxmoxSimulator {
     const { server } = cluster;
     this.server = server;
     this.version = cluster.version;
-    this.urls = nodes.map((node) => node.listener.url);
-    this.url = this.urls[0] ?? "";
     this.ca = server.ca;
     this.fingerprint = server.fingerprint;
-    this.node = nodes[0]?.name ?? "";
-    this.network = cluster.node(this.node).bridges[0] ?? "";
     this.faults = server.faults;
     this.requests = server.requests;
     this.timings = cluster.timings;
     this.guests = cluster.guest;
+  }
+
+  get urls(): string[] {
+    return this.nodes.map((node) => node.listener.url);
+  }
+
+  /** The first node's address, name and bridge. */
+  get url(): string {
+    return this.urls[0] ?? "";
+  }
+
+  get node(): string {
+    return this.nodes[0]?.name ?? "";
+  }
+
+  get network(): string {
+    return this.cluster.node(this.node).bridges[0] ?? "";
+  }
+
+  async addNode(node: string | NodeOptions): Promise<void> {
+    const options = typeof node === "string" ? { name: node } : node;
+    this.cluster.addNode(options);
+    const listener = await this.server.listen(options.name, new ProxmoxHttp(this.cluster));
+    this.nodes.push({ name: options.name, listener });
   }
 
   /** Templates included. */

@@ -32,7 +32,11 @@ export function liveStatus(source: Source, vm: Vm): Row {
     template: vm.isTemplate ? 1 : undefined,
     lock: config.lock,
     tags: config.tags,
-    ...{ cpu: 0, mem: 0, disk: 0, netin: 0, netout: 0 },
+    cpu: 0,
+    mem: 0,
+    disk: 0,
+    netin: 0,
+    netout: 0,
     memhost: source.version === "9.2" ? 0 : undefined,
   };
 }

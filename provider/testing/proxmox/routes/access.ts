@@ -164,7 +164,9 @@ export const accessRoutes: Route[] = [
   },
   {
     on: "GET /access/users/{userid}",
-    allow: (call) => void (readsUser(call, call.params.userid) || forbidden()),
+    allow(call) {
+      if (!readsUser(call, call.params.userid)) forbidden();
+    },
     handle: ({ cluster, params: { userid = "" } }) => describeUser(cluster.access.user(userid)),
   },
   {

@@ -49,9 +49,16 @@ function storageRows({ cluster, caller }: Call): Row[] {
     [...stores.values()]
       .filter(({ name }) => caller.may(`/storage/${name}`, "Datastore.Audit"))
       .map(({ name, options, shared, content, used, total }) => ({
-        ...{ id: `storage/${node}/${name}`, type: "storage", node, storage: name, plugintype: options.type },
-        ...{ status: online ? "available" : "unknown", shared: Number(shared), content: content.join(",") },
-        ...{ disk: used, maxdisk: total },
+        id: `storage/${node}/${name}`,
+        type: "storage",
+        node,
+        storage: name,
+        plugintype: options.type,
+        status: online ? "available" : "unknown",
+        shared: Number(shared),
+        content: content.join(","),
+        disk: used,
+        maxdisk: total,
       })),
   );
 }
@@ -73,8 +80,14 @@ function clusterStatus({ cluster, node: local }: Call): Row[] {
   const nodes = [...cluster.nodes.values()];
   const clustered = nodes.length > 1;
   const rows = nodes.map(({ name, online }, index) => ({
-    ...{ id: `node/${name}`, type: "node", name, nodeid: clustered ? index + 1 : 0, level: "" },
-    ...{ ip: `192.0.2.${index + 1}`, online: Number(online), local: Number(name === local) },
+    id: `node/${name}`,
+    type: "node",
+    name,
+    nodeid: clustered ? index + 1 : 0,
+    level: "",
+    ip: `192.0.2.${index + 1}`,
+    online: Number(online),
+    local: Number(name === local),
   }));
   const quorate = Number(nodes.filter(({ online }) => online).length > nodes.length / 2);
   return clustered
@@ -117,7 +130,9 @@ export const clusterRoutes: Route[] = [
       const { mem, maxmem, maxcpu, uptime } = usage(cluster, cluster.node(node));
       const { version, repoid } = RELEASES[cluster.version];
       return {
-        ...{ uptime, cpu: 0, pveversion: `pve-manager/${version}/${repoid}` },
+        uptime,
+        cpu: 0,
+        pveversion: `pve-manager/${version}/${repoid}`,
         cpuinfo: { cpus: maxcpu, cores: maxcpu, sockets: 1, model: "Simulated CPU" },
         memory: { total: maxmem, used: mem, free: maxmem - mem },
       };

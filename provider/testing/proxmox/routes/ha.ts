@@ -67,7 +67,9 @@ export const haRoutes: Route[] = [
     on: `DELETE ${RESOURCES}/{sid}`,
     params: { purge: { ...FLAG, since9: true } },
     allow: write,
-    handle: (call) => void delete resource(call).ha,
+    handle(call) {
+      delete resource(call).ha;
+    },
   },
   {
     on: "GET /cluster/ha/status/current",
@@ -75,14 +77,14 @@ export const haRoutes: Route[] = [
     handle: (call) => [
       { id: "quorum", type: "quorum", node: call.node, status: "OK", quorate: 1 },
       ...managed(call).map(({ vmid, node, ha }) => ({
-        ...{
-          id: `service:vm:${vmid}`,
-          type: "service",
-          sid: `vm:${vmid}`,
-          node,
-          status: `vm:${vmid} (${node}, ${ha?.state})`,
-        },
-        ...{ state: ha?.state, crm_state: ha?.state, request_state: ha?.requested },
+        id: `service:vm:${vmid}`,
+        type: "service",
+        sid: `vm:${vmid}`,
+        node,
+        status: `vm:${vmid} (${node}, ${ha?.state})`,
+        state: ha?.state,
+        crm_state: ha?.state,
+        request_state: ha?.requested,
       })),
     ],
   },

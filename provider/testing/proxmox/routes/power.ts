@@ -118,11 +118,12 @@ export const powerRoutes: Route[] = [
     handle({ cluster, node, vmid }) {
       const vm = cluster.vm(node, vmid);
       const status = liveStatus(cluster, vm);
+      const group = cluster.version === "8.4" ? (vm.ha?.settings.group ?? null) : undefined;
       return {
         ...status,
         qmpstatus: vm.process?.paused ? "paused" : status.status,
         agent: agentEnabled(vm.config) ? 1 : undefined,
-        ha: vm.haManaged ? { managed: 1, state: vm.ha?.state, group: vm.ha?.settings.group } : { managed: 0 },
+        ha: vm.haManaged ? { managed: 1, state: vm.ha?.state, group } : { managed: 0 },
       };
     },
   },

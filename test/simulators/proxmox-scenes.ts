@@ -1,0 +1,146 @@
+import { execFileSync } from "node:child_process";
+import type { ProxmoxOptions } from "../../provider/testing";
+import type { Given } from "./proxmox-client";
+
+/** The node on which the recordings were made. */
+export const recordedNode: ProxmoxOptions = {
+  password: "fake-root-password",
+  template: false,
+  nodes: [{ name: "pve1", cpus: 2, kvm: false, bridges: ["vmbr0", "vmbr1"] }],
+  storages: [
+    { name: "local", type: "dir", content: ["images", "snippets", "vztmpl", "import", "iso", "backup"] },
+    { name: "other", type: "dir", shared: true, path: "/var/lib/other" },
+    { name: "isoonly", type: "dir", content: ["iso"] },
+  ],
+  pace: "realistic",
+  timings: { task: 5, allocate: 5, copy: 5, transfer: 5, start: 5, stop: 5 },
+  guests: { shutdownTime: 1300 },
+};
+
+/** Stand-ins, of the same sizes and formats, for the files that the node downloaded. */
+export function recordedFiles(): Record<string, Buffer> {
+  const raw = Buffer.alloc(4 * 2 ** 20);
+  const qcow2 = Buffer.alloc(196616);
+  qcow2.write("514649fb", "hex");
+  qcow2.writeBigUInt64BE(64n * 2n ** 20n, 24);
+  const packed = (program: string) => execFileSync(program, ["-c"], { input: raw });
+  return { "d.raw": raw, "d.qcow2": qcow2, "d.raw.xz": packed("xz"), "d.raw.zst": packed("zstd") };
+}
+
+export interface Scene {
+  about: string;
+  options?: ProxmoxOptions;
+  /** What was done on the node before a step, keyed by the step's number or by words of its note. */
+  byHand?: Record<string, (given: Given) => unknown>;
+  /** Steps that were sent before the previous one's task had ended. */
+  together?: number[];
+  /** Exchanges that are not compared, as "step", or "step on version", each with its reason. */
+  leftOut?: Record<string, string>;
+}
+
+const DISKLESS = { scsi0: null, ide2: null };
+const NO_DUMP = "the simulator does not render cloud-init files";
+const HASH_ORDER = "which of several missing privileges is named first depends on Perl's hash order";
+const each = (steps: (number | string)[], reason: string) => Object.fromEntries(steps.map((step) => [step, reason]));
+
+let release = () => {};
+
+export const scenes: Record<string, Scene> = {
+  "01": {
+    about: "logins and the HTTP layer",
+    byHand: {
+      async "moved by hand"({ sim }) {
+        await sim.addNode("pve2");
+        sim.vm(100).migrate("pve2");
+        await sim.setOnline("pve2", false);
+      },
+      "moved back": ({ sim }) => sim.vm(100).migrate("pve1"),
+      "workers paused": ({ sim }) => sim.faults.loseReply({ method: "PUT" }, 596),
+    },
+  },
+  "02": { about: "tokens and ACLs" },
+  "03": {
+    about: "config writes",
+    byHand: { 36: ({ sim }) => sim.version === "8.4" && sim.vm(101).edit({ numa: 1, onboot: 0 }) },
+    leftOut: { "35 on 8.4": "which keys a failed write leaves staged depends on Perl's hash order" },
+  },
+  "04": {
+    about: "templates and clones",
+    byHand: {
+      async 1({ sim, clock }) {
+        // Puts the ten-second status reports where they fell in the recording.
+        await clock.pass(sim.version === "9.2" ? 1500 : 7000);
+        sim.addVm({ vmid: 101, name: "123", config: DISKLESS }).delete();
+      },
+      36({ sim }) {
+        sim.addVm({
+          vmid: 9100,
+          name: "left over",
+          template: true,
+          config: { scsi0: "local:1,format=qcow2", ide2: null },
+        });
+      },
+      37: ({ sim }) => sim.vm(9100).delete(),
+      69: ({ sim }) => [101, 103].forEach((vmid) => sim.vm(vmid).delete()),
+    },
+    together: [40, 41, 42, 43],
+    leftOut: {
+      "42 on 9.2": "this racer lost before its task began, where the others lost inside theirs",
+      57: "task logs hold the causes of failures, but not qemu-img's output",
+    },
+  },
+  "05": {
+    about: "power and locks",
+    options: { guests: { deaf: true } },
+    byHand: {
+      1({ sim }) {
+        sim.addUser("ci@pve");
+        sim.grant("ci@pve", "/vms", "PVEVMAdmin");
+      },
+    },
+  },
+  "06": {
+    about: "staged changes and the agent",
+    byHand: {
+      // The guest's lease, and the effect of the two commands that were run in it.
+      1: ({ sim }) =>
+        (sim.guests.interfaces = (usual) => JSON.parse(JSON.stringify(usual).replace("192.0.2.110", "192.0.2.50"))),
+      44: ({ sim }) => sim.vm(100).rebootGuest(),
+      68: ({ sim }) => sim.vm(100).powerOff(),
+    },
+  },
+  "07": {
+    about: "failed hot-plugs",
+    options: { guests: { deaf: true, agent: false } },
+    byHand: { crash: ({ sim }) => sim.vm(100).powerOff("crash") },
+  },
+  "08": { about: "cloud-init", leftOut: each([11, 12, 13, 20, 25, 27, 30], NO_DUMP) },
+  "09": { about: "downloads, uploads and imports" },
+  "10": {
+    about: "privileges",
+    byHand: {
+      1({ sim }) {
+        const files = {
+          "c_d_1_.raw": 4194304,
+          "d.qcow2": 196616,
+          "stillxz.raw": 744,
+          "tiny.raw": 512,
+          "wrong.raw": 196616,
+        };
+        for (const [name, size] of Object.entries(files)) sim.addFile(`local:import/${name}`, Buffer.alloc(size));
+      },
+    },
+    leftOut: each(["12 on 8.4", "13 on 8.4", "14 on 8.4", "15 on 8.4"], HASH_ORDER),
+  },
+  "11": { about: "HA", byHand: { 1: ({ sim }) => (sim.timings.stop = sim.version === "9.2" ? 4000 : 5) } },
+  "12": {
+    about: "races for locks",
+    byHand: {
+      16: ({ sim }) => sim.version === "9.2" && sim.vm(400).raceNextStart(),
+      "storage local is held": ({ sim }) => (release = sim.holdStorageLock("local")),
+      "storage other is held": ({ sim }) => (release(), (release = sim.holdStorageLock("other"))),
+      "lock released": () => release(),
+    },
+    leftOut: each(["42 on 9.2", "43 on 8.4"], "the web UI's migration pre-check is not simulated"),
+  },
+};

@@ -1,0 +1,91 @@
+import { readFileSync } from "node:fs";
+import path from "node:path";
+import type { LoggedRequest, ProxmoxVersion } from "../../provider/testing";
+import { sharedDir } from "./needs";
+
+// Holds requests against the schema dumped from Proxmox's API modules. A test that uses this `needs("shared")`.
+
+type Exchange = Pick<LoggedRequest, "method" | "path" | "params">;
+type Properties = Record<string, any>;
+
+/** Real calls that the dump, being a subset, leaves out. Their parameters go unchecked. */
+const OUTSIDE_THE_DUMP = [
+  /^GET \/(storage|cluster\/status|cluster\/ha\/status\/current|nodes\/[^/]+\/(status|network|certificates\/info))$/,
+  /^\w+ \/access\/(users(\/[^/]+)?|roles\/[^/]+)$/,
+];
+const TYPES: Record<string, RegExp> = { integer: /^[+-]?\d+$/, number: /^[+-]?\d*\.?\d+$/, boolean: /^[01]$/ };
+
+const loaded = new Map<string, Properties>();
+
+/** By path, then by method. */
+export function endpointsOf(version: ProxmoxVersion): Properties {
+  if (loaded.has(version)) return loaded.get(version)!;
+  const file = path.join(sharedDir, "reference/proxmox/api-schema.json");
+  const { endpoints, differencesIn8 } = JSON.parse(readFileSync(file, "utf8"));
+  for (const { at, in8, valueIn8, onlyIn8 } of version === "8.4" ? differencesIn8 : []) {
+    const parent = at.slice(0, -1).reduce((node: any, key: string) => node[key], endpoints);
+    if (in8 === "absent") delete parent[at.at(-1)];
+    else parent[at.at(-1)] = valueIn8 ?? onlyIn8;
+  }
+  loaded.set(version, endpoints);
+  return endpoints;
+}
+
+function parsePropertyString(text: string, format: Properties): Properties {
+  const pairs = text.split(",").flatMap((part) => {
+    const [, name = Object.keys(format).find((key) => format[key].default_key) ?? part, value] =
+      /^(?:([^=]+)=)?(.*)$/s.exec(part)!;
+    const { alias = name, keyAlias } = format[name] ?? {};
+    const word =
+      format[alias]?.type === "boolean"
+        ? value.replace(/^(on|yes|true)$/, "1").replace(/^(off|no|false)$/, "0")
+        : value;
+    return [[alias, word], ...(keyAlias ? [[keyAlias, name]] : [])];
+  });
+  return Object.fromEntries(pairs);
+}
+
+function valueProblems(name: string, value: unknown, spec: any): string[] {
+  if (Array.isArray(value)) {
+    return spec.type === "array" || spec.format?.endsWith?.("-list") ? [] : [`${name} may not be a list`];
+  }
+  const text = String(typeof value === "boolean" ? Number(value) : value);
+  // Perl's `(?^:…)` is a plain group, and `(?>…)` matches no more than one would.
+  const pattern = spec.pattern && new RegExp(`^(?:${spec.pattern.replace(/\(\?(\^\w*:|>)/g, "(?:")})$`);
+  const checks: [failed: boolean, problem: string][] = [
+    [TYPES[spec.type]?.test(text) === false, `is no ${spec.type}`],
+    [spec.enum?.includes(text) === false, "is none of the allowed values"],
+    [pattern?.test(text) === false, "does not match its pattern"],
+    [Number(text) < spec.minimum || Number(text) > spec.maximum, "is out of range"],
+    [text.length > spec.maxLength, "is too long"],
+  ];
+  const nested =
+    typeof spec.format === "object" ? problemsIn(parsePropertyString(text, spec.format), spec.format, `${name}.`) : [];
+  return [...checks.filter(([failed]) => failed).map(([, problem]) => `${name} ${problem}`), ...nested];
+}
+
+function problemsIn(values: Properties, properties: Properties, prefix = ""): string[] {
+  const missing = Object.entries(properties).filter(
+    ([name, spec]) => !spec.optional && !spec.alias && !(name in values),
+  );
+  const wrong = Object.entries(values).flatMap(([name, value]) => {
+    const spec = properties[name] ?? properties[name.replace(/\d+$/, "[n]")];
+    if (!spec) return [`${prefix}${name} is unknown`];
+    if (spec.requires && !(spec.requires in values)) return [`${prefix}${name} requires ${spec.requires}`];
+    return value === null ? [] : valueProblems(prefix + name, value, spec);
+  });
+  return [...missing.map(([name]) => `${prefix}${name} is missing`), ...wrong];
+}
+
+/** What is wrong with one entry of the simulator's request log. Empty if nothing is. Named formats are not checked. */
+export function schemaProblems({ method, path: sent, params }: Exchange, version: ProxmoxVersion = "9.2"): string[] {
+  const route = decodeURIComponent(sent.replace(/^\/api2\/json/, ""));
+  for (const [template, methods] of Object.entries(endpointsOf(version))) {
+    const source = template.replace(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === "volume" ? ".+" : "[^/]+"})`);
+    const match = methods[method] && new RegExp(`^${source}$`).exec(route);
+    if (!match) continue;
+    const problems = problemsIn({ ...params, ...match.groups }, methods[method].parameters?.properties ?? {});
+    return problems.map((problem) => `${method} ${route}: ${problem}`);
+  }
+  return OUTSIDE_THE_DUMP.some((known) => known.test(`${method} ${route}`)) ? [] : [`${method} ${route}: no such call`];
+}
