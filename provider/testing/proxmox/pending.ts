@@ -1,6 +1,16 @@
 import type { Cluster } from "./cluster";
 import { agentEnabled, isCloudInitKey, maxCpus, memoryMib } from "./config-schema";
-import { drivesIn, isCd, isCloudInit, isDriveKey, isNicKey, isOnStorage, parseDrive, parseNic } from "./devices";
+import {
+  drivesIn,
+  isCd,
+  isCloudInit,
+  isDriveKey,
+  isNicKey,
+  isOnStorage,
+  isUnusedKey,
+  parseDrive,
+  parseNic,
+} from "./devices";
 import { ApiError, fail } from "./errors";
 import { splitList, type Values } from "./schema";
 import { ownerOf } from "./storage";
@@ -60,7 +70,12 @@ export function settlePending(cluster: Cluster, vm: Vm, written: Set<string>): V
   if (!vm.process) return applyPending(cluster, vm);
 
   const errors = commitEach(cluster, vm, "hotplug problem - ", (key) => {
-    return AT_ONCE.includes(key) || isCloudInitKey(key) || (written.has(key) && hotplug(cluster, vm, key));
+    return (
+      AT_ONCE.includes(key) ||
+      isUnusedKey(key) ||
+      isCloudInitKey(key) ||
+      (written.has(key) && hotplug(cluster, vm, key))
+    );
   });
   if (hotplugs(vm.config, "cloudinit")) buildCloudInitDrive(vm);
   return errors;

@@ -81,14 +81,18 @@ export function checkDrive(call: Call, key: string, text: string): void {
   if (source && NEW_DISK.exec(file)?.[1] !== "0") {
     badParameters({ [key]: "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>" });
   }
-  if (file === "none") return;
+  if (file === "none" || file.endsWith(":cloudinit")) return;
   if (file === "cdrom") return caller.need("/", "Sys.Console");
-  if (!NEW_DISK.test(file) && !file.endsWith(":cloudinit")) return checkVolumeAccess(call, file);
+  if (!NEW_DISK.test(file)) {
+    checkVolumeAccess(call, file);
+    if (!["images", "iso"].includes(kindOf(file)))
+      badParameters({ [key]: "content type needs to be 'images' or 'iso'" });
+    return;
+  }
 
   const store = cluster.storeOf(node, file);
   caller.need(`/storage/${store.name}`, "Datastore.AllocateSpace");
-  if (!store.content.includes("images"))
-    badParameters({ storage: `storage '${store.name}' does not support vm images` });
+  store.checkHoldsImages();
   if (!source) return;
   const kind = kindOf(source);
   if (isOnStorage(source) && kind !== "images" && kind !== "import") {

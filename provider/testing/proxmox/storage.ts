@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { FileContent } from "./content";
-import { fail } from "./errors";
+import { badParameters, fail } from "./errors";
 import { GIB, MIB, type StorageOptions } from "./options";
 
 export interface Volume {
@@ -95,6 +95,11 @@ export class Store {
     if (!this.path) return `/dev/${this.name}/${name}`;
     const kind = kindOf(volid);
     return `${this.path}/${kind === "images" ? `images/${name}` : name.replace(kind, DIRECTORIES[kind] ?? kind)}`;
+  }
+
+  checkHoldsImages(): void {
+    if (!this.content.includes("images"))
+      badParameters({ storage: `storage '${this.name}' does not support vm images` });
   }
 
   supports(format: string): boolean {

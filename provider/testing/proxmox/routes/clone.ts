@@ -27,13 +27,15 @@ interface Source {
   drives: [string, Drive][];
 }
 
+/** Even a linked clone gets a copy of these. */
+const isAlwaysCopied = (key: string, drive: Drive): boolean => key === "tpmstate0" || isCloudInit(drive);
+
 function checkedSource(call: Call): Source {
   const { cluster, caller, node, vmid, params } = call;
   const { newid, storage, snapname, target = node } = params;
   cluster.node(target);
   const vm = cluster.probeVm(node, vmid);
-  if (storage && !cluster.store(node, storage).content.includes("images"))
-    fail(`storage '${storage}' does not support vm images`);
+  if (storage) cluster.store(node, storage).checkHoldsImages();
   if (storage && target !== node && !cluster.store(target, storage).shared)
     fail(`can't clone to non-shared storage '${storage}'`);
   vm.checkUnlocked();
@@ -54,7 +56,7 @@ function checkedSource(call: Call): Source {
   }
   if (cluster.vms.has(Number(newid))) fail(`unable to create VM ${newid}: config file already exists`);
   for (const [key, drive] of full ? [] : stored) {
-    if (isDisk(drive) && !isBase(drive.file))
+    if (!isCd(drive) && !isAlwaysCopied(key, drive) && !isBase(drive.file))
       fail(`Linked clone feature is not supported for '${drive.file}' (${key})`);
   }
   return { config: { ...config }, full, drives: stored.filter(([, drive]) => !isCd(drive)) };
@@ -79,7 +81,7 @@ function cloneDrive({ cluster, node, params }: Call, task: Task, drive: Drive, f
   const vmid = Number(params.newid);
   const from = cluster.storeOf(node, drive.file);
   const volume = from.get(drive.file);
-  if (!full && !isCloudInit(drive)) return cluster.allocating(task, from, () => from.link(volume, vmid));
+  if (!full) return cluster.allocating(task, from, () => from.link(volume, vmid));
   const to = cluster.store(node, params.storage ?? from.name);
   return copyDisk(cluster, task, {
     from,
@@ -106,10 +108,9 @@ async function clone(call: Call, task: Task): Promise<void> {
   const made: string[] = [];
   try {
     for (const [key, drive] of source.drives) {
-      task.print(
-        `create ${source.full || isCloudInit(drive) ? "full" : "linked"} clone of drive ${key} (${drive.file})`,
-      );
-      const volume = await cloneDrive(call, task, drive, source.full);
+      const full = source.full || isAlwaysCopied(key, drive);
+      task.print(`create ${full ? "full" : "linked"} clone of drive ${key} (${drive.file})`);
+      const volume = await cloneDrive(call, task, drive, full);
       made.push(volume.volid);
       config[key] = storedDrive(drive, volume);
       save();

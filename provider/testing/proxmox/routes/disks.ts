@@ -1,7 +1,8 @@
 import { DRIVES, UNUSED } from "../config-schema";
 import { bootOrder, isCd, isUnusedKey, parseDrive, parseSize, printBootOrder, type Drive } from "../devices";
 import { copyDisk, storedDrive } from "../disks";
-import { badParameters, fail } from "../errors";
+import { badParameters, fail, failWithin } from "../errors";
+import { settlePending } from "../pending";
 import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
 import { FLAG, integer, oneOf, required, TEXT, VMID } from "../schema";
 import { isBase } from "../storage";
@@ -55,6 +56,7 @@ function moveToStorage(call: Call, storage: string): Task {
   } = call;
   caller.need(`/storage/${storage}`, "Datastore.AllocateSpace");
   const to = cluster.store(node, storage);
+  to.checkHoldsImages();
   const check = (): Vm => {
     const [vm, drive] = editableDrive(call);
     if (isCd(drive)) fail("you can't move a cdrom");
@@ -68,7 +70,9 @@ function moveToStorage(call: Call, storage: string): Task {
     const [, drive] = editableDrive(call);
     const from = cluster.storeOf(node, drive.file);
     const volume = from.get(drive.file);
-    const copy = await copyDisk(cluster, task, { from, volume, to, vmid, format, bwlimit: Number(bwlimit ?? 0) });
+    const copy = await copyDisk(cluster, task, { from, volume, to, vmid, format, bwlimit: Number(bwlimit ?? 0) }).catch(
+      (error: unknown) => failWithin("storage migration failed: ", error),
+    );
     vm.write(disk, storedDrive(drive, vm.isTemplate && to.makesBases ? to.makeBase(copy) : copy));
     if (erase !== "1" || from.hasClones(drive.file)) return vm.addUnused(drive.file);
     copy.identity = volume.identity;
@@ -83,24 +87,34 @@ function moveToVm(call: Call, targetId: number): Task {
   if (targetId === vmid) badParameters({ "target-vmid": "must be different than source VMID to reassign disk" });
   const check = (): Vm => {
     const [vm, drive] = editableDrive(call);
-    const target = cluster.vm(node, targetId);
+    const target = cluster.vms.get(targetId) ?? fail(`could not find target VM ${targetId}`);
+    if (target.node !== node) fail(`Both VMs need to be on the same node (${node} != ${target.node})`);
+    if (vm.isTemplate || target.isTemplate) fail("Can't move disks from or to template VMs");
     target.checkUnlocked();
     target.checkDigest(params["target-digest"]);
-    if (slot in target.config) fail(`Target disk key '${slot}' is already in use for VM ${targetId}`);
-    if (drive.media === "cdrom") fail("CD drive contents can't be moved to another VM");
+    if (slot in target.config) fail(`Target disk key '${slot}' is already in use for VM '${targetId}'`);
+    if (isCd(drive)) fail("CD drive contents can't be moved to another VM");
     if (vm.process && !isUnusedKey(disk))
       fail("Cannot move disk to another VM while the source VM is running - detach first");
+    caller.need(`/storage/${cluster.storeOf(node, drive.file).name}`, "Datastore.AllocateSpace");
     return vm;
   };
-  return checkedTask(call, "qmmove", check, (vm) => {
+  check();
+  const reassign = (): void => {
+    const vm = check();
     const [, drive] = editableDrive(call);
     const store = cluster.storeOf(node, drive.file);
     const volume = store.reassign(store.get(drive.file), targetId);
     const order = bootOrder(vm.config);
     if (order.includes(disk)) vm.write("boot", printBootOrder(order.filter((key) => key !== disk)));
     vm.write(disk, undefined);
-    cluster.vm(node, targetId).write(slot, isUnusedKey(slot) ? volume.volid : storedDrive(drive, volume));
-  });
+    const target = cluster.vm(node, targetId);
+    target.pending[slot] = isUnusedKey(slot) ? volume.volid : storedDrive(drive, volume);
+    settlePending(cluster, target, new Set([slot]));
+  };
+  return call.fork("qmmove", `${vmid}-${disk}>${targetId}-${slot}`, (task) =>
+    cluster.lockVm(task, vmid, () => cluster.lockVm(task, targetId, reassign)),
+  );
 }
 
 export const diskRoutes: Route[] = [

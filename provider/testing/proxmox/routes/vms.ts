@@ -5,7 +5,7 @@ import { defaultBootOrder, drivesIn, isDriveKey } from "../devices";
 import { createDrive, makeBaseVolumes, removeVm } from "../disks";
 import { badParameters, fail, failWithin } from "../errors";
 import { wakeHa } from "../ha";
-import { migrate } from "../migration";
+import { localDrives, migrate, targetStorageOf } from "../migration";
 import { checkNewVm } from "../permissions";
 import { start } from "../power";
 import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
@@ -98,12 +98,14 @@ function requestMigration(call: Call): Task {
   const vm = cluster.vm(node, vmid);
   vm.checkUnlocked();
   if (vm.process && params.online !== "1") fail("can't migrate running VM without --online");
-  if (targetStorage && /^[^:,]{2,}$/.test(targetStorage))
-    call.caller.need(`/storage/${targetStorage}`, "Datastore.AllocateSpace");
-  if (!vm.haManaged) {
-    const migration = { target, targetStorage, withLocalDisks: params["with-local-disks"] === "1" };
-    return call.fork("qmigrate", vmid, (task) => migrate(cluster, task, vm, migration));
+  const migration = { target, targetStorage, withLocalDisks: params["with-local-disks"] === "1" };
+  const remapped = targetStorage && targetStorage !== "1";
+  if (remapped) call.caller.need(`/vms/${vmid}`, "VM.Config.Disk");
+  for (const [, { file }] of localDrives(cluster, vm)) {
+    const { name } = cluster.store(target, targetStorageOf(file, migration));
+    if (remapped) call.caller.need(`/storage/${name}`, "Datastore.AllocateSpace");
   }
+  if (!vm.haManaged) return call.fork("qmigrate", vmid, (task) => migrate(cluster, task, vm, migration));
   return call.fork("hamigrate", vmid, (task) => {
     task.print(`Requesting HA migration for VM ${vmid} to node ${target}`);
     if (vm.ha) vm.ha.migrateTo = target;
