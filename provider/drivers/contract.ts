@@ -23,7 +23,7 @@ import type {
  * One hypervisor or cluster, shared by all the resources of a run. Drivers state facts and carry out verbs; the
  * planner decides.
  *
- * - Making one does no I/O. It logs in once, on first use, reconnects by itself, and never keeps the process alive.
+ * - Making one does no I/O. It logs in once, on first use, and reconnects by itself until it is closed.
  * - Failures are `SteadyError`s whose kind is true, and every call has a deadline.
  * - A verb settles only when the platform has finished with it, as far as the driver can tell. After a lost reply it
  *   looks for its task or its result; it never sends a write that allocates a second time unseen.
@@ -35,6 +35,8 @@ export interface Driver {
   readonly label: string;
   /** Differs between two clusters, and is the same through every node, address and login of one. */
   identity(): Promise<string>;
+  /** Whether an earlier `identity` is this cluster's, where that takes more than comparing the two. */
+  recognises?(identity: string): Promise<boolean>;
   readonly vms: VmDriver;
   readonly images: ImageDriver;
   close(): Promise<void>;

@@ -1,8 +1,24 @@
 import { SteadyError } from "../errors";
 import type { Connection } from "../spec/connection";
-import type { Driver, DriverContext } from "./contract";
+import type { Platform } from "../spec/hypervisor";
+import type { Driver, DriverContext, VmRules } from "./contract";
 
 /** Loads only the driver in use: their libraries take longer to load than a small preview takes to run. */
-export async function openDriver(connection: Connection, _context: DriverContext): Promise<Driver> {
-  throw new SteadyError("refused", `There is no driver for ${connection.platform}.`);
+export async function openDriver(connection: Connection, context: DriverContext): Promise<Driver> {
+  switch (connection.platform) {
+    case "libvirt":
+      return (await import("./libvirt/index.js")).openLibvirt(connection, context);
+    default:
+      throw new SteadyError("refused", `There is no driver for ${connection.platform}.`);
+  }
+}
+
+/** A platform's rules alone, for planning with no hypervisor at hand. */
+export async function rulesFor(platform: Platform): Promise<VmRules> {
+  switch (platform) {
+    case "libvirt":
+      return (await import("./libvirt/rules.js")).rules;
+    default:
+      throw new SteadyError("refused", `There is no driver for ${platform}.`);
+  }
 }

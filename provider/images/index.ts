@@ -3,4 +3,5 @@ export { type Extent, extentsOf } from "./extents";
 export { fileDigest } from "./local-file";
 export { describeOrigin } from "./origin";
 export { resolveSums } from "./sums";
+export { unpackVhdx } from "./vhdx-reader";
 export type * from "./types";

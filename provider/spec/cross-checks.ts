@@ -20,7 +20,10 @@ function hardwareRules(spec: HardwareSpec, platform: Platform | undefined, prefi
   const nics = (spec.nics ?? []).map((nic, index) => ({ ...nic, slot: nic.slot ?? index, path: `nics[${index}]` }));
   const disks = Object.entries(spec.disks ?? {}).map(([key, disk]) => ({ ...disk, key, path: `disks.${key}` }));
   const bootable = ["boot", ...disks.map(({ key }) => key)];
+  const { maxCores = Infinity, maxMemory = Infinity } = spec.libvirt ?? {};
   const rules: Rule[] = [
+    [(spec.cores ?? 0) > maxCores, "cores", "must not be above libvirt.maxCores"],
+    [(spec.memory ?? 0) > maxMemory, "memory", "must not be above libvirt.maxMemory"],
     ...[{ ...spec, path: "" }, ...disks, ...nics].flatMap((part) =>
       PLATFORMS.map((other): Rule => {
         const message = `has no meaning on ${platform}: remove it`;

@@ -13,6 +13,8 @@ const FILE_PARAMETERS = { flags: 4, hasParent: 0b10 };
 
 const GUID = {
   metadataRegion: "8b7ca206-4790-4b9a-b8fe-575f050f886e",
+  blockTable: "2dc27766-f623-4200-9d64-115e9bfd4a08",
+  logicalSectorSize: "8141bf1d-a96f-4709-ba47-f233a8faab5f",
   fileParameters: "caa16737-fa36-4d43-b3b6-33f0aa44e76b",
   virtualDiskSize: "2fa54224-cd1b-4876-b211-5dbed83bf4b8",
   parentLocator: "a8d35f2d-b30b-454d-abf7-d3d84834ab0c",
@@ -44,14 +46,37 @@ function required(table: Map<string, Buffer>, guid: string): Buffer {
   return entry;
 }
 
-export async function inspectVhdx(head: Lookahead): Promise<Layout> {
+function regionOffset(entry: Buffer): number {
+  return Number(entry.readBigUInt64LE(ENTRY.offset));
+}
+
+interface Tables {
+  regions: Map<string, Buffer>;
+  metadata: Map<string, Buffer>;
+  readItem: (guid: string) => Promise<Buffer>;
+}
+
+async function readTables(head: Lookahead): Promise<Tables> {
   const regions = await readTable(head, REGION_TABLE_OFFSET, REGION_TABLE);
-  const regionOffset = (entry: Buffer): number => Number(entry.readBigUInt64LE(ENTRY.offset));
   const metadataOffset = regionOffset(required(regions, GUID.metadataRegion));
   const metadata = await readTable(head, metadataOffset, METADATA_TABLE);
   const readItem = (guid: string): Promise<Buffer> =>
     readExactly(head, "VHDX", metadataOffset + required(metadata, guid).readUInt32LE(ENTRY.offset), 8);
+  return { regions, metadata, readItem };
+}
 
+/** What it takes to find a VHDX's blocks. */
+export async function vhdxGeometry(head: Lookahead): Promise<Record<"table" | "blockSize" | "sectorSize", number>> {
+  const { regions, readItem } = await readTables(head);
+  return {
+    table: regionOffset(required(regions, GUID.blockTable)),
+    blockSize: (await readItem(GUID.fileParameters)).readUInt32LE(),
+    sectorSize: (await readItem(GUID.logicalSectorSize)).readUInt32LE(),
+  };
+}
+
+export async function inspectVhdx(head: Lookahead): Promise<Layout> {
+  const { regions, metadata, readItem } = await readTables(head);
   const flags = (await readItem(GUID.fileParameters)).readUInt32LE(FILE_PARAMETERS.flags);
   if (flags & FILE_PARAMETERS.hasParent || metadata.has(stored(GUID.parentLocator))) {
     throw notSelfContained("is a differencing VHDX that names a parent disk");

@@ -1,0 +1,99 @@
+import type { Client } from "./rpc/client";
+import { Domains } from "./rpc/domains";
+import { Procedure } from "./rpc/procedures";
+import { optional, text, u32, uuid } from "./rpc/xdr";
+import { Storage } from "./storage";
+import { Usage } from "./usage";
+import { all, type Element, parseXml, read } from "./xml";
+
+export interface Network {
+  name: string;
+  uuid: string;
+}
+
+export interface Lease {
+  mac: string;
+  address: string;
+  expires: number;
+}
+
+const ACTIVE = 2;
+
+/** One libvirt host: its domains and storage, and the facts about it that hold for a whole run. */
+export class Host {
+  readonly domains: Domains;
+  readonly storage: Storage;
+  readonly usage: Usage;
+  private readonly facts = new Map<string, Promise<unknown>>();
+
+  constructor(readonly client: Client) {
+    this.domains = new Domains(client);
+    this.storage = new Storage(client);
+    this.usage = new Usage(this.domains, this.storage, client.clock);
+  }
+
+  get isSession(): boolean {
+    return this.client.connection.uri.name.endsWith("session");
+  }
+
+  name(): Promise<string> {
+    return this.once("name", async () => (await this.client.call(Procedure.hostname)).text());
+  }
+
+  /** As a number: 9.0.0 is 9,000,000. */
+  version(): Promise<number> {
+    return this.once("version", async () => (await this.client.call(Procedure.version)).u64());
+  }
+
+  /** What it offers to guests of its own architecture. */
+  guests(): Promise<{ arch: string; types: string[]; machines: string[] }> {
+    return this.once("guests", async () => {
+      const capabilities = parseXml((await this.client.call(Procedure.capabilities)).text());
+      const arch = read(capabilities, "host/cpu/arch") ?? "";
+      const native = all(capabilities, "guest/arch").find((each) => read(each, "@name") === arch);
+      const types = all(native, "domain").map((each) => read(each, "@type") ?? "");
+      return { arch, types, machines: all(native, "machine").map((each) => each.textContent ?? "") };
+    });
+  }
+
+  limits(type: string, machine: string | undefined): Promise<Element> {
+    return this.once(`limits ${type} ${machine}`, async () => {
+      const query = [undefined, undefined, machine, type].map((part) => optional(part ? text(part) : undefined));
+      return parseXml((await this.client.call(Procedure.domainCapabilities, ...query, u32(0))).text());
+    });
+  }
+
+  async activeNetworks(): Promise<Network[]> {
+    const reply = await this.client.call(Procedure.listNetworks, u32(1), u32(ACTIVE));
+    return reply.list(() => ({ name: reply.text(), uuid: reply.uuid() }));
+  }
+
+  async networkXml(network: Network): Promise<Element> {
+    return parseXml(
+      (await this.client.call(Procedure.networkXml, text(network.name), uuid(network.uuid), u32(0))).text(),
+    );
+  }
+
+  async leases(network: Network, mac: string): Promise<Lease[]> {
+    const reply = await this.client.call(
+      Procedure.dhcpLeases,
+      text(network.name),
+      uuid(network.uuid),
+      optional(text(mac)),
+      u32(1),
+      u32(0),
+    );
+    return reply.list(() => {
+      const [, expires] = [reply.text(), reply.u64(), reply.u32(), reply.optionalText(), reply.optionalText()];
+      const [address] = [reply.text(), reply.u32(), reply.optionalText(), reply.optionalText()];
+      return { mac, address, expires };
+    });
+  }
+
+  private once<T>(key: string, find: () => Promise<T>): Promise<T> {
+    const known = (this.facts.get(key) as Promise<T> | undefined) ?? find();
+    this.facts.set(key, known);
+    known.catch(() => this.facts.delete(key));
+    return known;
+  }
+}

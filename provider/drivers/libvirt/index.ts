@@ -1,0 +1,97 @@
+import type { LibvirtConnection } from "../../spec/connection";
+import type { Driver, DriverContext, VmDriver } from "../contract";
+import { nameOf } from "../model";
+import { Addresses } from "./addresses";
+import { Application } from "./apply";
+import { create, draft } from "./create";
+import { Host } from "./host";
+import { Images } from "./images";
+import { RECORD } from "./metadata";
+import { type Domain, observe, observeAll } from "./observe";
+import { Client } from "./rpc/client";
+import { Code, ignoring } from "./rpc/errors";
+import { rules } from "./rules";
+import { findDomains, resolveSource } from "./sources";
+import { vet } from "./vet";
+import { Volumes } from "./volumes";
+
+export function openLibvirt(connection: LibvirtConnection, { clock }: DriverContext): Driver {
+  const client = new Client(connection, clock);
+  const host = new Host(client);
+  // A host's own UUID is drawn anew at each start where there is no SMBIOS, and its name may be "localhost".
+  const marks = async (): Promise<string[]> => (await host.storage.pools(true)).map(({ uuid }) => uuid).sort();
+  return {
+    label: client.label,
+    identity: async () => [await host.name(), ...(await marks()).slice(0, 8)].join(" "),
+    async recognises(identity) {
+      const [name, ...pools] = identity.split(" ");
+      return pools.length > 0 ? (await marks()).some((mark) => pools.includes(mark)) : name === (await host.name());
+    },
+    vms: vmDriver(host),
+    images: new Images(host),
+    close: () => client.close(),
+  };
+}
+
+function vmDriver(host: Host): VmDriver {
+  const { domains, usage, client } = host;
+  const volumes = new Volumes(host);
+  const addresses = new Addresses(host);
+  const askedBefore = new Set<string>();
+
+  return {
+    ...rules,
+    observe: ({ uuid }) => observe(host, uuid),
+    find: (nameOrId) => findDomains(host, nameOrId),
+    list: async () =>
+      (await observeAll(host)).map((observed) => ({
+        uuid: observed.uuid,
+        vmId: observed.vmId,
+        name: nameOf(observed),
+        observed,
+      })),
+    resolveSource: (query) => resolveSource(host, query),
+    draft: (request) => draft(host, request),
+    vet: (vm, changes) => vet(host, vm, changes),
+    create: (request, unfinished, reporter) => create(host, volumes, request, unfinished, reporter),
+
+    writeRecord: ({ uuid }, record) =>
+      domains.setMetadata(uuid, RECORD.prefix, RECORD.namespace, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`),
+    prepare: async (vm, change, reporter) => void (await volumes.forSwap(vm as Domain, change, reporter)),
+    apply: (vm, changes, when, reporter) => new Application(host, volumes, vm as Domain, reporter).run(changes, when),
+    discard: (vm, leftovers) => volumes.discard(vm as Domain, leftovers),
+
+    async start(vm) {
+      await domains.start(vm.uuid);
+      askedBefore.delete(vm.uuid);
+      await addresses.noteStart(vm as Domain);
+    },
+    resume: (vm) =>
+      vm.power === "saved"
+        ? domains.start(vm.uuid)
+        : domains.resume(vm.uuid, (vm as Domain).asleep ? "sleep" : "pause"),
+    async requestShutdown(vm) {
+      await domains.shutdown(vm.uuid, "button").catch(ignoring(Code.wrongState));
+      // For a guest that ignores the button. The call lasts as long as the shutdown does, so nobody waits for it.
+      if (askedBefore.has(vm.uuid) && (vm as Domain).plugs.agent) domains.shutdown(vm.uuid, "agent").catch(() => {});
+      askedBefore.add(vm.uuid);
+    },
+    forceOff: async ({ uuid }) => void (await domains.destroy(uuid).catch(ignoring(Code.wrongState))),
+    nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
+    addresses: (vm) => addresses.of(vm as Domain),
+
+    async vetDestroy(vm, ours) {
+      const own = ours.flatMap(({ volume }) => volume ?? []);
+      const users = (await Promise.all(own.map((id) => usage.usersOf(id, [vm.uuid, ...own])))).flat();
+      return users.length > 0
+        ? `Its disks are used by ${[...new Set(users)].slice(0, 10).join(", ")}. Delete or detach those first.`
+        : undefined;
+    },
+    async destroy(vm, ours) {
+      await volumes.erase(await volumes.allOf(vm as Domain, ours), vm as Domain);
+      await domains.undefine(vm.uuid).catch(ignoring(Code.noDomain));
+      // One that someone started meanwhile would live on, with no definition.
+      await domains.destroy(vm.uuid).catch(ignoring(Code.noDomain, Code.wrongState));
+    },
+  };
+}

@@ -1,0 +1,65 @@
+import { childrenOf, type Element, ensure, first, remove, set } from "./xml";
+
+// Two elements of a domain's <metadata> are ours. Their namespaces are part of the stored format.
+
+export const RECORD = { prefix: "steadyvm", namespace: "urn:pulumi-steadyvm:record", tag: "record" };
+const NOTES = { prefix: "steadyvm-notes", namespace: "urn:pulumi-steadyvm:notes", tag: "notes" };
+
+/** What libvirt has no field for, or doesn't read back as it was written. */
+export interface Notes {
+  /** Begins the names of its volumes, and outlasts a rename. */
+  stem?: string;
+  tags?: string[];
+  template?: boolean;
+  /** The raw devices, as declared. */
+  devices?: string[];
+  /** A running domain shows "host-model" as the custom CPU that it became. */
+  cpuMode?: string;
+  /** The `<cpu>` from before we first changed it. */
+  cpuBefore?: string;
+}
+
+function elementOf(domain: Element, { namespace }: typeof RECORD): Element | undefined {
+  return childrenOf(first(domain, "metadata")).find(({ namespaceURI }) => namespaceURI === namespace);
+}
+
+function write(domain: Element, which: typeof RECORD, content: string): void {
+  remove(elementOf(domain, which));
+  const element = domain.ownerDocument!.createElementNS(which.namespace, `${which.prefix}:${which.tag}`);
+  ensure(domain, "metadata").appendChild(set(element, {}, content));
+}
+
+export function recordOf(domain: Element): string | undefined {
+  return elementOf(domain, RECORD)?.textContent?.trim();
+}
+
+export function setRecord(domain: Element, record: string): void {
+  write(domain, RECORD, record);
+}
+
+export function notesOf(domain: Element): Notes {
+  try {
+    return { ...(JSON.parse(elementOf(domain, NOTES)?.textContent ?? "{}") as Notes) };
+  } catch {
+    return {};
+  }
+}
+
+export function note(domain: Element, update: Notes): void {
+  write(domain, NOTES, JSON.stringify({ ...notesOf(domain), ...update }));
+}
+
+/** Notes can be copied with a definition, so a stem counts only on the domain whose UUID it ends in. */
+export function stemOf(domain: Element, uuid: string): string {
+  const { stem } = notesOf(domain);
+  return stem?.endsWith(uuid.slice(0, 8)) ? stem : newStem("vm", uuid);
+}
+
+export function newStem(name: string, uuid: string): string {
+  return `${
+    name
+      .replace(/[^\w.-]+/g, "-")
+      .replace(/^[.-]+/, "")
+      .slice(0, 64) || "vm"
+  }-${uuid.slice(0, 8)}`;
+}

@@ -1,0 +1,204 @@
+import { diskAddress, type ObservedVm, type Power, type VmConfig } from "../model";
+import { diskElements, nicElements, readDisk, readNic, seedElement, sourceOf } from "./devices";
+import type { Host } from "./host";
+import { notesOf, recordOf, stemOf } from "./metadata";
+import { type DomainStats, Listing, XmlFlag } from "./rpc/domains";
+import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
+import { readSettings } from "./settings";
+import { type Pool, poolOf, volumeAt } from "./storage";
+import { all, type Element, first, parseXml, read } from "./xml";
+
+export interface Domain extends ObservedVm {
+  /** Begins the names of its volumes. */
+  stem: string;
+  /** The device names that CDs and raw devices hold. */
+  otherTargets: string[];
+  asleep: boolean;
+  /** What the running guest can take without a restart. */
+  plugs: { pci: number; scsi: boolean; balloon: boolean; agent: boolean };
+}
+
+interface Facts {
+  stats: DomainStats;
+  autostart: boolean;
+  saved: boolean;
+}
+
+/** By `virDomainState`. */
+const POWER: Power[] = ["running", "running", "running", "paused", "stopping", "stopped", "crashed", "paused"];
+const ASLEEP = 7;
+/** By `virDomainPausedReason`: the pauses that end by themselves. */
+const PASSING_PAUSES: Record<number, string> = {
+  2: "migrating",
+  3: "being saved",
+  4: "being dumped",
+  9: "taking a snapshot",
+  11: "starting",
+};
+/** Settings that mean nothing to the guest, and so are never waiting for a restart. */
+const NOT_THE_GUESTS = ["name", "description", "tags", "template"];
+
+export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
+  const { domains } = host;
+  const look = async (): Promise<Domain | undefined> => {
+    const [stats, autostart, saved] = await Promise.all([
+      domains.stats(uuid),
+      domains.autostarts(uuid),
+      domains.hasSavedMemory(uuid),
+    ]);
+    return describe(host, uuid, { stats: stats.get(uuid) ?? {}, autostart, saved });
+  };
+  return look().catch(ignoring(Code.noDomain));
+}
+
+/** Three calls for the host, and two at most for each domain. */
+export async function observeAll(host: Host): Promise<Domain[]> {
+  const { domains } = host;
+  const those = async (which: number): Promise<Set<string>> =>
+    new Set((await domains.list(which)).map(({ uuid }) => uuid));
+  const [stats, autostarting, saved] = await Promise.all([
+    domains.stats(),
+    those(Listing.autostarting),
+    those(Listing.withSavedMemory),
+  ]);
+  const looks = [...stats].map(([uuid, own]) =>
+    describe(host, uuid, { stats: own, autostart: autostarting.has(uuid), saved: saved.has(uuid) }).catch(
+      ignoring(Code.noDomain),
+    ),
+  );
+  return (await Promise.all(looks)).filter((each) => each !== undefined);
+}
+
+async function describe(host: Host, uuid: string, { stats, autostart, saved }: Facts): Promise<Domain> {
+  const { domains, storage } = host;
+  const state = Number(stats["state.state"] ?? 5);
+  const up = POWER[state] !== "stopped";
+  const [stored, guest, node, pools] = await Promise.all([
+    domains.xml(uuid, XmlFlag.inactive).then(parseXml),
+    up
+      ? domains.xml(uuid, XmlFlag.live).then(parseXml)
+      : saved
+        ? domains.savedXml(uuid).then(parseXml, ignoring(Code.wrongState))
+        : undefined,
+    host.name(),
+    storage.pools(),
+  ]);
+  // It may have gone off between the two calls, and then has no id.
+  const live = up && guest?.hasAttribute("id") ? guest : undefined;
+  const power = live ? (POWER[state] ?? "running") : saved && guest ? "saved" : "stopped";
+
+  const sizes = await sizesOf(host, stats, [stored, ...(guest ? [guest] : [])], pools);
+  const vm = fromDefinition(stored, { pools, sizes, node, autostart });
+  return {
+    ...vm,
+    power,
+    running: guest && power !== "stopped" ? runningConfig(guest, stored, vm.stored, pools, sizes) : undefined,
+    busy: power === "paused" && state !== ASLEEP ? PASSING_PAUSES[Number(stats["state.reason"])] : undefined,
+    asleep: state === ASLEEP,
+    plugs: plugsOf(live),
+  };
+}
+
+export interface Setting {
+  pools: Pool[];
+  sizes: Map<string, number>;
+  node: string;
+  autostart: boolean;
+}
+
+/** A domain that is off. */
+export function fromDefinition(domain: Element, { pools, sizes, node, autostart }: Setting): Domain {
+  const uuid = read(domain, "uuid") ?? "";
+  const config = configOf(domain, pools, sizes);
+  const disks = diskElements(domain);
+  return {
+    uuid,
+    vmId: uuid,
+    power: "stopped",
+    stored: { ...config, settings: { ...config.settings, node, autostart } },
+    record: recordOf(domain),
+    stem: stemOf(domain, uuid),
+    otherTargets: all(domain, "devices/disk").flatMap((disk) =>
+      disks.includes(disk) ? [] : (read(disk, "target@dev") ?? []),
+    ),
+    asleep: false,
+    plugs: plugsOf(undefined),
+  };
+}
+
+function configOf(domain: Element, pools: Pool[], sizes: Map<string, number>): VmConfig {
+  const settings = readSettings(domain);
+  const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes));
+  const boot = (settings.bootOrder as string[])
+    .flatMap((name) => disks.filter((disk) => diskAddress(disk) === name))
+    .slice(0, 1);
+  const seed = seedElement(domain);
+  return {
+    settings,
+    disks: [...new Set([...boot, ...disks])],
+    nics: nicElements(domain).map(readNic),
+    seed: seed && read(seed, "source@file"),
+  };
+}
+
+function runningConfig(
+  live: Element,
+  definition: Element,
+  stored: VmConfig,
+  pools: Pool[],
+  sizes: Map<string, number>,
+): VmConfig {
+  const config = configOf(live, pools, sizes);
+  const settings = { ...stored.settings, ...config.settings };
+  for (const key of NOT_THE_GUESTS) settings[key] = stored.settings[key];
+
+  // Until a guest's balloon driver loads, it shows all of its maximum, whatever it was asked to keep.
+  const max = settings["libvirt.maxMemory"];
+  if (settings.memory === max && max === stored.settings["libvirt.maxMemory"]) settings.memory = stored.settings.memory;
+
+  if (settings["libvirt.cpuMode"] === "custom") {
+    const { cpuBefore } = notesOf(definition);
+    const before = cpuBefore ? (read(parseXml(cpuBefore), "@mode") ?? "custom") : stored.settings["libvirt.cpuMode"];
+    settings["libvirt.cpuMode"] = notesOf(live).cpuMode ?? before;
+  }
+  return { ...config, settings };
+}
+
+async function sizesOf(
+  host: Host,
+  stats: DomainStats,
+  definitions: Element[],
+  pools: Pool[],
+): Promise<Map<string, number>> {
+  const sizes = new Map<string, number>();
+  for (let index = 0; index < Number(stats["block.count"] ?? 0); index++) {
+    const [path, capacity] = [stats[`block.${index}.path`], stats[`block.${index}.capacity`]];
+    if (path && capacity) sizes.set(volumeAt(String(path), pools), Number(capacity));
+  }
+  // The statistics lack a disk that is only staged, and all of them while the domain is in a job.
+  const volumes = new Set(definitions.flatMap(diskElements).flatMap((disk) => sourceOf(disk, pools) ?? []));
+  for (const id of volumes) {
+    if (!sizes.has(id) && poolOf(id)) sizes.set(id, (await host.storage.find(id).catch(ignoringRefusal))?.size ?? 0);
+  }
+  return sizes;
+}
+
+function plugsOf(live: Element | undefined): Domain["plugs"] {
+  const controllers = all(live, "devices/controller");
+  const addresses = [...(first(live, "devices")?.getElementsByTagName("address") ?? [])].filter(
+    (each) => read(each, "@type") === "pci",
+  );
+  const onBus = (index: number): Element[] => addresses.filter((each) => Number(read(each, "@bus")) === index);
+  const ports = controllers.filter((each) => read(each, "@model") === "pcie-root-port");
+  // Each PCI Express device needs a port of its own. Plain PCI has 32 slots on one bus.
+  const free = controllers.some((each) => read(each, "@model") === "pci-root")
+    ? 30 - new Set(onBus(0).map((each) => read(each, "@slot"))).size
+    : ports.filter((port) => onBus(Number(read(port, "@index"))).length === 0).length;
+  const agent = all(live, "devices/channel").find((each) => read(each, "target@name") === "org.qemu.guest_agent.0");
+  return {
+    pci: first(live, "features/acpi") ? free : 0,
+    scsi: controllers.some((each) => read(each, "@model") === "virtio-scsi"),
+    balloon: Boolean(read(live, "devices/memballoon@model")?.startsWith("virtio")),
+    agent: read(agent, "target@state") === "connected",
+  };
+}

@@ -1,0 +1,35 @@
+import { RAW_ALIAS } from "./devices";
+import { note, notesOf } from "./metadata";
+import { adopt, all, childrenOf, type Element, ensure, first, parseXml, read, remove, set } from "./xml";
+
+// `libvirt.devices`. libvirt fills in and respells what it is given, so the declared text is kept in the notes, and
+// each device is found again by an alias.
+
+const TAKES_NO_ALIAS = ["graphics", "audio", "lease", "iommu", "panic", "emulator"];
+const ONLY_ONE = ["memballoon", "emulator", "iommu", "vsock"];
+
+function locate(domain: Element, xml: string, index: number): Element | undefined {
+  const declared = parseXml(xml);
+  const alias = read(declared, "alias@name") ?? RAW_ALIAS + index;
+  const sameKind = childrenOf(first(domain, "devices")).filter(({ tagName }) => tagName === declared.tagName);
+  if (ONLY_ONE.includes(declared.tagName)) return sameKind[0];
+  if (!TAKES_NO_ALIAS.includes(declared.tagName)) return sameKind.find((each) => read(each, "alias@name") === alias);
+  return sameKind.find((each) => !declared.hasAttribute("type") || read(each, "@type") === read(declared, "@type"));
+}
+
+/** The declared devices that are still there. */
+export function rawDevices(domain: Element): string[] {
+  return (notesOf(domain).devices ?? []).filter((xml, index) => locate(domain, xml, index));
+}
+
+export function setRawDevices(domain: Element, declared: string[]): void {
+  remove(...(notesOf(domain).devices ?? []).map((xml, index) => locate(domain, xml, index)));
+  for (const [index, xml] of declared.entries()) {
+    const device = parseXml(xml);
+    if (ONLY_ONE.includes(device.tagName)) remove(...all(domain, `devices/${device.tagName}`));
+    if (!TAKES_NO_ALIAS.includes(device.tagName) && !first(device, "alias"))
+      set(ensure(device, "alias"), { name: RAW_ALIAS + index });
+    adopt(ensure(domain, "devices"), device);
+  }
+  note(domain, { devices: declared });
+}

@@ -1,0 +1,181 @@
+import { MINUTE, SECOND } from "../../../time";
+import type { Client } from "./client";
+import { Code, ignoring } from "./errors";
+import { Procedure } from "./procedures";
+import { optional, type Reader, text, u32, u64, uuid } from "./xdr";
+
+export const XmlFlag = { live: 0, secure: 1, inactive: 2 } as const;
+export const Affect = { live: 1, config: 2, guest: 8 } as const;
+export const Listing = { all: 0, withSavedMemory: 256, autostarting: 1024 } as const;
+
+export interface DomainName {
+  name: string;
+  uuid: string;
+}
+
+export type DomainStats = Record<string, string | number | undefined>;
+
+const STATE_AND_BLOCK_STATS = 1 | 32;
+/** Without it, a domain that is in the middle of a job holds up the answer. */
+const STATS_NOWAIT = 1 << 29;
+const VALIDATE = 1;
+const SAVE_SNAPSHOTS_AND_NVRAM = 1 | 2 | 4;
+const SIZE_IN_BYTES = 1;
+const ELEMENT = 2;
+
+/** The daemon finds a domain by its UUID alone. */
+function domain(id: string): Buffer {
+  return Buffer.concat([text(id), uuid(id), u32(-1)]);
+}
+
+function readDomain(reader: Reader): DomainName {
+  const found = { name: reader.text(), uuid: reader.uuid() };
+  reader.u32();
+  return found;
+}
+
+function readParameter(reader: Reader): [string, string | number] {
+  const [name, type] = [reader.text(), reader.u32()];
+  return [name, type === 7 ? reader.text() : [3, 4, 5].includes(type) ? reader.u64() : reader.u32()];
+}
+
+/** libvirt's calls on domains, each of which is named by its UUID. */
+export class Domains {
+  constructor(private readonly client: Client) {}
+
+  async list(which: number = Listing.all): Promise<DomainName[]> {
+    const reply = await this.client.call(Procedure.listDomains, u32(1), u32(which));
+    return reply.list(() => readDomain(reply));
+  }
+
+  named(name: string): Promise<DomainName | undefined> {
+    return this.client.call(Procedure.domainByName, text(name)).then(readDomain, ignoring(Code.noDomain));
+  }
+
+  async xml(id: string, flags: number): Promise<string> {
+    return (await this.client.call(Procedure.domainXml, domain(id), u32(flags))).text();
+  }
+
+  async savedXml(id: string): Promise<string> {
+    return (await this.client.call(Procedure.savedXml, domain(id), u32(0))).text();
+  }
+
+  /** State and disk sizes by UUID: of one domain, or of all. */
+  async stats(id?: string): Promise<Map<string, DomainStats>> {
+    const which = id ? [u32(1), domain(id)] : [u32(0)];
+    const reply = await this.client.call(
+      Procedure.domainStats,
+      ...which,
+      u32(STATE_AND_BLOCK_STATS),
+      u32(STATS_NOWAIT),
+    );
+    return new Map(
+      reply.list(() => [readDomain(reply).uuid, Object.fromEntries(reply.list(() => readParameter(reply)))]),
+    );
+  }
+
+  async autostarts(id: string): Promise<boolean> {
+    return (await this.client.call(Procedure.getAutostart, domain(id))).u32() === 1;
+  }
+
+  async hasSavedMemory(id: string): Promise<boolean> {
+    return (await this.client.call(Procedure.hasSavedMemory, domain(id), u32(0))).u32() === 1;
+  }
+
+  /** Validated, because libvirt otherwise drops what it doesn't know without a word. */
+  async define(xml: string, validate: boolean): Promise<void> {
+    await this.client.call(Procedure.define, text(xml), u32(validate ? VALIDATE : 0));
+  }
+
+  async undefine(id: string): Promise<void> {
+    await this.client.call(Procedure.undefine, domain(id), u32(SAVE_SNAPSHOTS_AND_NVRAM));
+  }
+
+  async rename(id: string, name: string): Promise<void> {
+    await this.client.call(Procedure.rename, domain(id), optional(text(name)), u32(0));
+  }
+
+  async setAutostart(id: string, on: boolean): Promise<void> {
+    await this.client.call(Procedure.setAutostart, domain(id), u32(Number(on)));
+  }
+
+  /** Replaces one element of the stored `<metadata>`, or with no `xml` removes it. */
+  async setMetadata(id: string, prefix: string, namespace: string, xml: string | undefined): Promise<void> {
+    const parts = [xml, xml && prefix, namespace].map((part) => optional(part ? text(part) : undefined));
+    await this.client.call(Procedure.setMetadata, domain(id), u32(ELEMENT), ...parts, u32(Affect.config));
+  }
+
+  async setLiveDescription(id: string, description: string): Promise<void> {
+    const none = optional(undefined);
+    await this.client.call(
+      Procedure.setMetadata,
+      domain(id),
+      u32(0),
+      optional(text(description)),
+      none,
+      none,
+      u32(Affect.live),
+    );
+  }
+
+  /** Also restores saved memory, which takes as long as reading it does. */
+  async start(id: string): Promise<void> {
+    await this.client.slowCall(10 * MINUTE, Procedure.start, domain(id), u32(0));
+  }
+
+  async resume(id: string, from: "pause" | "sleep"): Promise<void> {
+    await (from === "pause"
+      ? this.client.call(Procedure.resume, domain(id))
+      : this.client.call(Procedure.wakeUp, domain(id), u32(0)));
+  }
+
+  async shutdown(id: string, by: "button" | "agent"): Promise<void> {
+    if (by === "button") await this.client.call(Procedure.shutdown, domain(id), u32(1));
+    else await this.client.slowCall(2 * MINUTE, Procedure.shutdown, domain(id), u32(2));
+  }
+
+  async destroy(id: string): Promise<void> {
+    await this.client.slowCall(2 * MINUTE, Procedure.destroy, domain(id));
+  }
+
+  async setVcpus(id: string, count: number, where: number): Promise<void> {
+    await this.client.slowCall(MINUTE, Procedure.setVcpus, domain(id), u32(count), u32(where));
+  }
+
+  async setBalloon(id: string, bytes: number): Promise<void> {
+    await this.client.call(Procedure.setMemory, domain(id), u64(bytes / 1024), u32(Affect.live));
+  }
+
+  /** It shrinks as readily as it grows. */
+  async resizeDisk(id: string, target: string, bytes: number): Promise<void> {
+    await this.client.slowCall(
+      5 * MINUTE,
+      Procedure.blockResize,
+      domain(id),
+      text(target),
+      u64(bytes),
+      u32(SIZE_IN_BYTES),
+    );
+  }
+
+  async plug(id: string, device: string): Promise<void> {
+    await this.client.slowCall(MINUTE, Procedure.attachDevice, domain(id), text(device), u32(Affect.live));
+  }
+
+  /** Only asks: the device goes when the guest lets go of it. */
+  async unplug(id: string, device: string): Promise<void> {
+    await this.client.slowCall(MINUTE, Procedure.detachDevice, domain(id), text(device), u32(Affect.live));
+  }
+
+  async addresses(id: string, source: "agent" | "arp"): Promise<Record<string, string[]>> {
+    const from = u32(source === "agent" ? 1 : 2);
+    const reply = await this.client.slowCall(45 * SECOND, Procedure.interfaceAddresses, domain(id), from, u32(0));
+    const byMac: Record<string, string[]> = {};
+    reply.list(() => {
+      const [, mac = ""] = [reply.text(), reply.optionalText()];
+      const addresses = reply.list(() => [reply.u32(), reply.text(), reply.u32()][1] as string);
+      (byMac[mac.toLowerCase()] ??= []).push(...addresses);
+    });
+    return byMac;
+  }
+}

@@ -1,0 +1,229 @@
+import { posix } from "node:path";
+import { SteadyError } from "../../errors";
+import type { Extent } from "../../images";
+import { HOUR, MINUTE, NotYet, waitUntil } from "../../time";
+import type { Client } from "./rpc/client";
+import { Code, ignoring, LibvirtError } from "./rpc/errors";
+import { Procedure } from "./rpc/procedures";
+import { text, u32, u64, uuid } from "./rpc/xdr";
+import { add, type Element, ensure, parseXml, read, serialise, set } from "./xml";
+
+export interface Pool {
+  name: string;
+  uuid: string;
+  type: string;
+  active: boolean;
+  directory: string;
+}
+
+export interface Volume {
+  /** "pool/name". */
+  id: string;
+  path: string;
+  format: string;
+  size: number;
+  backing?: string;
+}
+
+export interface NewVolume {
+  format: string;
+  size: number;
+  /** What it is an overlay on. */
+  backing?: Volume;
+}
+
+/** The pools whose volumes are files, which is what overlays and uploads need. */
+const FILE_POOLS = ["dir", "fs", "netfs"];
+const SPARSE = 1;
+
+/** Pools and their volumes. A volume goes by "pool/name". */
+export class Storage {
+  private known?: Promise<Pool[]>;
+
+  constructor(private readonly client: Client) {}
+
+  pools(fresh = false): Promise<Pool[]> {
+    if (fresh || !this.known) this.known = this.listPools();
+    this.known.catch(() => (this.known = undefined));
+    return this.known;
+  }
+
+  /** Why no volume can be made there, worded to follow an argument's name. */
+  async unusable(name: string): Promise<string | undefined> {
+    const usable = ({ active, type }: Pool): boolean => active && FILE_POOLS.includes(type);
+    if ((await this.pools()).some((pool) => pool.name === name && usable(pool))) return undefined;
+    const pools = await this.pools(true);
+    const pool = pools.find((each) => each.name === name);
+    if (pool && usable(pool)) return undefined;
+    const offer = `The usable pools are: ${
+      pools
+        .filter(usable)
+        .map((each) => each.name)
+        .join(", ") || "none"
+    }`;
+    if (!pool) return `there is no storage pool ${JSON.stringify(name)}. ${offer}`;
+    return pool.active
+      ? `pool "${name}" is of type ${pool.type}, and disks have to be files. ${offer}`
+      : `pool "${name}" is not active: start it`;
+  }
+
+  async find(id: string): Promise<Volume | undefined> {
+    const absent = ignoring(Code.noVolume, Code.noPool);
+    const xml = await this.client.call(Procedure.volumeXml, handle(id), u32(0)).catch((error: unknown) => {
+      // The pool still lists a file that someone removed behind its back.
+      return error instanceof LibvirtError && /No such file or directory/.test(error.message)
+        ? undefined
+        : absent(error);
+    });
+    const volume = xml && parseXml(xml.text());
+    if (!volume) return undefined;
+    const format = read(volume, "target/format@type") ?? "raw";
+    return {
+      id,
+      path: read(volume, "target/path") ?? "",
+      format: format === "iso" ? "raw" : format,
+      size: Number(read(volume, "capacity")),
+      backing: read(volume, "backingStore/path"),
+    };
+  }
+
+  /** A file that was copied into a pool is invisible until the pool is refreshed. */
+  async findRefreshing(id: string): Promise<Volume | undefined> {
+    const found = await this.find(id);
+    if (found) return found;
+    await this.refresh(poolOf(id)).catch(ignoring(Code.denied, Code.accessDenied));
+    return this.find(id);
+  }
+
+  async list(pool: Pool): Promise<string[]> {
+    const reply = await this.client
+      .call(Procedure.listVolumes, poolHandle(pool), u32(1), u32(0))
+      .catch(ignoring(Code.noPool, Code.wrongState));
+    return reply?.list(() => [reply.text(), reply.text(), reply.text()].slice(0, 2).join("/")) ?? [];
+  }
+
+  async listAll(): Promise<string[]> {
+    const pools = (await this.pools(true)).filter(({ active }) => active);
+    return (await Promise.all(pools.map((pool) => this.list(pool)))).flat();
+  }
+
+  async create(id: string, { format, size, backing }: NewVolume): Promise<Volume> {
+    const volume = volumeXml(id, format, size);
+    if (backing) {
+      // Left out, a qcow2 base would be recorded as raw.
+      add(add(volume, "backingStore"), "format", { type: backing.format });
+      set(ensure(volume, "backingStore/path"), {}, backing.path);
+    }
+    await this.client.slowCall(
+      10 * MINUTE,
+      Procedure.createVolume,
+      await this.holder(id),
+      text(serialise(volume)),
+      u32(0),
+    );
+    return this.made(id);
+  }
+
+  /** Flattens and converts. It ignores any size but the source's, so growing is a step of its own. */
+  async copy(source: Volume, id: string, format: string, size = 0): Promise<Volume> {
+    const xml = text(serialise(volumeXml(id, format, source.size)));
+    await this.client.slowCall(12 * HOUR, Procedure.copyVolume, await this.holder(id), xml, handle(source.id), u32(0));
+    if (size > source.size) await this.grow(id, size);
+    return this.made(id);
+  }
+
+  async upload(id: string, extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
+    await this.client.upload(Procedure.uploadVolume, [handle(id), u64(0), u64(0), u32(SPARSE)], extents);
+  }
+
+  async grow(id: string, size: number): Promise<void> {
+    await this.client.slowCall(10 * MINUTE, Procedure.resizeVolume, handle(id), u64(size), u32(0));
+  }
+
+  /** libvirt doesn't ask whether anything uses it. */
+  async delete(id: string): Promise<void> {
+    await this.whenFree(`${id} to be free`, () =>
+      this.client
+        .slowCall(10 * MINUTE, Procedure.deleteVolume, handle(id), u32(0))
+        .catch(ignoring(Code.noVolume, Code.noPool)),
+    );
+  }
+
+  async refresh(name: string): Promise<void> {
+    const pool = (await this.pools()).find((each) => each.name === name && each.active);
+    if (!pool) return;
+    await this.whenFree(`pool ${name} to finish its jobs`, () =>
+      this.client.slowCall(10 * MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0)),
+    );
+  }
+
+  /** A pool can't be refreshed, nor a volume deleted, while a copy is under way. */
+  private async whenFree(what: string, work: () => Promise<unknown>): Promise<void> {
+    await waitUntil({ clock: this.client.clock, what, timeout: HOUR }, () =>
+      work().catch((error: unknown) => {
+        if (error instanceof LibvirtError && error.kind === "busy") return new NotYet("a volume is being copied");
+        throw error;
+      }),
+    );
+  }
+
+  private async made(id: string): Promise<Volume> {
+    const volume = await this.find(id);
+    if (!volume) throw new SteadyError("busy", `The volume ${id} vanished as soon as it was made.`);
+    return volume;
+  }
+
+  private async holder(id: string): Promise<Buffer> {
+    const problem = await this.unusable(poolOf(id));
+    if (problem) throw new SteadyError("refused", `storage: ${problem}.`);
+    return poolHandle((await this.pools()).find(({ name }) => name === poolOf(id))!);
+  }
+
+  private async listPools(): Promise<Pool[]> {
+    const list = async (flags: number): Promise<{ name: string; uuid: string }[]> => {
+      const reply = await this.client.call(Procedure.listPools, u32(1), u32(flags));
+      return reply.list(() => ({ name: reply.text(), uuid: reply.uuid() }));
+    };
+    const [every, active] = await Promise.all([list(0), list(2)]);
+    const described = every.map(async (pool): Promise<Pool[]> => {
+      const reply = await this.client.call(Procedure.poolXml, poolHandle(pool), u32(0)).catch(ignoring(Code.noPool));
+      if (!reply) return [];
+      const xml = parseXml(reply.text());
+      const directory = posix.resolve("/", read(xml, "target/path") ?? "");
+      return [
+        { ...pool, type: read(xml, "@type") ?? "", directory, active: active.some((each) => each.uuid === pool.uuid) },
+      ];
+    });
+    return (await Promise.all(described)).flat();
+  }
+}
+
+/** "pool/name" for a file in a pool, and else its path. */
+export function volumeAt(path: string, pools: Pool[]): string {
+  const holders = pools.filter(({ directory }) => directory === posix.dirname(path));
+  const pool = holders.find(({ active }) => active) ?? holders[0];
+  return pool ? `${pool.name}/${posix.basename(path)}` : path;
+}
+
+/** Empty for a file that is in no pool. */
+export function poolOf(id: string): string {
+  return id.slice(0, Math.max(id.indexOf("/"), 0));
+}
+
+function handle(id: string): Buffer {
+  return Buffer.concat([text(poolOf(id)), text(id.slice(id.indexOf("/") + 1)), text(id)]);
+}
+
+function poolHandle(pool: Pick<Pool, "name" | "uuid">): Buffer {
+  return Buffer.concat([text(pool.name), uuid(pool.uuid)]);
+}
+
+function volumeXml(id: string, format: string, size: number): Element {
+  const volume = parseXml("<volume><allocation>0</allocation></volume>");
+  add(volume, "name", {}, id.slice(id.indexOf("/") + 1));
+  add(volume, "capacity", { unit: "bytes" }, size);
+  const target = add(volume, "target");
+  add(target, "format", { type: format });
+  if (format === "qcow2") add(target, "compat", {}, "1.1");
+  return volume;
+}

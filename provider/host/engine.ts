@@ -1,0 +1,53 @@
+import { createRequire } from "node:module";
+import { type Clock, SECOND, systemClock, withDeadline } from "../time";
+import { probePort } from "../transport/probe-port";
+
+export type Severity = "progress" | "info" | "warning";
+
+/** The Pulumi engine, as far as a provider can talk back to it. */
+export interface Engine {
+  /** Shows text under a resource. It never rejects. */
+  log(urn: string, severity: Severity, text: string): Promise<void>;
+  isAlive(): Promise<boolean>;
+}
+
+const ALIVE_FOR = SECOND / 4;
+const ANSWER_TIMEOUT = 10 * SECOND;
+
+/** The engine that started this process, which passes its address as the first argument. */
+export function parentEngine(address: string, clock: Clock = systemClock): Engine {
+  // The SDK that hosts us has these loaded already, and gRPC objects from another copy wouldn't fit.
+  const sdk = createRequire(require.main?.filename ?? require.resolve("@pulumi/pulumi"));
+  const { credentials } = sdk("@grpc/grpc-js") as { credentials: { createInsecure(): never } };
+  const { EngineClient } = sdk(
+    "@pulumi/pulumi/proto/engine_grpc_pb",
+  ) as typeof import("@pulumi/pulumi/proto/engine_grpc_pb");
+  const { LogRequest, LogSeverity } = sdk(
+    "@pulumi/pulumi/proto/engine_pb",
+  ) as typeof import("@pulumi/pulumi/proto/engine_pb");
+  const client = new EngineClient(address, credentials.createInsecure());
+  const { hostname, port } = new URL(`tcp://${address}`);
+  let seenAt = -Infinity;
+
+  // With the CLI gone, a write to its pipe would raise an error whose report is another such write.
+  for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+
+  return {
+    async log(urn, severity, text) {
+      const request = new LogRequest()
+        .setUrn(urn)
+        .setSeverity(severity === "warning" ? LogSeverity.WARNING : LogSeverity.INFO)
+        .setEphemeral(severity === "progress")
+        // "<{%" opens one of the engine's colour directives.
+        .setMessage(text.replaceAll("<{%", "<{ %"));
+      const send = (): Promise<unknown> => new Promise((done) => client.log(request, done));
+      await withDeadline(clock, ANSWER_TIMEOUT, () => new Error(), send).catch(() => {});
+    },
+    async isAlive() {
+      if (clock.now() - seenAt < ALIVE_FOR) return true;
+      const alive = await probePort(hostname, Number(port), ANSWER_TIMEOUT, clock);
+      if (alive) seenAt = clock.now();
+      return alive;
+    },
+  };
+}

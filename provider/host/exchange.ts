@@ -1,0 +1,129 @@
+import { messageOf } from "../errors";
+import { digest } from "../reconcile/record";
+import { type Hidden, HIDDEN_KEY } from "../spec/hidden";
+import type { Parsed } from "../spec/parse";
+import { refuseIfAny } from "../spec/problem";
+import { duration } from "../spec/scalars";
+import { SECOND } from "../time";
+import type { Severity } from "./engine";
+import type { BaseSpec, Call, Kind, Prior, Properties } from "./kind";
+import { scrubber } from "./secrets";
+import type { Session } from "./session";
+import { decodeState } from "./state";
+
+const PROGRESS_EVERY = SECOND;
+
+export function hiddenIn(inputs: Properties): Hidden {
+  const none = { urn: "", secrets: [], ignoreChanges: [], replaceOnChanges: [], timeouts: {} };
+  return { ...none, waits: false, fleetSize: 0, groupSize: 0, ...(inputs[HIDDEN_KEY] as Partial<Hidden>) };
+}
+
+export function argumentsIn(inputs: Properties): Properties {
+  return Object.fromEntries(Object.entries(inputs).filter(([key]) => !key.startsWith("__")));
+}
+
+/** One request from the engine: its inputs in normal form, and the only way by which text gets back to the user. */
+export class Exchange<Spec extends BaseSpec, Memory> {
+  readonly hidden: Hidden;
+  readonly name: string;
+  readonly scrub: (text: string) => string;
+  private sent: Promise<void> = Promise.resolve();
+  private lastProgress = { at: -Infinity, subject: "" };
+
+  /** `earlier` are the inputs that were last applied, whose secrets are still secrets. */
+  constructor(
+    private readonly kind: Kind<Spec, Memory>,
+    private readonly session: Session,
+    readonly inputs: Properties,
+    earlier: Properties = {},
+  ) {
+    const own = hiddenIn(inputs);
+    this.hidden = { ...own, secrets: [...new Set([...own.secrets, ...hiddenIn(earlier).secrets])] };
+    this.name = own.urn.split("::").slice(3).join("::");
+    this.scrub = scrubber([inputs, earlier], this.hidden.secrets, session.env);
+  }
+
+  parse(inputs: Properties = this.inputs): Parsed<Spec> {
+    return this.kind.parse(argumentsIn(inputs));
+  }
+
+  prior(id: string, stored: Properties): Prior<Spec, Memory> {
+    const { inputs, memory, outputs } = decodeState<Memory>(stored);
+    return { id, outputs, memory, spec: this.known(inputs) };
+  }
+
+  /** For inputs that have passed `check`, and have no unknown part. */
+  known(inputs: Properties = this.inputs): Spec {
+    const { spec, problems } = this.parse(inputs);
+    refuseIfAny(problems);
+    return spec!;
+  }
+
+  call(spec: Spec, unknown: string[] = [], timeout?: string): Call<Spec> {
+    const { session, hidden, name } = this;
+    const allowed = duration.safeParse(timeout).data;
+    return {
+      session,
+      spec,
+      unknown,
+      hidden,
+      name,
+      owner: digest(hidden.urn),
+      reporter: { progress: (text) => this.progress(text), warn: (text) => this.say("warning", text) },
+      deadline: allowed && session.clock.now() + allowed,
+      hypervisor: async () => session.hypervisor(spec.hypervisor),
+    };
+  }
+
+  say(severity: Severity, text: string): void {
+    this.sent = this.sent.then(() => this.session.engine.log(this.hidden.urn, severity, this.scrub(text)));
+  }
+
+  /** A log that isn't a terminal prints every update as a line, so one that only counts on is held back. */
+  private progress(text: string): void {
+    const at = this.session.clock.now();
+    const subject = text.replace(/[\d.]+/g, "");
+    if (subject === this.lastProgress.subject && at - this.lastProgress.at < 5 * PROGRESS_EVERY) return;
+    this.lastProgress = { at, subject };
+    this.say("progress", text);
+  }
+
+  /** Does the work, delivers what was said, and turns any failure into a sentence with no secret and no stack trace. */
+  async run<T>(verb: string, work: () => Promise<T>): Promise<T> {
+    this.session.busy++;
+    try {
+      return await work();
+    } catch (error) {
+      throw failure(
+        `Could not ${verb} ${this.kind.noun} ${JSON.stringify(this.name)}`,
+        this.scrub(messageOf(error)),
+        error,
+      );
+    } finally {
+      await this.sent;
+      this.session.busy--;
+    }
+  }
+}
+
+/** Pulumi's own form for a failure that leaves a resource behind. */
+export class RecordedFailure extends Error {
+  constructor(
+    message: string,
+    readonly id: string,
+    readonly properties: Properties,
+  ) {
+    super(message);
+  }
+}
+
+export function failure(heading: string, detail: string, cause?: unknown): Error {
+  const message = `${heading}. ${detail}`;
+  const recorded = cause instanceof RecordedFailure && {
+    id: cause.id,
+    properties: cause.properties,
+    reasons: [message],
+  };
+  // The SDK prints `${error}: ${error.stack}` beside the message that the engine shows.
+  return Object.assign(new Error(message), recorded, { stack: `${heading}.`, toString: () => "steadyvm" });
+}

@@ -1,0 +1,148 @@
+import type { Driver, NewImage, StoredImage } from "../../drivers/contract";
+import type { ObservedVm } from "../../drivers/model";
+import { failedAs, messageOf, SteadyError } from "../../errors";
+import { converge } from "../../reconcile/converge";
+import { capped, outOfTime } from "../../reconcile/job";
+import { decodeRecord, encodeRecord, newRecord, type OwnerRecord } from "../../reconcile/record";
+import type { DiskImportSpec } from "../../spec/disk-import";
+import { refuseIfAny } from "../../spec/problem";
+import { HOUR, SECOND, withDeadline } from "../../time";
+import { surroundings } from "../common";
+import { type ImageId, imageIdOf } from "../ids";
+import { type Call, PartialFailure, type Result } from "../kind";
+import { withContent } from "./content";
+import { desiredTemplate } from "./hardware";
+
+export interface ImageMemory {
+  cluster: string;
+  /** The key of what it holds. */
+  content: string;
+  image: StoredImage;
+  /** Its template as last seen, for offline previews. */
+  vm?: ObservedVm;
+}
+
+type ImageCall = Call<DiskImportSpec>;
+
+const MAX_TRIES = 3;
+
+function withRequest<T>(
+  call: ImageCall,
+  name: string,
+  record: OwnerRecord,
+  importing: boolean,
+  use: (request: NewImage) => Promise<T>,
+): Promise<T> {
+  const { storage, node, smb } = call.spec;
+  const { settings, disks } = desiredTemplate(call, false);
+  const request = { name, storage, node, record: encodeRecord(record), settings, bootDisk: disks.boot };
+  return smb
+    ? use({ ...request, from: { smb } })
+    : withContent(call, importing, (content) => use({ ...request, from: { content } }));
+}
+
+export async function vetImport(call: ImageCall, name: string): Promise<void> {
+  const { images, label } = (await call.hypervisor()).driver;
+  if (call.spec.hardware && !images.asTemplates) {
+    refuseIfAny([
+      {
+        path: "hardware",
+        message: `has no meaning on ${label}, where an image is a bare volume. Put it on the ClonedVm`,
+      },
+    ]);
+  }
+  refuseIfAny(await withRequest(call, name, newRecord(call.owner), false, (request) => images.vet(request)));
+}
+
+async function importContent(
+  call: ImageCall,
+  { images }: Driver,
+  place: ImageId,
+  record: OwnerRecord,
+  left?: StoredImage,
+): Promise<StoredImage> {
+  const { reporter, session, deadline } = call;
+  const { clock } = session;
+  await vetImport(call, place.name);
+  let unfinished = left;
+  for (let tries = 1; ; tries++) {
+    try {
+      if (tries > 1) unfinished = await images.find(place, { settle: reporter });
+      if (unfinished && decodeRecord(unfinished.record)?.salt !== record.salt) {
+        throw new SteadyError(
+          "refused",
+          `Something else has just taken the name ${place.name}. Run \`pulumi up\` again.`,
+        );
+      }
+      const timeout = capped({ deadline, clock }, 48 * HOUR);
+      const work = (request: NewImage): Promise<StoredImage> =>
+        withDeadline(clock, timeout, outOfTime, () => images.import(request, unfinished, reporter));
+      return await withRequest(call, place.name, record, true, work);
+    } catch (error) {
+      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
+      await clock.sleep(SECOND * tries);
+    }
+  }
+}
+
+/** Imports the content unless it is there, gives a template its hardware, and marks the image finished. */
+export async function finishImport(
+  call: ImageCall,
+  place: ImageId,
+  begun: OwnerRecord,
+  left?: StoredImage,
+): Promise<Result<ImageMemory>> {
+  const { driver } = await call.hypervisor();
+  const around = surroundings(call, driver.vms);
+  const content = begun.source?.key ?? "";
+  // A record names its template only once the content is whole.
+  const whole = left && (begun.creation !== "unfinished" || begun.vm);
+  const image = whole ? left : await importContent(call, driver, place, begun, left);
+  let record = begun;
+  const mark = async (creation: OwnerRecord["creation"]): Promise<StoredImage> => {
+    if (await around.abandoned()) throw new SteadyError("refused", "Pulumi has gone away.");
+    const text = encodeRecord({ ...record, creation });
+    if (text !== image.record) await driver.images.writeRecord(image, text);
+    return { ...image, record: text };
+  };
+
+  try {
+    const vm = image.vm && (await driver.vms.observe(image.vm));
+    if (vm) {
+      const desired = desiredTemplate(call, begun.creation === "finished");
+      ({ record } = await converge({
+        ...around,
+        vm,
+        desired,
+        record: (record = { ...record, vm: vm.uuid }),
+        lifecycle: {},
+      }));
+    }
+    const result = await resultOf(call, place, image, content);
+    return { ...result, memory: { ...result.memory, image: await mark("finished") } };
+  } catch (error) {
+    const failed = begun.creation === "finished" ? image : await mark("failed").catch(() => image);
+    const memory = { cluster: await (await call.hypervisor()).identity(), content, image: failed };
+    throw new PartialFailure(messageOf(error), { id: imageIdOf(place), outputs: outputsOf(image), memory });
+  }
+}
+
+function outputsOf({ id, name, storage, size, vm }: StoredImage): Result<ImageMemory>["outputs"] {
+  return { name, storage, size, imageId: id, vmId: vm?.vmId };
+}
+
+export async function resultOf(
+  call: ImageCall,
+  place: ImageId,
+  image: StoredImage,
+  content: string,
+): Promise<Result<ImageMemory>> {
+  const hypervisor = await call.hypervisor();
+  const vm = image.vm && (await hypervisor.driver.vms.observe(image.vm));
+  const size = vm?.stored.disks[0]?.size ?? image.size;
+  return {
+    id: imageIdOf(place),
+    outputs: outputsOf({ ...image, size }),
+    memory: { cluster: await hypervisor.identity(), content, image, vm },
+  };
+}

@@ -1,0 +1,14 @@
+import type { KindName } from "../spec/hidden";
+import { imageKind } from "./image";
+import { powerKind } from "./power";
+import { type Provider, providerFor } from "./provider";
+import type { Session } from "./session";
+import { vmKind } from "./vm";
+
+export function providersFor(session: () => Session): Record<Exclude<KindName, "apiToken">, Provider> {
+  return {
+    clonedVm: providerFor(vmKind, session),
+    diskImport: providerFor(imageKind, session),
+    powerState: providerFor(powerKind, session),
+  };
+}

@@ -1,0 +1,38 @@
+import { CREDENTIAL_VARIABLES, type Environment } from "../spec/connection";
+import { valueAt } from "../spec/paths";
+
+/** Shorter text turns up in messages by chance, and hiding it there would only point at it. */
+const SHORTEST = 4;
+
+/** Hides the secrets among `inputs` and in the environment from any text, in the forms that platforms echo them in. */
+export function scrubber(inputs: unknown[], paths: string[], env: Environment): (text: string) => string {
+  let forms: string[] | undefined;
+  const allForms = (): string[] => {
+    const declared = inputs.flatMap((each) => paths.flatMap((path) => textsIn(valueAt(each, path))));
+    const whole = [...declared, ...CREDENTIAL_VARIABLES.flatMap((name) => env[name] ?? [])].map((each) => each.trim());
+    // A token's secret travels without its id too, and so does the password in a URL.
+    const parts = whole.flatMap(
+      (each) => /^(?:\S+![\w.-]+=(\S+)|\w+:\/\/[^/:]*:([^/]+)@.*)$/.exec(each)?.slice(1) ?? [],
+    );
+    return [...whole, ...parts]
+      .filter((each) => each?.length >= SHORTEST)
+      .flatMap((each) => [
+        each,
+        JSON.stringify(each).slice(1, -1),
+        encodeURIComponent(Buffer.from(each).toString()),
+        Buffer.from(each).toString("base64").replace(/=+$/, ""),
+      ])
+      .sort((one, other) => other.length - one.length);
+  };
+  return (text) => (forms ??= allForms()).reduce((clean, form) => clean.replaceAll(form, "[secret]"), text);
+}
+
+function textsIn(value: unknown): string[] {
+  if (typeof value === "string") return [value];
+  return typeof value === "object" && value !== null ? Object.values(value).flatMap(textsIn) : [];
+}
+
+/** Pulumi's wire form of a secret, which the engine encrypts wherever it stands among the outputs. */
+export function asSecret(value: unknown): unknown {
+  return { "4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", value };
+}

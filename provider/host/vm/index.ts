@@ -1,0 +1,145 @@
+import { isDeepStrictEqual } from "node:util";
+import { rulesFor } from "../../drivers";
+import type { ObservedVm } from "../../drivers/model";
+import { SteadyError } from "../../errors";
+import { onlyPower } from "../../reconcile/desired";
+import { destroy } from "../../reconcile/destroy";
+import { forecast } from "../../reconcile/forecast";
+import { currentInterfaces } from "../../reconcile/ready";
+import { decodeRecord, isNew, type OwnerRecord, recordOn } from "../../reconcile/record";
+import { isStored } from "../../reconcile/tracker";
+import { checkVm } from "../../spec/cross-checks";
+import { parseArguments } from "../../spec/parse";
+import { type VmSpec, vmSchema } from "../../spec/vm";
+import { announce, powerStateOf, surroundings, viewpoint, vmOutputs } from "../common";
+import { parseVmId } from "../ids";
+import type { Call, Kind, Result, Verdict } from "../kind";
+import { assess, type Assessment, type PriorVm, vetChanges, type VmMemory } from "./assess";
+import { createVm, finishCreation, vetNewVm } from "./create";
+import { desire, resolverFor, unresolved } from "./desire";
+import { pendingChanges, settle } from "./settle";
+
+export const vmKind: Kind<VmSpec, VmMemory> = {
+  name: "clonedVm",
+  noun: "VM",
+  parse: (typed) => parseArguments(vmSchema, typed, checkVm),
+  deletesFirst: (spec) => !spec.template,
+  vet: vetNewVm,
+  diff,
+  create: createVm,
+  update,
+  read,
+  delete: remove,
+};
+
+/** The VM, or nothing if it is proven gone. */
+async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): Promise<ObservedVm | undefined> {
+  const hypervisor = await call.hypervisor();
+  const vm = await (forDiff
+    ? hypervisor.glance(memory.vm, call.hidden.fleetSize)
+    : hypervisor.driver.vms.observe(memory.vm));
+  if (!vm) await hypervisor.confirmGone(memory.cluster);
+  return vm;
+}
+
+/** The VM's record if it is still ours. One that someone has wiped is restored from state. */
+function ownRecord(vm: ObservedVm, { id, memory }: PriorVm): OwnerRecord | undefined {
+  const { claim } = parseVmId(id);
+  const remembered = decodeRecord(memory.vm.record);
+  const record = recordOn(vm) ?? remembered;
+  // A creation that failed may not have got its claim onto the VM that it resumed.
+  const resumed =
+    record?.creation === "unfinished" &&
+    remembered?.creation === "failed" &&
+    record.claim === record.salt &&
+    record.salt === remembered.salt;
+  return record && (record.claim === claim || resumed) ? { ...record, claim } : undefined;
+}
+
+function takenOver(): SteadyError {
+  const remedy = "To let it go, remove it from the program. To take it back, run `pulumi refresh` and set adopt";
+  return new SteadyError("refused", `Another resource or stack has taken it over, so it was not touched. ${remedy}.`);
+}
+
+async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Promise<Verdict> {
+  const vm = fromState ? prior.memory.vm : await look(call, prior, true);
+  if (!vm) {
+    announce(call);
+    return { changes: true, replace: { path: "name", because: "the VM is gone (drift)", deleteFirst: true } };
+  }
+  const record = ownRecord(vm, prior);
+  if (!record) throw takenOver();
+  if (!record.vm) return { changes: true, forecast: "will start: its creation is unfinished." };
+
+  let assessment: Assessment;
+  if (fromState) {
+    const rules = await rulesFor(call.spec.hypervisor.platform);
+    const remembered = (key: string): ReturnType<typeof unresolved> => ({
+      ...unresolved(key),
+      ...(key === record.source?.key && { id: record.source.id }),
+    });
+    assessment = await assess(call, { vm, record, prior }, rules, async (key) => remembered(key));
+  } else {
+    const { driver } = await call.hypervisor();
+    assessment = await assess(call, { vm, record, prior }, driver.vms, resolverFor(driver, true));
+    announce(call, { vms: driver.vms, vm, meantToRun: assessment.desired.power === "running" && !isNew(record) });
+    if (!call.hidden.waits && (vm.power === "running" || !record.flight)) await vetChanges(driver, vm, assessment.plan);
+  }
+
+  const { plan, desired } = assessment;
+  const outdated =
+    !isDeepStrictEqual(pendingChanges(call, plan), prior.outputs.pendingChanges) ||
+    (desired.power !== "unmanaged" && powerStateOf(vm) !== prior.outputs.powerState);
+  const unread =
+    desired.seed?.cloudInit.onChange === "ignore" &&
+    desired.seed.digest !== plan.record.seed &&
+    desired.seed.digest !== prior.memory.seedMemo?.slow;
+  const dropped = prior.spec.cloudInit && !call.spec.cloudInit && !call.unknown.includes("cloudInit");
+  const keeps = (unread && !plan.differences.some(({ change }) => change.kind === "reseed")) || dropped;
+  const lines = [
+    forecast(plan, desired, vm, viewpoint(call, prior.spec)),
+    keeps && "cloudInit applies only at a first boot: the guest keeps what it has.",
+  ];
+  return {
+    changes: plan.steps.length > 0 || !isStored(plan.record, vm) || record.creation !== "finished" || outdated,
+    forecast: lines.filter(Boolean).join("\n"),
+  };
+}
+
+async function update(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory>> {
+  const vm = await look(call, prior);
+  if (!vm) throw new SteadyError("refused", "It is gone. Run `pulumi up` again to make it anew.");
+  const record = ownRecord(vm, prior);
+  if (!record) throw takenOver();
+  return record.vm ? settle(call, { vm, record, prior }) : finishCreation(call, record, vm);
+}
+
+async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory> | undefined> {
+  const vm = await look(call, prior);
+  const record = vm && ownRecord(vm, prior);
+  if (!vm || !record) return undefined;
+  const { vms } = (await call.hypervisor()).driver;
+  const { desired } = desire(call, record, [], prior.memory.seedMemo);
+  const interfaces = await currentInterfaces({ vms, desired, record }, vm);
+  return {
+    id: prior.id,
+    outputs: {
+      ...vmOutputs(call, vm, interfaces),
+      pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
+    },
+    memory: { ...prior.memory, vm: { ...vm, record: recordOn(vm) ? vm.record : prior.memory.vm.record } },
+  };
+}
+
+async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
+  const vm = await look(call, prior);
+  if (!vm) return;
+  const record = recordOn(vm) && ownRecord(vm, prior);
+  if (!record) return call.reporter.warn("left in place: its record doesn't say that it belongs to this resource.");
+
+  const hypervisor = await call.hypervisor();
+  const { vms } = hypervisor.driver;
+  hypervisor.forget(vm);
+  if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep") return vms.writeRecord(vm, undefined);
+  await destroy({ ...surroundings(call, vms), vm, record, desired: onlyPower("stopped"), lifecycle: call.spec });
+}

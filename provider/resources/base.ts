@@ -1,0 +1,79 @@
+import * as pulumi from "@pulumi/pulumi";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline, type KindName, loaderFor } from "../spec/hidden";
+import { isPlainObject } from "../spec/paths";
+import { Findings, prepare } from "./inputs";
+
+export interface Declaration {
+  kind: KindName;
+  name: string;
+  args: object;
+  options: pulumi.CustomResourceOptions;
+  outputs: string[];
+  secretOutputs?: string[];
+}
+
+const declared = { fleet: 0, groups: new Map<string, number>() };
+
+/** A dynamic resource whose provider is loaded from this package by name, so that Pulumi's state holds no logic. */
+export abstract class SteadyResource extends pulumi.CustomResource {
+  protected constructor(declaration: Declaration) {
+    const { kind, name, options, secretOutputs = [] } = declaration;
+    const type = `pulumi-nodejs:dynamic/steadyvm:${kind.charAt(0).toUpperCase()}${kind.slice(1)}`;
+    refuseMisuse(declaration);
+    const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
+    super(type, name, propertiesOf(declaration, type), { ...options, additionalSecretOutputs });
+  }
+}
+
+function refuseMisuse({ name, args, options }: Declaration): void {
+  const refuse = (message: string): never => {
+    throw new pulumi.RunError(`${JSON.stringify(name)}: ${message}`);
+  };
+  if (!isPlainObject(args)) refuse("needs its arguments, `hypervisor` at the least.");
+  if (options.import ?? options.id) {
+    refuse(
+      "Pulumi's `import` doesn't work with dynamic resources. To take over a VM, give a ClonedVm `adopt` and the VM's name.",
+    );
+  }
+  if (isOffline(process.env) && !pulumi.runtime.isDryRun())
+    refuse("STEADYVM_OFFLINE is for previews only. Nothing was changed. Unset it.");
+}
+
+function propertiesOf({ kind, name, args, options, outputs }: Declaration, type: string): pulumi.Inputs {
+  const found = new Findings();
+  const inputs = prepare(args, found) as Record<string, unknown>;
+  if (kind !== "apiToken") declared.fleet++;
+  const group = pulumi.output(inputs.restartGroup as pulumi.Input<{ name?: unknown } | undefined>);
+  let groupName = "";
+  const count = (known: { name?: unknown } | undefined): void => {
+    groupName = typeof known?.name === "string" ? known.name.trim() : "";
+    if (groupName) declared.groups.set(groupName, (declared.groups.get(groupName) ?? 0) + 1);
+  };
+  if (inputs.restartGroup) found.pending.push(pulumi.isSecret(group.apply(count)).catch(() => {}));
+
+  const describe = async (): Promise<Omit<Hidden, "urn">> => {
+    await found.settled();
+    // By then the rest of the program has been declared, unless it waits for something itself.
+    await new Promise(setImmediate);
+    const { create, update, delete: remove } = options.customTimeouts ?? {};
+    const { dependsOn } = options;
+    return {
+      secrets: [...new Set(found.secrets)].sort(),
+      ignoreChanges: options.ignoreChanges ?? [],
+      replaceOnChanges: options.replaceOnChanges ?? [],
+      timeouts: { create, update, delete: remove },
+      waits: Array.isArray(dependsOn) ? dependsOn.length > 0 : dependsOn !== undefined,
+      fleetSize: declared.fleet,
+      groupSize: declared.groups.get(groupName) ?? 0,
+    };
+  };
+  const hidden = pulumi
+    .all([pulumi.createUrn(name, type, options.parent), describe()])
+    .apply(([urn, rest]) => ({ urn, ...rest }));
+  return {
+    ...Object.fromEntries(outputs.map((key) => [key, undefined])),
+    ...inputs,
+    [HIDDEN_KEY]: hidden,
+    __provider: loaderFor(kind),
+  };
+}

@@ -1,0 +1,269 @@
+// Plays the engine's part against the real host code, in process. It is for the many cases that would take the real
+// engine seconds each; what the engine itself does is tested through test/support/stack.ts.
+import assert from "node:assert/strict";
+import { providersFor } from "../../provider/host/providers";
+import { Session } from "../../provider/host/session";
+import { type Hidden, HIDDEN_KEY, type KindName } from "../../provider/spec/hidden";
+import { UNKNOWN } from "../../provider/spec/parse";
+import { type Clock, systemClock } from "../../provider/time";
+
+type Values = Record<string, any>;
+type Providers = ReturnType<typeof providersFor>;
+
+/** Stands for another resource, or for one of its outputs, among a resource's arguments. */
+export class Handle {
+  constructor(
+    readonly name: string,
+    readonly output?: string,
+  ) {}
+
+  get(output: string) {
+    return new Handle(this.name, output);
+  }
+}
+
+interface Declared {
+  kind: KindName;
+  args: Values;
+  options: Partial<Hidden>;
+}
+
+export interface Stored {
+  kind: KindName;
+  id: string;
+  inputs: Values;
+  outputs: Values;
+  failed?: boolean;
+}
+
+export interface ProgramOptions {
+  clock?: Clock;
+  env?: Record<string, string>;
+  stack?: string;
+  /** Stands in for the driver loader, so that a test can wrap a driver. */
+  open?: ConstructorParameters<typeof Session>[3];
+}
+
+export class Run {
+  /** As "update web". */
+  readonly changes: string[] = [];
+  readonly errors: string[] = [];
+  readonly said: string[] = [];
+  /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
+  alive = true;
+
+  get messages() {
+    return this.said.join("\n");
+  }
+
+  get error() {
+    return this.errors.join("\n");
+  }
+}
+
+const CREDENTIALS = [
+  "hypervisor.password",
+  "hypervisor.token",
+  "cloudInit.password",
+  "cloudInit.userData",
+  "smb.password",
+];
+
+/** The engine hands a provider its secrets unwrapped. */
+const unwrapped = (outputs: Values): Values =>
+  Object.fromEntries(
+    Object.entries(outputs).map(([key, value]) => [
+      key,
+      value?.["4dabf18193072939515e22adb298388d"] ? value.value : value,
+    ]),
+  );
+
+export class Program {
+  readonly declared = new Map<string, Declared>();
+  state = new Map<string, Stored>();
+  /** Replaced resources that are still to be deleted. */
+  condemned: Stored[] = [];
+  current = new Run();
+
+  constructor(readonly options: ProgramOptions = {}) {}
+
+  vm = (name: string, args: Values, options = {}) => this.declare("clonedVm", name, args, options);
+  image = (name: string, args: Values, options = {}) => this.declare("diskImport", name, args, options);
+  power = (name: string, args: Values, options = {}) => this.declare("powerState", name, args, options);
+  token = (name: string, args: Values, options = {}) => this.declare("apiToken", name, args, options);
+
+  private declare(kind: KindName, name: string, args: Values, options: Partial<Hidden>) {
+    this.declared.set(name, { kind, args, options });
+    return new Handle(name);
+  }
+
+  edit(name: string, args: Values) {
+    const declared = this.declared.get(name)!;
+    this.declared.set(name, { ...declared, args: { ...declared.args, ...args } });
+    return this;
+  }
+
+  remove(name: string) {
+    this.declared.delete(name);
+    return this;
+  }
+
+  outputs(name: string): Values {
+    return this.state.get(name)!.outputs;
+  }
+
+  preview(options?: RunOptions) {
+    return this.run(options, (providers, run) => this.deploy(providers, run, true));
+  }
+
+  up(options?: RunOptions) {
+    return this.run(options, (providers, run) => this.deploy(providers, run, false));
+  }
+
+  /** Expects a preview to fail, and gives its errors. */
+  async refusal() {
+    return (await this.preview({ expectFailure: true })).error;
+  }
+
+  async assertSettled() {
+    const { changes, messages } = await this.preview();
+    assert.deepEqual(changes, [], messages);
+  }
+
+  refresh(options?: RunOptions) {
+    return this.run(options, async (providers) => {
+      for (const [name, stored] of this.state) {
+        const { props } = await providers[stored.kind].read(stored.id, stored.outputs);
+        if (props) this.state.set(name, { ...stored, outputs: unwrapped(props) });
+        else this.state.delete(name);
+      }
+    });
+  }
+
+  destroy(options?: RunOptions) {
+    this.declared.clear();
+    return this.up(options);
+  }
+
+  private async run(options: RunOptions = {}, work: (providers: Providers, run: Run) => Promise<void>) {
+    const run = (this.current = new Run());
+    const engine = {
+      log: async (_urn: string, severity: string, text: string) =>
+        void (severity !== "progress" && run.said.push(text)),
+      isAlive: async () => run.alive,
+    };
+    const { clock = systemClock, env, open } = this.options;
+    const session = new Session(engine, clock, { ...env, ...options.env }, open);
+    await work(
+      providersFor(() => session),
+      run,
+    ).catch((error) => run.errors.push(error.message));
+    await session.close();
+    if (options.expectFailure !== "maybe")
+      assert.equal(run.errors.length > 0, Boolean(options.expectFailure), run.error || "it should have failed");
+    return run;
+  }
+
+  private async deploy(providers: Providers, run: Run, dry: boolean) {
+    const done = new Map<string, Promise<{ id: string; outputs?: Values }>>();
+    let diffs: Promise<unknown> = Promise.resolve();
+    const inTurn = <T>(work: () => Promise<T>) => (diffs = diffs.then(work, work)) as Promise<T>;
+
+    const resolve = async (value: any): Promise<any> => {
+      if (value instanceof Handle) {
+        const { id, outputs } = await done.get(value.name)!;
+        if (value.output) return outputs ? outputs[value.output] : UNKNOWN;
+        return { [this.declared.get(value.name)!.kind === "diskImport" ? "image" : "vm"]: id };
+      }
+      if (Array.isArray(value)) return Promise.all(value.map(resolve));
+      if (typeof value !== "object" || !value) return value;
+      return Object.fromEntries(
+        await Promise.all(Object.entries(value).map(async ([key, each]) => [key, await resolve(each)])),
+      );
+    };
+
+    const step = async (name: string, { kind, args, options }: Declared) => {
+      const provider = providers[kind];
+      const inputs = JSON.parse(
+        JSON.stringify({ ...(await resolve(args)), [HIDDEN_KEY]: this.hidden(name, args, options) }),
+      );
+      const old = this.state.get(name);
+      const check = async (olds: Values) => {
+        const { failures } = await provider.check(olds, inputs);
+        if (failures.length > 0) throw new Error(failures.map(({ reason }) => reason).join("\n"));
+      };
+      const diff = await inTurn(async () => {
+        await check(old?.inputs ?? {});
+        const result = old && (await provider.diff(old.id, old.outputs, inputs));
+        if (result?.replaces) await check({});
+        return result;
+      });
+      if (old && !diff?.changes && !old.failed) return old;
+
+      const op = !old ? "create" : diff?.replaces ? "replace" : "update";
+      run.changes.push(`${op} ${name}`);
+      if (dry || !run.alive) return { id: op === "update" ? old!.id : UNKNOWN };
+      if (diff?.replaces && diff.deleteBeforeReplace) await this.delete(providers, run, old!);
+
+      const store = (stored: Omit<Stored, "kind">) => {
+        if (!run.alive) throw new Error("the engine is dead");
+        if (op === "replace" && !diff?.deleteBeforeReplace) this.condemned.push(old!);
+        return this.state.set(name, { kind, ...stored, outputs: unwrapped(stored.outputs) }).get(name)!;
+      };
+      try {
+        const result =
+          op === "update"
+            ? { ...(await provider.update(old!.id, old!.outputs, inputs)), id: old!.id }
+            : await provider.create(inputs);
+        return store({ id: result.id, inputs, outputs: result.outs });
+      } catch (error: any) {
+        if (error.id)
+          store({
+            id: op === "update" ? old!.id : error.id,
+            inputs: op === "update" ? old!.inputs : inputs,
+            outputs: error.properties,
+            failed: true,
+          });
+        throw error;
+      }
+    };
+
+    for (const [name, declared] of this.declared) done.set(name, step(name, declared));
+    const failures = (await Promise.allSettled(done.values())).flatMap((each) =>
+      each.status === "rejected" ? [each.reason.message] : [],
+    );
+    run.errors.push(...new Set(failures));
+    if (failures.length > 0) return;
+
+    for (const [name, stored] of [...this.state].reverse().filter(([each]) => !this.declared.has(each))) {
+      run.changes.push(`delete ${name}`);
+      if (!dry) await this.delete(providers, run, stored);
+    }
+    for (const stored of dry ? [] : this.condemned.toReversed()) await this.delete(providers, run, stored);
+  }
+
+  private async delete(providers: Providers, run: Run, stored: Stored) {
+    if (run.alive) await providers[stored.kind].delete(stored.id, stored.outputs);
+    if (!run.alive) throw new Error("the engine is dead");
+    this.condemned = this.condemned.filter((each) => each !== stored);
+    this.state = new Map([...this.state].filter(([, each]) => each !== stored));
+  }
+
+  private hidden(name: string, args: Values, options: Partial<Hidden>): Partial<Hidden> {
+    const members = [...this.declared.values()].filter(
+      (each) => each.args.restartGroup?.name === args.restartGroup?.name,
+    );
+    return {
+      urn: `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${name}`,
+      fleetSize: this.declared.size,
+      groupSize: args.restartGroup ? members.length : 0,
+      ...options,
+      secrets: [...CREDENTIALS, ...(options.secrets ?? [])],
+    };
+  }
+}
+
+interface RunOptions {
+  expectFailure?: boolean | "maybe";
+  env?: Record<string, string>;
+}
