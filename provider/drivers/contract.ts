@@ -18,6 +18,7 @@ import type {
   Value,
   VmRef,
 } from "./model";
+import type { TokenDriver } from "./token-contract";
 
 /**
  * One hypervisor or cluster, shared by all the resources of a run. Drivers state facts and carry out verbs; the
@@ -39,6 +40,8 @@ export interface Driver {
   recognises?(identity: string): Promise<boolean>;
   readonly vms: VmDriver;
   readonly images: ImageDriver;
+  /** Missing on a platform that has nothing like a token. */
+  readonly tokens?: TokenDriver;
   close(): Promise<void>;
 }
 

@@ -1,3 +1,5 @@
+import { EngineClient } from "@pulumi/pulumi/proto/engine_grpc_pb";
+import { LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
 import { createRequire } from "node:module";
 import { type Clock, SECOND, systemClock, withDeadline } from "../time";
 import { probePort } from "../transport/probe-port";
@@ -16,15 +18,9 @@ const ANSWER_TIMEOUT = 10 * SECOND;
 
 /** The engine that started this process, which passes its address as the first argument. */
 export function parentEngine(address: string, clock: Clock = systemClock): Engine {
-  // The SDK that hosts us has these loaded already, and gRPC objects from another copy wouldn't fit.
-  const sdk = createRequire(require.main?.filename ?? require.resolve("@pulumi/pulumi"));
-  const { credentials } = sdk("@grpc/grpc-js") as { credentials: { createInsecure(): never } };
-  const { EngineClient } = sdk(
-    "@pulumi/pulumi/proto/engine_grpc_pb",
-  ) as typeof import("@pulumi/pulumi/proto/engine_grpc_pb");
-  const { LogRequest, LogSeverity } = sdk(
-    "@pulumi/pulumi/proto/engine_pb",
-  ) as typeof import("@pulumi/pulumi/proto/engine_pb");
+  // gRPC is the SDK's dependency, not ours, and credentials from another copy wouldn't fit its client.
+  const fromSdk = createRequire(require.resolve("@pulumi/pulumi"));
+  const { credentials } = fromSdk("@grpc/grpc-js") as { credentials: { createInsecure(): never } };
   const client = new EngineClient(address, credentials.createInsecure());
   const { hostname, port } = new URL(`tcp://${address}`);
   let seenAt = -Infinity;

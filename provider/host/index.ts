@@ -18,4 +18,4 @@ function hostSession(): Session {
   return (session = started);
 }
 
-export const { clonedVm, diskImport, powerState } = providersFor(hostSession);
+export const { clonedVm, diskImport, powerState, apiToken } = providersFor(hostSession);

@@ -69,13 +69,20 @@ export abstract class VmResource extends SteadyResource {
   /** How to log in to the guest. `command.remote.Command` from `@pulumi/command` takes it as it is. */
   get connection(): pulumi.Output<Connection> {
     const host = this.ipv4.apply((ipv4) => ipv4 ?? this.ipv6);
-    return pulumi.all([host, guests.get(this)?.()]).apply(async ([address, guest = {}]): Promise<Connection> => {
-      const { sshSchema } = await import("../spec/ssh.js");
-      const hop = sshSchema.safeParse({ jump: guest.jump }).data?.jump?.at(-1);
-      const typed = [guest.jump].flat().at(-1);
-      const proxy = hop && loginFor(hop.host, typeof typed === "object" ? typed : hop);
-      return { ...loginFor(address, guest), ...(proxy && { proxy }) };
-    });
+    const nested = pulumi
+      .all([host, guests.get(this)?.()])
+      .apply(async ([address, guest = {}]): Promise<pulumi.Output<Connection>> => {
+        const { sshSchema } = await import("../spec/ssh.js");
+        const hop = sshSchema.safeParse({ jump: guest.jump }).data?.jump?.at(-1);
+        const typed = [guest.jump].flat().at(-1);
+        const proxy = hop && loginFor(hop.host, typeof typed === "object" ? typed : hop);
+        const connection = { ...loginFor(address, guest), ...(proxy && { proxy }) };
+        const holdsCredential = [connection, proxy].some(
+          (login) => login?.password ?? login?.privateKey ?? login?.privateKeyPassword,
+        );
+        return holdsCredential ? pulumi.secret(connection) : pulumi.output(connection);
+      });
+    return pulumi.output(nested);
   }
 }
 

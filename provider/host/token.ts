@@ -1,0 +1,185 @@
+import { isDeepStrictEqual } from "node:util";
+import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../drivers/token-contract";
+import { failedAs, messageOf, SteadyError } from "../errors";
+import { randomId } from "../reconcile/record";
+import { encodeMark, markOn, retrying, settleToken, tokenChanges } from "../reconcile/token";
+import { type ApiTokenSpec, apiTokenSchema } from "../spec/api-token";
+import { parseArguments } from "../spec/parse";
+import { overlaps } from "../spec/paths";
+import { refuseIfAny } from "../spec/problem";
+import { type Call, type Kind, PartialFailure, type Prior, type Result, type Verdict } from "./kind";
+
+interface TokenMemory {
+  cluster: string;
+  token: ObservedToken;
+}
+
+type TokenCall = Call<ApiTokenSpec>;
+type PriorToken = Prior<ApiTokenSpec, TokenMemory>;
+
+/** A change to any of these makes a new token. */
+const IDENTITY = ["user", "name", "rotateOn"] as const;
+
+export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
+  name: "apiToken",
+  noun: "token",
+  parse: (typed) =>
+    parseArguments(apiTokenSchema, typed, ({ hypervisor }) =>
+      hypervisor?.platform === "libvirt"
+        ? [{ path: "hypervisor", message: "libvirt has no API tokens: access to it is by SSH key or Unix group" }]
+        : [],
+    ),
+  deletesFirst: () => false,
+
+  async vet(call) {
+    if (!["user", "name"].some((path) => overlaps(path, call.unknown))) await vet(call, placeFor(call, 1));
+    return undefined;
+  },
+  diff,
+  create,
+
+  async update(call, prior) {
+    const { owner, session } = call;
+    const { place } = prior.memory.token;
+    if (!(await look(call, prior)))
+      throw new SteadyError("refused", "It is gone. Run `pulumi up` again to make it anew.");
+    await vet(call, place);
+    const [tokens, mark] = [await tokensOf(call), { owner, claim: claimOf(prior), finished: true }];
+    const token = await retrying(session.clock, () =>
+      settleToken(tokens, place, wanted(call), granted(call, prior), mark),
+    );
+    return { ...prior, memory: { ...prior.memory, token } };
+  },
+
+  async read(call, prior) {
+    const token = await look(call, prior);
+    return token && { ...prior, memory: { ...prior.memory, token } };
+  },
+
+  async delete(call, prior) {
+    const tokens = await tokensOf(call);
+    await retrying(call.session.clock, async () => {
+      const token = await look(call, prior);
+      if (token) await tokens.revoke(token);
+    });
+  },
+};
+
+async function tokensOf(call: TokenCall): Promise<TokenDriver> {
+  const { tokens, label } = (await call.hypervisor()).driver;
+  if (!tokens) throw new SteadyError("refused", `${label} has no API tokens.`);
+  return tokens;
+}
+
+function placeFor({ spec, name }: TokenCall, attempt: number): TokenPlace {
+  return { user: spec.user, name: (spec.name ?? name) + (attempt > 1 ? `-${attempt}` : "") };
+}
+
+function claimOf({ id }: PriorToken): string {
+  return id.slice(id.lastIndexOf("/") + 1);
+}
+
+function wanted({ spec, hidden, unknown }: TokenCall, creating = false): TokenSettings {
+  const { comment, expires, privilegeSeparation, permissions } = spec;
+  const untouched = [...unknown, ...(creating ? [] : hidden.ignoreChanges)];
+  const managed = Object.entries({ comment, expires, privilegeSeparation, permissions }).filter(
+    ([key]) => !overlaps(key, untouched),
+  );
+  return Object.fromEntries(managed);
+}
+
+function granted({ hidden, unknown }: TokenCall, prior: PriorToken): NonNullable<TokenSettings["permissions"]> {
+  return overlaps("permissions", [...unknown, ...hidden.ignoreChanges]) ? [] : (prior.spec.permissions ?? []);
+}
+
+async function vet(call: TokenCall, place: TokenPlace): Promise<void> {
+  const { expires } = call.spec;
+  const past = expires && expires * 1000 <= call.session.clock.now();
+  refuseIfAny([
+    ...(past ? [{ path: "expires", message: "has passed, so the token doesn't work. Give a later date" }] : []),
+    ...(await (await tokensOf(call)).vet(place, wanted(call, true))),
+  ]);
+}
+
+/** A token of that name with another mark, or none, was made by someone else, and has another secret. */
+async function look(call: TokenCall, prior: PriorToken): Promise<ObservedToken | undefined> {
+  const token = await (await tokensOf(call)).observe(prior.memory.token.place);
+  if (!token) await (await call.hypervisor()).confirmGone(prior.memory.cluster);
+  return token && markOn(token)?.claim === claimOf(prior) ? token : undefined;
+}
+
+async function diff(call: TokenCall, prior: PriorToken, fromState: boolean): Promise<Verdict> {
+  const { spec, unknown, session } = call;
+  const rotate = (path: string, because: string): Verdict => ({
+    changes: true,
+    replace: { path, because, deleteFirst: false },
+  });
+  const changed = IDENTITY.find((path) => overlaps(path, unknown) || !isDeepStrictEqual(spec[path], prior.spec[path]));
+  if (changed)
+    return rotate(
+      changed,
+      `${changed} ${overlaps(changed, unknown) ? "(not known yet) may change" : "has changed"}, so the token is rotated`,
+    );
+
+  const token = fromState ? prior.memory.token : await look(call, prior);
+  if (!token) return rotate("name", "the token is gone (drift)");
+  const expired = Boolean(token.expires && token.expires * 1000 <= session.clock.now());
+  if (expired && spec.expires === undefined) return rotate("expires", "the token has expired (drift)");
+
+  const differing = Object.keys(tokenChanges(wanted(call), granted(call, prior), token)) as (keyof TokenSettings)[];
+  if (!fromState && (differing.length > 0 || expired) && !call.hidden.waits) await vet(call, token.place);
+  const reasons = differing.map((key) => key + (isDeepStrictEqual(spec[key], prior.spec[key]) ? " (drift)" : ""));
+  const mark = markOn(token);
+  return {
+    changes: differing.length > 0 || mark?.owner !== call.owner || !mark.finished,
+    forecast: differing.length > 0 ? `will change live: ${reasons.join(", ")}. The secret stays.` : undefined,
+  };
+}
+
+/** Takes the first name that is free, so that a rotation makes the new token beside the old one. */
+async function freePlace(call: TokenCall, tokens: TokenDriver): Promise<TokenPlace> {
+  for (let attempt = 1; ; attempt++) {
+    const place = placeFor(call, attempt);
+    const holder = await tokens.observe(place);
+    if (!holder) return place;
+    const mark = markOn(holder);
+    if (mark?.owner !== call.owner || mark.finished) continue;
+    await tokens.revoke(holder);
+    return place;
+  }
+}
+
+async function create(call: TokenCall): Promise<Result<TokenMemory>> {
+  const { owner, session } = call;
+  const tokens = await tokensOf(call);
+  const settings = wanted(call, true);
+  await vet(call, placeFor(call, 1));
+  const cluster = await (await call.hypervisor()).identity();
+  const mark = { owner, claim: randomId(), finished: false };
+
+  const { made, secrets } = await retrying(session.clock, async () => {
+    const place = await freePlace(call, tokens);
+    try {
+      const created = await tokens.create(place, settings, encodeMark(mark));
+      return { secrets: created, made: await settleToken(tokens, place, settings, [], mark) };
+    } catch (error) {
+      const half = failedAs(error, "unreachable") ? undefined : await tokens.observe(place).catch(() => undefined);
+      if (half && markOn(half)?.claim === mark.claim) await tokens.revoke(half).catch(() => {});
+      throw error;
+    }
+  });
+
+  const resultOf = (token: ObservedToken): Result<TokenMemory> => ({
+    id: `${token.id}/${mark.claim}`,
+    outputs: { tokenId: token.id, ...secrets },
+    memory: { cluster, token },
+  });
+  if (!(await session.engine.isAlive())) throw new SteadyError("refused", "Pulumi has gone away.");
+  try {
+    return resultOf(
+      await retrying(session.clock, () => settleToken(tokens, made.place, settings, [], { ...mark, finished: true })),
+    );
+  } catch (error) {
+    throw new PartialFailure(`${messageOf(error)} The token works. Run \`pulumi up\` again.`, resultOf(made));
+  }
+}

@@ -1,0 +1,57 @@
+import { performance } from "node:perf_hooks";
+import { setTimeout as realSleep } from "node:timers/promises";
+
+/** Longer timers are deadlines, which must not pass just because a disk or another process is slow. */
+const SHORT = 5000;
+
+/**
+ * Jumps to the next timer whenever this process has nothing else to do, so that minutes of waiting take milliseconds.
+ * Give the same one to a simulator and to the code under test. Tests that share a process must not overlap on it.
+ */
+export class VirtualClock {
+  private time = Date.now();
+  private readonly timers = new Set<{ at: number; fire: () => void }>();
+  private pumping = false;
+
+  /** `patience` is how many real milliseconds of silence it takes for a deadline to pass. */
+  constructor(public patience = 250) {}
+
+  now = () => this.time;
+
+  sleep = (ms: number, signal?: AbortSignal) =>
+    new Promise<void>((resolve, reject) => {
+      if (signal?.aborted) return reject(signal.reason);
+      const abort = () => {
+        this.timers.delete(timer);
+        reject(signal!.reason);
+      };
+      const fire = () => {
+        signal?.removeEventListener("abort", abort);
+        resolve();
+      };
+      const timer = { at: this.time + ms, fire };
+      signal?.addEventListener("abort", abort, { once: true });
+      this.timers.add(timer);
+      void this.pump();
+    });
+
+  private async pump() {
+    if (this.pumping) return;
+    this.pumping = true;
+    for (let quietSince = performance.now(); this.timers.size > 0;) {
+      const before = performance.eventLoopUtilization();
+      await realSleep(1);
+      const { idle, active } = performance.eventLoopUtilization(before);
+      if (active > idle) {
+        quietSince = performance.now();
+        continue;
+      }
+      const at = Math.min(...[...this.timers].map((timer) => timer.at));
+      if (at === Infinity || (at - this.time > SHORT && performance.now() - quietSince < this.patience)) continue;
+      this.time = Math.max(this.time, at);
+      for (const timer of this.timers) if (timer.at <= this.time && this.timers.delete(timer)) timer.fire();
+      quietSince = performance.now();
+    }
+    this.pumping = false;
+  }
+}
