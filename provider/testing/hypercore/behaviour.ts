@@ -31,13 +31,13 @@ export interface HypercoreBehaviour {
   /** When a created, cloned or imported VM is first listed. Until its task ends it has no devices. */
   newVmAppears: "at-once" | "when-done";
   cloneKeepsTags: boolean;
-  /** If not, the `bootDevices` of a clone or an import is empty. */
+  /** If not, the `bootDevices` of a clone is empty. */
   cloneKeepsBootOrder: boolean;
   /** Whether a clone or an import takes `template.mem` and `template.numVCPU`. */
   cloneHonoursSize: boolean;
   echoesCloudInit: boolean;
   importsOverHttp: boolean;
-  /** Whether the URI in a share's error message still has its credentials. */
+  /** Whether the URI in a share's error message still has its credentials. 9.7 is known to strip them. */
   shareErrorShowsPassword: boolean;
 
   startWhenRunning: "accepted" | "500";
@@ -77,6 +77,8 @@ export interface HypercoreBehaviour {
   newDiskTierReadsZero: boolean;
   /** A disk copied with `regenerateDiskID` doesn't boot. */
   newDiskIdBreaksBoot: boolean;
+  /** Uploading a vmdk of 64 KiB or less gives the HTML 502. */
+  tinyVmdkFails: boolean;
 }
 
 const MINUTE = 60_000;
@@ -124,6 +126,7 @@ const lenient: HypercoreBehaviour = {
   renumbersIdeSlots: false,
   newDiskTierReadsZero: false,
   newDiskIdBreaksBoot: false,
+  tinyVmdkFails: false,
 };
 
 /** Refuses what it may, and explains little. */
@@ -169,6 +172,7 @@ const strict: HypercoreBehaviour = {
   renumbersIdeSlots: true,
   newDiskTierReadsZero: true,
   newDiskIdBreaksBoot: true,
+  tinyVmdkFails: true,
 };
 
 export const hypercoreBehaviours = { lenient, strict };

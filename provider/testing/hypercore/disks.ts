@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { DiskCopy, DiskPatch, NewDisk } from "./bodies";
 import { changeLive, type Cluster, copyGiven, differs, needOff } from "./cluster";
 import { Refusal, required } from "./failures";
-import type { Contents, Disk, DiskType, Hardware, Vm } from "./model";
+import type { Contents, Disk, DiskType, Hardware, Iso, Vm } from "./model";
 import type { Result } from "./tasks";
 
 const NVRAM_SIZE = 540_672;
@@ -27,12 +27,16 @@ function chooseSlot(cluster: Cluster, others: Disk[], type: DiskType, wanted = -
   return slot;
 }
 
-/** What a CD-ROM holds once `path` is inserted. Its name is whatever the client said, and is not derived. */
+function isoAt(cluster: Cluster, path = ""): Iso | undefined {
+  return cluster.isos.get(path.replace("scribe/", ""));
+}
+
+/** What a CD-ROM holds once `path` is inserted. A PATCH doesn't derive its name: the client must send that too. */
 function medium(cluster: Cluster, path: string): Contents & Pick<Disk, "path" | "capacity"> {
   if (path === "") return { path, capacity: 0, content: "", bootable: false };
-  const iso = cluster.isos.get(path.replace("scribe/", ""));
+  const iso = isoAt(cluster, path);
   if (!iso?.readyForInsert) throw new Refusal("No ISO is ready at %@", [path]);
-  return { path, capacity: iso.size, content: iso.content, bootable: true };
+  return { path, capacity: iso.size, content: iso.content, bootable: iso.bootable };
 }
 
 /** A disk that fits beside `others`. It is not yet attached. */
@@ -43,10 +47,10 @@ export function makeDisk(cluster: Cluster, others: Disk[], fields: NewDisk): Dis
   return {
     uuid,
     type,
-    cacheMode: fields.cacheMode ?? "WRITETHROUGH",
+    cacheMode: fields.cacheMode ?? "NONE",
     capacity: type === "NVRAM" ? NVRAM_SIZE : fields.capacity,
     slot: chooseSlot(cluster, others, type, fields.slot),
-    name: fields.name ?? "",
+    name: fields.name ?? isoAt(cluster, fields.path)?.name ?? "",
     path: `scribe/${uuid}`,
     disableSnapshotting: fields.disableSnapshotting ?? false,
     tieringPriorityFactor: fields.tieringPriorityFactor ?? 8,
@@ -60,9 +64,11 @@ export function makeDisk(cluster: Cluster, others: Disk[], fields: NewDisk): Dis
 }
 
 /** A CD-ROM that the platform adds by itself. */
-export function addPlatformCd(cluster: Cluster, { disks }: Hardware, name: string): void {
+export function addPlatformCd(cluster: Cluster, { disks }: Hardware, name: string): Disk {
   const cd = makeDisk(cluster, disks, { type: "IDE_CDROM", capacity: 0, name });
-  disks.push(name ? { ...cd, path: `scribe/${randomUUID()}`, content: name } : cd);
+  if (name) Object.assign(cd, { path: `scribe/${randomUUID()}`, content: name });
+  disks.push(cd);
+  return cd;
 }
 
 export function findDisk(cluster: Cluster, uuid: string): { vm: Vm; disk: Disk } | undefined {

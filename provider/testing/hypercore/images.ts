@@ -19,7 +19,7 @@ export function uploadImage(cluster: Cluster, query: Query, data: Received): Res
   const size = query.filesize ?? "";
   if (!name || !/^\d+$/.test(size)) throw schemaViolation(["In query", "filename and filesize are required"]);
   if (!/\.(qcow2|vmdk|vhdx?|img)$/.test(name)) throw failure(400, `Unsupported file type: ${name}`);
-  if (name.endsWith(".vmdk") && Number(size) <= TINY_VMDK) throw badGateway();
+  if (cluster.behaviour.tinyVmdkFails && name.endsWith(".vmdk") && Number(size) <= TINY_VMDK) throw badGateway();
   const holdsName = (image: Image): boolean => [name, `uploading-${name}`, `converting-${name}`].includes(image.name);
   if (!cluster.behaviour.duplicateImageNames && [...cluster.images.values()].some(holdsName)) throw internalError();
 
@@ -74,7 +74,8 @@ export function createIso(cluster: Cluster, { name, size = 0, readyForInsert }: 
     description: ["Create ISO %@", name],
     objects: [uuid],
     createdUUID: uuid,
-    begin: () => cluster.isos.set(uuid, { uuid, name, size, readyForInsert, content: `blank:${uuid}` }),
+    begin: () =>
+      cluster.isos.set(uuid, { uuid, name, size, readyForInsert, content: `blank:${uuid}`, bootable: false }),
     abandon: () => cluster.isos.delete(uuid),
   });
 }
@@ -83,6 +84,7 @@ export function fillIso(cluster: Cluster, uuid: string, data: Received): void {
   const iso = required(cluster.isos.get(uuid));
   if (data.size > iso.size) throw internalError();
   iso.content = data.digest;
+  iso.bootable = true;
 }
 
 export function patchIso(cluster: Cluster, uuid: string, patch: IsoPatch): Result {

@@ -150,12 +150,11 @@ export interface Image extends Contents {
   ready: boolean;
 }
 
-export interface Iso {
+export interface Iso extends Contents {
   uuid: string;
   name: string;
   size: number;
   readyForInsert: boolean;
-  content: string;
 }
 
 /** An SMB share or a web server, with exported VMs in its folders. */

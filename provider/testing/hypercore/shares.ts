@@ -44,8 +44,12 @@ export function importVm(cluster: Cluster, { source, template }: VmImport): Resu
   if (!exported) throw noAccess(cluster, source.pathURI, "import");
 
   const settings = copySettings(cluster, exported);
-  addPlatformCd(cluster, settings, "");
-  if (settings.operatingSystem.includes("windows")) addPlatformCd(cluster, settings, GUEST_TOOLS_ISO);
+  const isWindows = (template?.operatingSystem ?? settings.operatingSystem).includes("windows");
+  for (const name of isWindows ? ["", GUEST_TOOLS_ISO] : [""]) {
+    const existing = settings.disks.find((disk) => disk.type === "IDE_CDROM" && disk.name === name);
+    const { uuid } = existing ?? addPlatformCd(cluster, settings, name);
+    if (name === "" && !settings.bootDevices.includes(uuid)) settings.bootDevices.push(uuid);
+  }
   return bringIntoBeing(cluster, makeVm(cluster, settings), honoured(cluster, template), {
     description: ["Import Virtual Machine %@", template?.name ?? settings.name],
     objects: [],

@@ -162,9 +162,9 @@ export class HypercoreSimulator {
   }
 
   /** Returns its UUID. */
-  addIso(name: string): string {
+  addIso(name: string, { size = GiB, bootable = true } = {}): string {
     const uuid = randomUUID();
-    this.cluster.isos.set(uuid, { uuid, name, size: GiB, readyForInsert: true, content: `os:${name}` });
+    this.cluster.isos.set(uuid, { uuid, name, size, bootable, readyForInsert: true, content: `os:${name}` });
     return uuid;
   }
 

@@ -125,7 +125,7 @@ export function showImage({ uuid, name, capacity }: Image): View {
 }
 
 export function showIso(cluster: Cluster, iso: Iso): View {
-  const { content: _content, ...fields } = iso;
+  const { content: _content, bootable: _bootable, ...fields } = iso;
   const mounts = vmsHolding(cluster, iso).map((vm) => ({ vmUUID: vm.uuid, vmName: vm.stored.name }));
   return { ...fields, path: `scribe/${iso.uuid}`, mounts };
 }

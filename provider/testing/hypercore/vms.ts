@@ -68,10 +68,8 @@ export function copySettings(cluster: Cluster, source: Settings): Settings {
   }
   const originals = deviceUUIDs(source);
   const copies = deviceUUIDs(copy);
-  const bootOrder = cluster.behaviour.cloneKeepsBootOrder ? source.bootDevices : [];
-  copy.bootDevices = bootOrder.flatMap((uuid) => copies[originals.indexOf(uuid)] ?? []);
+  copy.bootDevices = source.bootDevices.flatMap((uuid) => copies[originals.indexOf(uuid)] ?? []);
   copy.labels = {};
-  if (!cluster.behaviour.cloneKeepsTags) copy.tags = "";
   return copy;
 }
 
@@ -169,6 +167,8 @@ export function cloneVm(cluster: Cluster, uuid: string, { snapUUID, template }: 
   const source = cluster.vm(uuid);
   const vm = makeVm(cluster, copySettings(cluster, settingsAt(source, snapUUID)));
   vm.stored.name += "-clone";
+  if (!cluster.behaviour.cloneKeepsTags) vm.stored.tags = "";
+  if (!cluster.behaviour.cloneKeepsBootOrder) vm.stored.bootDevices = [];
   vm.guest = structuredClone(source.guest);
   vm.cloudInit = source.cloudInit;
   return bringIntoBeing(cluster, vm, honoured(cluster, template), {
