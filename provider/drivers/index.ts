@@ -8,6 +8,8 @@ export async function openDriver(connection: Connection, context: DriverContext)
   switch (connection.platform) {
     case "libvirt":
       return (await import("./libvirt/index.js")).openLibvirt(connection, context);
+    case "hypercore":
+      return (await import("./hypercore/index.js")).openHypercore(connection, context);
     default:
       throw new SteadyError("refused", `There is no driver for ${connection.platform}.`);
   }
@@ -18,6 +20,8 @@ export async function rulesFor(platform: Platform): Promise<VmRules> {
   switch (platform) {
     case "libvirt":
       return (await import("./libvirt/rules.js")).rules;
+    case "hypercore":
+      return (await import("./hypercore/rules.js")).rules;
     default:
       throw new SteadyError("refused", `There is no driver for ${platform}.`);
   }

@@ -25,6 +25,8 @@ export interface Write extends Partial<TaskWait> {
   /** Below /rest/v1. */
   path: string;
   body?: unknown;
+  /** Makes the body once the write's turn has come, from a fresh look. `undefined` means that nothing is left to do. */
+  compose?: () => Promise<unknown>;
   upload?: StreamedBody;
   /**
    * Looks whether the write has had its effect. It settles every doubt: a lost reply, the generic 500, a task tag that
@@ -121,7 +123,9 @@ export class HypercoreApi {
     let newestTask: number | undefined;
 
     return waitUntil({ ...wait, clock: this.clock, what: `a turn to ${write.what}` }, async () => {
-      const outcome = await this.send(write);
+      const body = write.compose ? await write.compose() : write.body;
+      if (write.compose && body === undefined) return undefined;
+      const outcome = await this.send({ ...write, body });
       if (!(outcome instanceof SteadyError)) {
         await this.awaitEffect(write, outcome.taskTag, wait);
         return outcome.createdUUID || undefined;

@@ -14,8 +14,13 @@ export interface TaskWait {
   progress?: (text: string) => void;
 }
 
-export function isRunning(task: Task | undefined): boolean {
+function isRunning(task: Task | undefined): boolean {
   return task?.state === "QUEUED" || task?.state === "RUNNING";
+}
+
+/** Whether a write would clash with it. */
+export function isInTheWay(task: Task | undefined): task is Task {
+  return isRunning(task) && !BACKGROUND.test(task?.formattedDescription ?? "");
 }
 
 function fill(format = "", parameters: string[] = []): string {
@@ -55,7 +60,7 @@ export class Tasks {
     let awaited: Set<string> | undefined;
     return this.poll("the cluster's running tasks", wait, async () => {
       const tasks = await this.source.list();
-      const running = tasks.filter((task) => isRunning(task) && !BACKGROUND.test(task.formattedDescription ?? ""));
+      const running = tasks.filter(isInTheWay);
       awaited ??= new Set(running.map((task) => task.taskTag));
       const unfinished = running.find((task) => awaited?.has(task.taskTag));
       if (unfinished) return new NotYet(describeTask(unfinished));

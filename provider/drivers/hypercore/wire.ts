@@ -23,7 +23,6 @@ export interface Cluster {
 export interface ClusterNode {
   uuid: string;
   lanIP: string;
-  memSize?: number;
   numThreads?: number;
 }
 
@@ -48,7 +47,8 @@ export interface BlockDevice {
   capacity: number;
   slot: number;
   name?: string;
-  path?: string;
+  /** Bytes that hold data. */
+  allocation?: number;
   cacheMode?: string;
   tieringPriorityFactor?: number;
   disableSnapshotting?: boolean;
@@ -87,6 +87,7 @@ export interface Domain extends DomainFields {
   uuid: string;
   state: string;
   nodeUUID?: string;
+  lastSeenRunningOnNodeUUID?: string;
   blockDevs: BlockDevice[];
   netDevs: NetDevice[];
   /** Set on a replica of another cluster's VM. */
@@ -98,7 +99,7 @@ export interface Snapshot {
   uuid: string;
   domainUUID: string;
   label: string;
-  domain?: Domain;
+  domain: Domain;
 }
 
 export interface VirtualDisk extends Named {

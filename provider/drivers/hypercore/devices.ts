@@ -1,0 +1,111 @@
+import { type Disk, diskAddress, type Nic, type Settings } from "../model";
+import type { BlockDevice, Domain, NetDevice } from "./wire";
+
+// Disks and NICs, from the API's terms into the planner's and back.
+
+export const DISK_TYPES: Record<string, string> = { virtio: "VIRTIO_DISK", ide: "IDE_DISK", scsi: "SCSI_DISK" };
+export const NIC_TYPES: Record<string, string> = {
+  virtio: "VIRTIO",
+  e1000: "INTEL_E1000",
+  rtl8139: "RTL8139",
+  pcnet: "PCNET",
+};
+
+/** By the level that the web interface shows. */
+const TIERING_FACTORS = [0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 10240];
+const DEFAULT_FACTOR = 8;
+
+/** A disk that comes back from a snapshot has a new UUID, so its name says which disk it stands for. */
+const STANDS_FOR = "steadyvm-was-";
+
+export function nameStandingFor(id: string): string {
+  return STANDS_FOR + id;
+}
+
+export function idOf({ uuid, name }: BlockDevice): string {
+  return name?.startsWith(STANDS_FOR) ? name.slice(STANDS_FOR.length) : uuid;
+}
+
+function keyFor(table: Record<string, string>, type: string): string | undefined {
+  return Object.keys(table).find((key) => table[key] === type);
+}
+
+export function toDisk(device: BlockDevice): Disk {
+  const { type, slot, capacity, cacheMode, tieringPriorityFactor = DEFAULT_FACTOR } = device;
+  const settings = {
+    "hypercore.tieringPriority": TIERING_FACTORS.findLastIndex((factor) => factor <= tieringPriorityFactor),
+    "hypercore.cache": cacheMode?.toLowerCase(),
+  };
+  const bus = keyFor(DISK_TYPES, type) ?? type;
+  return { id: idOf(device), volume: idOf(device), bus, slot, size: capacity, settings };
+}
+
+/** The disks that hold data, with the one that it boots from first. */
+export function dataDisks({ blockDevs, bootDevices }: Domain): BlockDevice[] {
+  const types = Object.values(DISK_TYPES);
+  const disks = blockDevs
+    .filter(({ type }) => types.includes(type))
+    .sort((one, other) => types.indexOf(one.type) - types.indexOf(other.type) || one.slot - other.slot);
+  const boot = bootDevices.flatMap((uuid) => disks.filter((disk) => disk.uuid === uuid)).slice(0, 1);
+  return [...new Set([...boot, ...disks])];
+}
+
+export function diskWithId(domain: Domain, id: string | undefined): BlockDevice | undefined {
+  return dataDisks(domain).find((device) => idOf(device) === id);
+}
+
+export function diskAt(domain: Domain, { bus, slot }: Disk): BlockDevice | undefined {
+  return domain.blockDevs.find((device) => device.type === DISK_TYPES[bus] && device.slot === slot);
+}
+
+export function diskFields({ bus, settings }: Disk): Partial<BlockDevice> {
+  return {
+    type: DISK_TYPES[bus],
+    cacheMode: (settings["hypercore.cache"] as string | undefined)?.toUpperCase(),
+    tieringPriorityFactor: TIERING_FACTORS[settings["hypercore.tieringPriority"] as number],
+  };
+}
+
+export function macOf({ macAddress }: NetDevice): string {
+  return macAddress.toLowerCase();
+}
+
+export function toNic(device: NetDevice, slot: number): Nic {
+  const { type, vlan, connected = true } = device;
+  const settings = { model: keyFor(NIC_TYPES, type) ?? type, vlan, "hypercore.connected": connected };
+  return { slot, mac: macOf(device), settings };
+}
+
+export function nicWithMac({ netDevs }: Domain, mac: string): NetDevice | undefined {
+  return netDevs.find((device) => macOf(device) === mac);
+}
+
+export function nicFields(mac: string, settings: Settings): Omit<NetDevice, "uuid"> {
+  const model = String(settings.model ?? "virtio");
+  return {
+    type: NIC_TYPES[model] ?? model,
+    macAddress: mac.toUpperCase(),
+    vlan: Number(settings.vlan ?? 0),
+    connected: settings["hypercore.connected"] !== false,
+  };
+}
+
+/** What a boot order calls each device, by UUID. */
+function bootNames({ blockDevs, netDevs }: Domain): Map<string, string> {
+  const nameOf = (device: BlockDevice): string =>
+    device.type === "IDE_CDROM" ? `cdrom${device.slot}` : diskAddress(toDisk(device));
+  return new Map([
+    ...blockDevs.map((device) => [device.uuid, nameOf(device)] as const),
+    ...netDevs.map((device) => [device.uuid, macOf(device)] as const),
+  ]);
+}
+
+export function bootOrderOf(domain: Domain): string[] {
+  const names = bootNames(domain);
+  return domain.bootDevices.flatMap((uuid) => names.get(uuid) ?? []);
+}
+
+export function bootDevicesFor(domain: Domain, order: string[]): string[] {
+  const devices = [...bootNames(domain)];
+  return order.flatMap((entry) => devices.find(([, name]) => name === entry)?.[0] ?? []);
+}
