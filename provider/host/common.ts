@@ -71,6 +71,17 @@ export function powerStateOf({ power }: ObservedVm): string {
   return power === "saved" ? "stopped" : power;
 }
 
+/** A guest that is still booting has no address to tell, and losing the last one would upset all that depends on it. */
+export function withLastKnown(
+  interfaces: GuestInterface[],
+  vm: ObservedVm,
+  prior?: { outputs: Properties },
+): GuestInterface[] {
+  const known = (vm.power === "running" && (prior?.outputs.interfaces as GuestInterface[] | undefined)) || [];
+  const silent = ({ ipv4, ipv6 }: GuestInterface): boolean => ipv4.length + ipv6.length === 0;
+  return interfaces.map((each) => (silent(each) && known.find(({ mac }) => mac === each.mac)) || each);
+}
+
 export function vmOutputs({ hidden }: Call<unknown>, vm: ObservedVm, interfaces: GuestInterface[]): Properties {
   const guard = (argument: string, value: unknown): unknown =>
     value !== undefined && overlaps(argument, hidden.secrets) ? asSecret(value) : value;

@@ -24,6 +24,11 @@ function leftoversOf({ flight, trash = [], disks }: OwnerRecord): Leftover[] {
   return [...trash, ...loose, ...(flight?.swaps ?? []).map((swap) => ({ swap }))];
 }
 
+/** Whether a deletion that was cut short has already taken a disk. */
+export function isHalfDeleted({ vm, record }: Pick<Job, "vm" | "record">): boolean {
+  return Boolean(record.deleting) && Object.keys(record.disks).some((key) => !findDisk(vm.stored, record, key)?.size);
+}
+
 /** Removes a VM and its own disks. If that fails, a VM that was running is started again. */
 export async function destroy(job: Job): Promise<void> {
   const { vms, reporter, clock } = job;
@@ -35,6 +40,8 @@ export async function destroy(job: Job): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       await takeDown(job, tracker);
+      tracker.record = { ...tracker.record, deleting: true };
+      if (!tracker.isSaved) await tracker.save();
       const leftovers = leftoversOf(tracker.record);
       if (leftovers.length > 0) await vms.discard(tracker.vm, leftovers);
       reporter.progress("deleting");

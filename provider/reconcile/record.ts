@@ -16,6 +16,8 @@ export interface OwnerRecord {
   /** "failed" is unfinished too, but some stack has it in its state, so no `create` may resume it. */
   creation: "unfinished" | "failed" | "finished";
   adopted?: true;
+  /** Its deletion has begun, so a disk that is missing was erased by us. */
+  deleting?: true;
   /** The last run that acted on the VM. */
   run?: string;
   /** `key` is how the program names the source, `id` what that turned out to be. */

@@ -1,6 +1,7 @@
 // Plays the engine's part against the real host code, in process. It is for the many cases that would take the real
 // engine seconds each; what the engine itself does is tested through test/support/stack.ts.
 import assert from "node:assert/strict";
+import { openDriver } from "../../provider/drivers";
 import { providersFor } from "../../provider/host/providers";
 import { Session } from "../../provider/host/session";
 import { type Hidden, HIDDEN_KEY, type KindName } from "../../provider/spec/hidden";
@@ -51,6 +52,16 @@ export class Run {
   readonly said: string[] = [];
   /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
   alive = true;
+  /** Once true, the host is dead too: it never wakes from a wait, and calls no driver again. */
+  killed = false;
+  private onKill = () => {};
+  readonly death = new Promise<void>((resolve) => (this.onKill = resolve));
+
+  kill() {
+    this.alive = false;
+    this.killed = true;
+    this.onKill();
+  }
 
   get messages() {
     return this.said.join("\n");
@@ -77,6 +88,19 @@ const unwrapped = (outputs: Values): Values =>
       value?.["4dabf18193072939515e22adb298388d"] ? value.value : value,
     ]),
   );
+
+/** Once the run is killed, no promise that one of the object's methods returns ever settles. */
+function mortal<T extends object>(target: T, run: Run): T {
+  const forever = new Promise(() => {});
+  const guard = (method: (...args: unknown[]) => unknown) =>
+    function (...args: unknown[]) {
+      const result = run.killed ? forever : method.apply(target, args);
+      return result instanceof Promise ? result.finally(() => run.killed && forever) : result;
+    };
+  return new Proxy({} as T, {
+    get: (_, key) => (typeof (target as any)[key] === "function" ? guard((target as any)[key]) : (target as any)[key]),
+  });
+}
 
 export class Program {
   readonly declared = new Map<string, Declared>();
@@ -152,13 +176,27 @@ export class Program {
         void (severity !== "progress" && run.said.push(text)),
       isAlive: async () => run.alive,
     };
-    const { clock = systemClock, env, open } = this.options;
-    const session = new Session(engine, clock, { ...env, ...options.env }, open);
-    await work(
+    const clock = mortal(this.options.clock ?? systemClock, run);
+    const open: typeof openDriver = async (connection, context) => {
+      const driver = await (this.options.open ?? openDriver)(connection, context);
+      const { vms, images, tokens } = driver;
+      return mortal(
+        Object.create(driver, {
+          vms: { value: mortal(vms, run) },
+          images: { value: mortal(images, run) },
+          tokens: { value: tokens && mortal(tokens, run) },
+        }),
+        run,
+      );
+    };
+    const session = new Session(engine, clock, { ...this.options.env, ...options.env }, open);
+    const done = work(
       providersFor(() => session),
       run,
     ).catch((error) => run.errors.push(error.message));
-    await session.close();
+    await Promise.race([done, run.death]);
+    if (run.killed) run.errors.push("killed");
+    else await session.close();
     if (options.expectFailure !== "maybe")
       assert.equal(run.errors.length > 0, Boolean(options.expectFailure), run.error || "it should have failed");
     return run;
@@ -228,7 +266,12 @@ export class Program {
       }
     };
 
-    for (const [name, declared] of this.declared) done.set(name, step(name, declared));
+    // Each begins a tick later, so that it may refer to one that is declared after it.
+    for (const [name, declared] of this.declared)
+      done.set(
+        name,
+        Promise.resolve().then(() => step(name, declared)),
+      );
     const failures = (await Promise.allSettled(done.values())).flatMap((each) =>
       each.status === "rejected" ? [each.reason.message] : [],
     );

@@ -63,7 +63,7 @@ export async function assess(
   const { key, resolved } = desired.source ?? {};
   // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
   const source = record.adopted && !prior && key && resolved ? { key, id: resolved.id } : record.source;
-  const current = { ...stamped(call, record), source };
+  const current = { ...stamped(call, record), source, deleting: undefined };
   const planned = plan({ desired, record: current, vm, rules }, call.session.clock.now());
   const history = prior && !isNew(record) ? againstLastApplied(call.spec, prior.spec, vm, planned) : [];
   refuseIfAny([...history, ...planned.problems].filter(({ path }) => !isWithinAny(path, desired.untouched)));

@@ -3,7 +3,7 @@ import { rulesFor } from "../../drivers";
 import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { onlyPower } from "../../reconcile/desired";
-import { destroy } from "../../reconcile/destroy";
+import { destroy, isHalfDeleted } from "../../reconcile/destroy";
 import { forecast } from "../../reconcile/forecast";
 import { currentInterfaces } from "../../reconcile/ready";
 import { decodeRecord, isNew, type OwnerRecord, recordOn } from "../../reconcile/record";
@@ -69,6 +69,9 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
   }
   const record = ownRecord(vm, prior);
   if (!record) throw takenOver();
+  if (isHalfDeleted({ vm, record })) {
+    return { changes: true, replace: { path: "name", because: "its deletion was cut short", deleteFirst: true } };
+  }
   if (!record.vm) return { changes: true, forecast: "will start: its creation is unfinished." };
 
   let assessment: Assessment;

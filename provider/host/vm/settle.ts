@@ -8,7 +8,7 @@ import type { Plan } from "../../reconcile/plan";
 import { currentInterfaces } from "../../reconcile/ready";
 import { encodeRecord, isNew, type OwnerRecord } from "../../reconcile/record";
 import type { VmSpec } from "../../spec/vm";
-import { joinGroup, surroundings, viewpoint, vmOutputs } from "../common";
+import { joinGroup, surroundings, viewpoint, vmOutputs, withLastKnown } from "../common";
 import { vmIdOf } from "../ids";
 import { type Call, PartialFailure, type Result } from "../kind";
 import { assess, type Assessment, type Subject, vetChanges, type VmMemory } from "./assess";
@@ -53,7 +53,8 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
     throw await recordFailure(call, error.message, { ...subject, ...error.outcome }, error.handsOff);
   }
 
-  const interfaces = await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
+  const reported = await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
+  const interfaces = withLastKnown(reported, outcome.vm, subject.prior);
   const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
     id: vmIdOf(seen, record.claim),
     outputs: { ...vmOutputs(call, seen, interfaces), pendingChanges: pendingChanges(call, outcome.plan) },

@@ -1,0 +1,3 @@
+name: libvirt-profiles
+description: Control-plane VMs from size profiles, on several hosts
+runtime: nodejs

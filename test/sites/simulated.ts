@@ -1,0 +1,36 @@
+import type { Faults, LoggedRequest } from "../../provider/testing";
+import type { Site, Strike } from "./site";
+
+const labelOf = ({ method, path }: LoggedRequest) =>
+  `${method} ${decodeURIComponent(path)
+    .replace(/UPID:[^/]+/, "UPID")
+    .replace(/content\/.+/, "content/VOLUME")
+    .replace(/[0-9a-f-]{36}/g, "UUID")
+    .replace(/\/\d+/g, "/N")}`;
+
+/** The part of a site that both simulators have in common. */
+export function interception(sim: {
+  faults: Faults;
+  requests: LoggedRequest[];
+}): Pick<Site, "calls" | "strike" | "freeze"> {
+  const { faults } = sim;
+  return {
+    calls: () => sim.requests.map((request) => ({ label: labelOf(request), writes: request.method !== "GET" })),
+    strike({ label, nth, blow, before, after }: Strike) {
+      const match = { when: (request: LoggedRequest) => labelOf(request) === label, nth };
+      const blows = {
+        refuse: () => faults.refuse(match),
+        "lose reply": () => faults.loseReply(match),
+        hang: () => faults.hang(match),
+        "fail task": () => faults.failTask(match),
+        "expire login": () => faults.expireLogin(match),
+      };
+      const rule = blow ? blows[blow]() : before ? faults.before(match, before) : faults.after(match, after!);
+      return () => (rule.remove(), rule.hits > 0);
+    },
+    freeze() {
+      const rule = faults.hang({ times: Infinity });
+      return () => rule.remove();
+    },
+  };
+}
