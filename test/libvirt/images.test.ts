@@ -15,7 +15,7 @@ const MIB = 2 ** 20;
 test("every format and compression arrives as the same disk, and holes stay holes", lib, async (t) => {
   const [dir, pool, program] = [tempDir(t), await createPool(), new Program()];
   const disk = Buffer.alloc(96 * MIB);
-  for (const at of [0, 5 * MIB + 3, 70 * MIB]) disk.fill("some data", at, at + 300_000);
+  for (const at of [0, 5 * MIB + 3, 70 * MIB]) disk.fill("some\0data", at, at + 300_000);
   const original = path.join(dir, "original");
   writeFileSync(original, disk);
 

@@ -121,6 +121,10 @@ export class Program {
     return new Handle(name);
   }
 
+  handle(name: string) {
+    return new Handle(name);
+  }
+
   edit(name: string, args: Values) {
     const declared = this.declared.get(name)!;
     this.declared.set(name, { ...declared, args: { ...declared.args, ...args } });

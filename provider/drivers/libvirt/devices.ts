@@ -16,7 +16,7 @@ export function targetOf({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
 }
 
 export function placeOfDisk(disk: Element): Pick<Disk, "bus" | "slot"> {
-  const letters = /d([a-z]+)$/.exec((read(disk, "target@dev") ?? "").replace(/^.?.d/, "d"))?.[1] ?? "a";
+  const letters = /^(?:xv|[vsh])d([a-z]+)$/.exec(read(disk, "target@dev") ?? "")?.[1] ?? "a";
   const slot = letters.split("").reduce((sum, letter) => sum * 26 + letter.charCodeAt(0) - 96, 0) - 1;
   return { bus: read(disk, "target@bus") ?? "virtio", slot };
 }

@@ -1,5 +1,6 @@
 import type { Client } from "./rpc/client";
 import { Domains } from "./rpc/domains";
+import { Code, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { optional, text, u32, uuid } from "./rpc/xdr";
 import { Storage } from "./storage";
@@ -56,10 +57,12 @@ export class Host {
     });
   }
 
-  limits(type: string, machine: string | undefined): Promise<Element> {
+  /** Nothing, for a read-only login. */
+  limits(type: string, machine: string | undefined): Promise<Element | undefined> {
     return this.once(`limits ${type} ${machine}`, async () => {
       const query = [undefined, undefined, machine, type].map((part) => optional(part ? text(part) : undefined));
-      return parseXml((await this.client.call(Procedure.domainCapabilities, ...query, u32(0))).text());
+      const reply = await this.client.call(Procedure.domainCapabilities, ...query, u32(0)).catch(ignoring(Code.denied));
+      return reply && parseXml(reply.text());
     });
   }
 

@@ -44,6 +44,7 @@ export async function vetSettings(host: Host, settings: Settings, changed: strin
   if (problems.length > 0 || !types.includes(type)) return problems;
 
   const limits = await host.limits(type, machine && machines.includes(machine) ? machine : undefined);
+  if (!limits) return problems;
   const most = Number(read(limits, "vcpu@max") ?? Infinity);
   for (const key of ["cores", "libvirt.maxCores"])
     check(key, Number(settings[key]) <= most, `this host allows at most ${most}`);

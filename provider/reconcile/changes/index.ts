@@ -59,7 +59,9 @@ export function differences(situation: Situation): { found: Difference[]; proble
     if (effect.when === "never") return { change, toStore, guestLacks, effect };
     // Someone may have staged a change of another kind to the same device, which no live edit would undo.
     const live = guestLacks && (!toStore || shapeOf(toStore) === shapeOf(change));
-    const adjusted = isSwap(change) ? OFFLINE : !guestLacks || (effect.when === "live" && !live) ? STAGED : effect;
+    // A disk grows at once, so its growth can't be staged.
+    const whileOff = isSwap(change) || (change.kind === "grow" && effect.when === "staged");
+    const adjusted = whileOff ? OFFLINE : !guestLacks || (effect.when === "live" && !live) ? STAGED : effect;
     return { change, toStore, guestLacks, effect: adjusted };
   });
   return { found: found.map((each) => afterItsDevices(each, found)), problems: stored.problems };

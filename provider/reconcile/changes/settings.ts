@@ -19,12 +19,12 @@ export function settingChanges(
   config: VmConfig,
   disks: Record<string, Disk>,
 ): { changes: SettingChange[]; problems: Problem[] } {
-  const { desired, record, rules } = situation;
+  const { desired, record, rules, vm } = situation;
   const problems: Problem[] = [];
   const returning = Object.entries(record.flight?.settings ?? {}).map(([key, value]) => [key, value ?? undefined]);
   const wanted: Settings = { ...(Object.fromEntries(returning) as Settings), ...desired.settings };
   if (!desired.rollback) {
-    wanted.tags = wantedTags(situation, config);
+    wanted.tags = wantedTags(situation, vm.stored);
     wanted.bootOrder = wantedBootOrder(situation, config, disks, problems) ?? config.settings.bootOrder;
   }
 
@@ -32,7 +32,7 @@ export function settingChanges(
     .map(([key, to]): SettingChange => ({ kind: "setting", key, from: config.settings[key], to }))
     .filter(({ key, from, to }) => {
       if (isWithinAny(key, desired.untouched) || isDeepStrictEqual(from, to)) return false;
-      if (key === "tags") return !sameTags(tagsOf(config), (to as string[] | undefined) ?? []);
+      if (key === "tags") return !sameTags(tagsOf(vm.stored), (to as string[] | undefined) ?? []);
       return to === undefined || !rules.equivalent?.(key, to, from);
     });
   return { changes, problems };
