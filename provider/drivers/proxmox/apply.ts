@@ -1,0 +1,200 @@
+import { randomBytes } from "node:crypto";
+import { SteadyError } from "../../errors";
+import { GIB, KIB, MIB } from "../../spec/scalars";
+import type { Reporter } from "../contract";
+import { type Change, type Disk, diskAddress, type DiskChange, type Settings, type SwapChange } from "../model";
+import { route } from "./api";
+import type { Cluster } from "./cluster";
+import { type Config, DRIVE_KEY, isBase, isOn, keyOf, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
+import { berthFor, deliver, reimage, restoreBootDisk } from "./delivery";
+import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
+import { Editor } from "./editor";
+import { HOTPLUG_FAILED, refusal, says } from "./failures";
+import { migrate } from "./migrate";
+import { type ProxmoxVm, readConfigs } from "./observe";
+import { reseed, restoreSeed } from "./seeds";
+import { writeSettings } from "./settings";
+import type { ProxmoxSource } from "./sources";
+
+const TPM_STATE_SIZE = 4 * MIB;
+
+export async function apply(
+  cluster: Cluster,
+  vm: ProxmoxVm,
+  changes: Change[],
+  when: "now" | "nextStart",
+  reporter: Reporter,
+): Promise<void> {
+  const editor = await Editor.open(cluster, vm, reporter);
+  if (editor.digest !== vm.digest) throw new SteadyError("busy", "Its configuration keeps changing.");
+  await new Application(editor, vm, changes).run(when);
+}
+
+/** The keys of the detached TPM states, which only their size tells from disks. */
+export async function looseTpmStates({ cluster, vm, current }: Editor): Promise<string[]> {
+  const found = keysLike(current, UNUSED_KEY).map(async (key) => {
+    const volume = volumeIn(current, key) ?? "";
+    const path = route`/nodes/${vm.node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
+    return (await cluster.api.get<{ size: number }>(path)).size === TPM_STATE_SIZE ? [key] : [];
+  });
+  return (await Promise.all(found)).flat();
+}
+
+class Application {
+  private readonly settings: Settings;
+  private readonly diskChanges: DiskChange[];
+
+  constructor(
+    private readonly editor: Editor,
+    private readonly vm: ProxmoxVm,
+    private readonly changes: Change[],
+  ) {
+    this.settings = Object.fromEntries(changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])));
+    this.diskChanges = changes.filter((change) => change.kind === "disk");
+  }
+
+  async run(when: "now" | "nextStart"): Promise<void> {
+    const { editor, settings, changes } = this;
+    if (settings.node) await this.changeNode(String(settings.node));
+    if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"] as string | undefined);
+    for (const change of this.diskChanges) await this.changeStorage(change);
+    await this.write(await this.edits(), when);
+    if (settings.name) editor.cluster.forget(editor.vm.node);
+
+    for (const change of changes) {
+      if ("swap" in change) await this.swap(change);
+      if (change.kind !== "grow") continue;
+      const params = { disk: diskAddress(change.disk), size: `${Math.ceil(change.to / KIB)}K`, digest: editor.digest };
+      await editor.task("PUT", "/resize", params, "the disk to grow");
+    }
+    await this.seal();
+  }
+
+  /** What the guest won't take at once stays staged, though the call fails. */
+  private async write(edits: Config, when: "now" | "nextStart"): Promise<void> {
+    try {
+      await this.editor.write(edits);
+    } catch (error) {
+      if (!says(error, HOTPLUG_FAILED)) throw error;
+      const remedy = "To make this change with a restart, leave that kind of device out of proxmox.hotplug";
+      if (when === "now") throw refusal(`${error.message} ${remedy}.`);
+      await this.editor.reload();
+    }
+  }
+
+  private swap(change: SwapChange): Promise<void> {
+    const { editor } = this;
+    if (change.kind === "reimage") return reimage(editor, change);
+    if (change.kind === "reseed") return reseed(editor, change);
+    return (change.swap.part === "boot" ? restoreBootDisk : restoreSeed)(editor, change.swap);
+  }
+
+  /** A disk's storage may not be on both nodes, so local disks go straight to where they are wanted. */
+  private changeNode(node: string): Promise<void> {
+    const pairs = this.diskChanges.flatMap(({ from, to }) => {
+      const [old, wanted] = [from?.settings.storage, to?.settings.storage];
+      return old && wanted && old !== wanted ? [[old, `${String(old)}:${String(wanted)}`] as const] : [];
+    });
+    return migrate(this.editor, this.vm, { node, storage: [...new Map(pairs).values()].join() || undefined });
+  }
+
+  private async changePool(pool: string | undefined): Promise<void> {
+    const { cluster } = this.editor;
+    const change = pool ? { poolid: pool, "allow-move": true } : { poolid: String(this.vm.stored.settings["proxmox.pool"]), delete: true };
+    await cluster.api.call("PUT", "/pools", { ...change, vms: this.vm.vmId }).finally(() => cluster.forget());
+  }
+
+  private async changeStorage({ from, to }: DiskChange): Promise<void> {
+    const { editor } = this;
+    if (!from || !to || storageOf(volumeIn(editor.current, diskAddress(from))) === to.settings.storage) return;
+    const [was, format] = [from, to].map(({ settings }) => settings["proxmox.format"] as string);
+    const params = { disk: diskAddress(from), storage: String(to.settings.storage), delete: true, digest: editor.digest };
+    await editor.task("POST", "/move_disk", { ...params, format: format === was ? undefined : format }, "the disk to move");
+  }
+
+  /** All that fits in one write. */
+  private async edits(): Promise<Config> {
+    const { editor, changes, diskChanges } = this;
+    const edits: Config = {};
+    const nics = changes.filter((change) => change.kind === "nic");
+    for (const { from } of nics) if (from) edits[`net${from.slot}`] = undefined;
+    for (const { to } of nics) if (to) edits[`net${to.slot}`] = printNic(to, editor.current[`net${to.slot}`]);
+
+    for (const { from } of diskChanges) if (from) edits[diskAddress(from)] = undefined;
+    for (const change of diskChanges) {
+      const { from, to } = change;
+      if (from && to) edits[diskAddress(to)] = printDisk(to, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
+      else if (to) Object.assign(edits, await this.attachment(change, to));
+    }
+
+    Object.assign(edits, this.bootOrderFollowing(edits), await this.firmwareVolumes());
+    return { ...edits, ...writeSettings(this.settings, { ...editor.stored, ...edits }) };
+  }
+
+  /** Proxmox drops a disk from the order when it changes slot, and never adds one. */
+  private bootOrderFollowing(edits: Config): Config {
+    const before = bootKeys(this.editor.stored);
+    const moves = new Map(this.diskChanges.flatMap(({ from, to }) => (from && to ? [[diskAddress(from), diskAddress(to)]] : [])));
+    const added = this.diskChanges.flatMap(({ key, from, to }) => (key === "boot" && to && !from ? diskAddress(to) : []));
+    const after = [...new Set([...added, ...before.map((key) => moves.get(key) ?? key)])];
+    if (after.join() === before.join()) return {};
+    return { boot: printBoot(after.filter((key) => (key in edits ? edits[key] : true))) };
+  }
+
+  private async attachment({ source }: DiskChange, disk: Disk): Promise<Config> {
+    const { editor } = this;
+    const { cluster, vm, current, stored } = editor;
+    const { id, volume, settings } = disk;
+    const key = diskAddress(disk);
+    const holder = volume && keyOf(stored, volume, DRIVE_KEY);
+    if (holder && DRIVE_KEY.test(id ?? "")) {
+      // Someone moved a disk that went by its slot. It gets its id back where it is now.
+      const moved = readDisks(stored, vm.vmId).find((each) => each.volume === volume);
+      return moved ? { [holder]: printDisk({ ...moved, id }, volume) } : {};
+    }
+    const detached = keyOf(current, volume, /^(unused|ide|sata|scsi|virtio)\d+$/) ?? ownerOf(volume) !== vm.vmId;
+    if (volume && !holder && detached) return { [key]: printDisk(disk, volume) };
+
+    const fresh = { ...disk, id: id ?? randomBytes(6).toString("hex"), volume: undefined };
+    const storage = String(settings.storage ?? (await cluster.defaultStorage(vm.node)));
+    const format = settings["proxmox.format"] as string | undefined;
+    const allocate = (what: string): Config => ({ [key]: printDisk(fresh, `${storage}:${what}${format ? `,format=${format}` : ""}`) });
+    if (!source) return allocate(String(Math.ceil(disk.size / MIB) / (GIB / MIB)));
+
+    const template = source as ProxmoxSource;
+    if (template.node !== vm.node) {
+      return { [key]: printDisk(fresh, await deliver(editor, berthFor(disk), source, { storage, format, clone: "full" })) };
+    }
+    return allocate(`0,import-from=${readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume}`);
+  }
+
+  /** UEFI variables outlive a change to BIOS, and a TPM's state its removal, so that going back loses no key. */
+  private async firmwareVolumes(): Promise<Config> {
+    const { editor, settings, vm } = this;
+    const home = async (): Promise<string> => {
+      const disk = vm.stored.disks[0] ?? this.diskChanges[0]?.to;
+      return String(disk?.settings.storage ?? (await editor.cluster.defaultStorage(editor.vm.node)));
+    };
+    const edits: Config = {};
+    if (settings.firmware === "uefi" && !editor.stored.efidisk0) edits.efidisk0 = `${await home()}:1,efitype=4m`;
+    if (settings.tpm === false) edits.tpmstate0 = undefined;
+    if (settings.tpm && !editor.stored.tpmstate0) {
+      const [loose] = await looseTpmStates(editor);
+      edits.tpmstate0 = `${loose ? volumeIn(editor.current, loose) : `${await home()}:1`},version=v2.0`;
+    }
+    return edits;
+  }
+
+  /** A disk that is imported into a template is not made a base volume, and linked clones need that. */
+  private async seal(): Promise<void> {
+    const { editor, settings } = this;
+    if (settings.template) {
+      await editor.task("POST", "/template", {}, "the template");
+      editor.cluster.forget(editor.vm.node);
+    }
+    for (const { to, source } of isOn(editor.current.template) ? this.diskChanges : []) {
+      if (!to || !source || isBase(volumeIn(editor.current, diskAddress(to)))) continue;
+      await editor.task("POST", "/template", { disk: diskAddress(to) }, "the template");
+    }
+  }
+}

@@ -1,0 +1,96 @@
+import { type Problem, refuseIfAny } from "../../spec/problem";
+import type { NewVm, Reporter } from "../contract";
+import type { Disk, ObservedVm, VmRef } from "../model";
+import { joinDescription } from "../shared-text";
+import { BLANK, bringHome, type Identity, idTaken, makeBlank, makeClone } from "./allocate";
+import type { Cluster } from "./cluster";
+import type { Config } from "./config";
+import { Editor } from "./editor";
+import { refusal } from "./failures";
+import { modelOf, type ProxmoxVm } from "./observe";
+import { rules } from "./rules";
+import { splitNotes } from "./settings";
+import { type CloneRoute, linkedFormat, routeFor } from "./sources";
+import { nodeProblem, poolProblem, storageProblem } from "./vet";
+
+type Request = Omit<NewVm, "nics">;
+
+/** Marks a VM that doesn't exist yet. */
+const DRAFT = "draft";
+
+function declaredNode({ connection }: Cluster, { settings }: Request): string | undefined {
+  return (settings.node as string | undefined) ?? connection.node;
+}
+
+function routeOf(cluster: Cluster, request: Request): Promise<CloneRoute> | undefined {
+  const { source, storage, clone, bootDisk } = request;
+  const format = bootDisk?.settings?.["proxmox.format"] as string | undefined;
+  return source && routeFor(cluster, source, { node: declaredNode(cluster, request), storage, clone, format });
+}
+
+export function identityOf({ name, record, settings }: Request, inherited: Config = {}): Identity {
+  const description = String(settings.description ?? splitNotes(inherited.description).description);
+  return {
+    name,
+    description: joinDescription({ description, record }),
+    pool: settings["proxmox.pool"] as string | undefined,
+    vmId: settings["proxmox.vmId"] as number | undefined,
+  };
+}
+
+export async function draft(cluster: Cluster, request: Request): Promise<ProxmoxVm> {
+  const { name, record, storage } = request;
+  const way = await routeOf(cluster, request);
+  const node = way?.node ?? declaredNode(cluster, request) ?? (await cluster.defaultNode());
+  const { description, pool, vmId } = identityOf(request, way?.config);
+  const at = (path: string, message: string | undefined): Problem[] => (message ? [{ path, message }] : []);
+  refuseIfAny(at("node", await nodeProblem(cluster, node)));
+  if (vmId && !(await cluster.isFree(vmId))) throw refusal(idTaken(vmId));
+
+  const config: Config = { ...(way?.config ?? BLANK), name, description, template: undefined };
+  const stored = modelOf(config, { node, vmId: way?.source.vmId ?? "" }, pool);
+  stored.settings["proxmox.vmId"] = vmId;
+  if (way) stored.disks = stored.disks.map((disk) => clonedDisk(disk, way));
+  // Proxmox's fallback, one core and 512 MiB, is nothing that anyone chose.
+  for (const key of ["cores", "memory"]) if ((way?.source.isImage ?? true) && !config[key]) delete stored.settings[key];
+  const vm: ProxmoxVm = { uuid: DRAFT, vmId: String(vmId ?? DRAFT), node, digest: "", power: "stopped", stored, record };
+
+  const naming = rules.classify({ kind: "setting", key: "name", to: name }, vm, []);
+  const homes = storage ? [storage] : stored.disks.flatMap(({ settings }) => (settings.storage as string | undefined) ?? []);
+  const checks = [...new Set(homes)].map(async (home) => at("storage", await storageProblem(cluster, node, home, way?.format)));
+  refuseIfAny([
+    ...at("name", naming.when === "never" ? naming.reason : undefined),
+    ...at("proxmox.pool", pool && (await poolProblem(cluster, pool))),
+    ...(await Promise.all(checks)).flat(),
+  ]);
+  return vm;
+}
+
+function clonedDisk(disk: Disk, { full, storage, format }: CloneRoute): Disk {
+  const settings = {
+    ...disk.settings,
+    ...(storage && { storage }),
+    "proxmox.format": full ? (format ?? disk.settings["proxmox.format"]) : linkedFormat(disk.volume),
+  };
+  return { ...disk, linked: !full, settings };
+}
+
+export async function create(
+  cluster: Cluster,
+  request: NewVm,
+  unfinished: ObservedVm | undefined,
+  reporter: Reporter,
+): Promise<VmRef> {
+  const way = await routeOf(cluster, request);
+  let editor: Editor;
+  if (unfinished) {
+    await cluster.tasks.idle(unfinished as ProxmoxVm, reporter);
+    editor = await Editor.open(cluster, unfinished as ProxmoxVm, reporter);
+  } else if (way) editor = await makeClone(cluster, way, identityOf(request, way.config), reporter);
+  else {
+    const node = declaredNode(cluster, request) ?? (await cluster.defaultNode());
+    editor = await makeBlank(cluster, node, identityOf(request), {}, reporter);
+  }
+  if (way) await bringHome(editor, way);
+  return { uuid: editor.vm.uuid, vmId: editor.vm.vmId };
+}

@@ -1,0 +1,115 @@
+import type { Reporter } from "../contract";
+import { type Disk, diskAddress, type ReimageChange, type Source, type Swap } from "../model";
+import { bringHome, makeClone } from "./allocate";
+import { vmPath } from "./cluster";
+import { DRIVE_KEY, keyOf, ownerOf, UNUSED_KEY, volumeIn } from "./config";
+import { printDisk, readDisks, SLOTS } from "./devices";
+import { Editor } from "./editor";
+import { refusal } from "./failures";
+import { find } from "./observe";
+import { joinNotes } from "./settings";
+import { type CloneWish, routeFor } from "./sources";
+
+/*
+ * Giving an existing VM a copy of a source's disk. Proxmox links disks and crosses nodes only for whole VMs, so the
+ * source is cloned into a short-lived carrier, which hands its disk over and is destroyed. The disk then waits under
+ * an `unusedN` key that follows from what it is for, which is how a later run knows it.
+ */
+
+/** The keys from here on are ours: first one for each slot, then one for each of a hundred generations. */
+const FIRST_BERTH = 99;
+const ADDRESSES = Object.entries(SLOTS).flatMap(([bus, count]) => Array.from({ length: count }, (_, slot) => bus + slot));
+const SILENT: Reporter = { progress: () => {}, warn: () => {} };
+
+export function berthFor(purpose: Swap | Disk): string {
+  const index = "generation" in purpose ? ADDRESSES.length + (purpose.generation % 100) : ADDRESSES.indexOf(diskAddress(purpose));
+  return `unused${FIRST_BERTH + index}`;
+}
+
+export function isBerth(key: string): boolean {
+  return Number(UNUSED_KEY.exec(key)?.[1]) >= FIRST_BERTH;
+}
+
+function carrierOf({ vm }: Editor, berth: string): { name: string; description: string } {
+  const name = `steadyvm-carrier-${vm.vmId}-${berth.slice("unused".length)}`;
+  return { name, description: `Brings a disk to the VM ${vm.uuid}, and is then removed.` };
+}
+
+async function findCarrier(editor: Editor, berth: string): Promise<Editor | undefined> {
+  const { cluster, reporter } = editor;
+  const { name, description } = carrierOf(editor, berth);
+  const holders = await find(cluster, name, reporter ?? SILENT);
+  const carrier = holders.find(({ stored }) => stored.settings.description === description);
+  if (!carrier) return undefined;
+  await cluster.tasks.idle(carrier, reporter);
+  return Editor.open(cluster, carrier, reporter);
+}
+
+async function dismiss(carrier: Editor | undefined): Promise<void> {
+  if (!carrier) return;
+  const { cluster, vm, reporter } = carrier;
+  await carrier.write({ protection: undefined });
+  await cluster.tasks.run("DELETE", vmPath(vm), { purge: true }, { what: "the carrier VM to be removed", reporter });
+  cluster.forget(vm.node);
+}
+
+/** Puts a copy of the source's boot disk in the berth, unless it is there, and gives its volume. */
+export async function deliver(editor: Editor, berth: string, source: Source, wish: CloneWish): Promise<string> {
+  const { cluster, vm, reporter } = editor;
+  let carrier = await findCarrier(editor, berth);
+  await editor.reload();
+  if (!editor.current[berth]) {
+    const way = await routeFor(cluster, source, { ...wish, node: vm.node });
+    const { pool } = (await cluster.guests.recent()).get(vm.vmId) ?? {};
+    carrier ??= await makeClone(cluster, way, { ...carrierOf(editor, berth), pool }, reporter);
+    await bringHome(carrier, way);
+    const [disk] = readDisks(carrier.current, carrier.vm.vmId);
+    if (!disk) throw refusal(`source: ${source.name} has no disk.`);
+    const params = { disk: diskAddress(disk), "target-vmid": vm.vmId, "target-disk": berth, digest: carrier.digest };
+    await carrier.task("POST", "/move_disk", params, "the new disk");
+    await editor.reload();
+  }
+  await dismiss(carrier);
+  return volumeIn(editor.current, berth) ?? "";
+}
+
+/** Removes whatever a delivery that is no longer wanted has left. */
+export async function cancelDelivery(editor: Editor, berth: string): Promise<void> {
+  await dismiss(await findCarrier(editor, berth));
+  await editor.reload();
+  await editor.write({ [berth]: undefined });
+}
+
+/** Only a volume of the VM's own is listed as unused once it is detached. */
+function isDetached({ current, vm }: Editor, volume: string | undefined): boolean {
+  return ownerOf(volume) === vm.vmId ? Boolean(keyOf(current, volume, UNUSED_KEY)) : !keyOf(current, volume, DRIVE_KEY);
+}
+
+export async function prepareBootDisk(editor: Editor, { swap, source, clone, storage }: ReimageChange): Promise<string | undefined> {
+  return isDetached(editor, swap.previous) ? undefined : deliver(editor, berthFor(swap), source, { clone, storage });
+}
+
+/** One write puts the new disk in the slot and leaves the old one unused. */
+export async function reimage(editor: Editor, change: ReimageChange): Promise<void> {
+  const volume = await prepareBootDisk(editor, change);
+  if (!volume) return;
+  const { previous } = change.swap;
+  const old = readDisks(editor.current, editor.vm.vmId).find((disk) => disk.volume === previous);
+  if (!old) throw refusal(`source: the boot disk, ${previous}, was moved or removed during the swap.`);
+  await editor.write({ [diskAddress(old)]: printDisk(old, volume) });
+}
+
+export async function restoreBootDisk(editor: Editor, { disk, previous }: Swap): Promise<void> {
+  if (disk && previous && isDetached(editor, previous)) {
+    const key = diskAddress(disk);
+    const description = joinNotes({ ...editor.notes, doomed: volumeIn(editor.current, key) });
+    await editor.write({ [key]: printDisk(disk, previous), description });
+  }
+  await eraseDoomed(editor);
+}
+
+export async function eraseDoomed(editor: Editor): Promise<void> {
+  if (!editor.notes.doomed) return;
+  await editor.erase(editor.notes.doomed);
+  await editor.write({ description: joinNotes({ ...editor.notes, doomed: undefined }) });
+}

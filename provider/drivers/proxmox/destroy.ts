@@ -1,0 +1,102 @@
+import type { Reporter } from "../contract";
+import { type Disk, diskAddress, type Leftover } from "../model";
+import { route } from "./api";
+import { looseTpmStates } from "./apply";
+import { type Cluster, vmPath } from "./cluster";
+import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
+import { berthFor, cancelDelivery, eraseDoomed, isBerth } from "./delivery";
+import { Editor, movedAway } from "./editor";
+import { NO_SUCH_VM, refusal, says } from "./failures";
+import { filesNamed, removeFiles } from "./files";
+import { list, type ProxmoxVm } from "./observe";
+import { EMPTY_CD, removeLooseSeeds, seedPrefix, uploadedSeed } from "./seeds";
+import { RAW } from "./settings";
+
+export async function discard(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
+  const editor = await Editor.open(cluster, vm);
+  for (const leftover of leftovers) {
+    if ("disk" in leftover) {
+      const { disk } = leftover;
+      await (disk.volume ? editor.erase(disk.volume) : cancelDelivery(editor, berthFor(disk)));
+    } else if (leftover.swap.part === "boot") {
+      await cancelDelivery(editor, berthFor(leftover.swap));
+      await eraseDoomed(editor);
+      await editor.erase(leftover.swap.previous);
+    } else await removeLooseSeeds(editor);
+  }
+}
+
+/** Proxmox erases every volume that is named after the VM and listed in its config, whoever put it there. */
+function endangered({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
+  return stored.disks.filter(({ id, volume }) => ownerOf(volume) === vmId && !ours.some((disk) => disk.id === id));
+}
+
+export async function vetDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]): Promise<string | undefined> {
+  if (isOn(vm.stored.settings[`${RAW}protection`]?.toString())) {
+    return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\`.`;
+  }
+  const foreign = endangered(vm, ours).map(diskAddress);
+  if (foreign.length > 0 && (ours.length === 0 || vm.power === "saved")) {
+    return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
+  }
+  const clones = await linkedClones(cluster, vm);
+  return clones.length > 0 ? `Linked clones depend on it: ${clones.slice(0, 10).join(", ")}. Delete those first.` : undefined;
+}
+
+/** A linked clone's volume begins with its base's. On LVM-thin it doesn't, and there it needs no base. */
+async function linkedClones(cluster: Cluster, { node, stored }: ProxmoxVm): Promise<string[]> {
+  const found = stored.disks
+    .filter(({ volume }) => isBase(volume))
+    .map(async ({ volume }) => {
+      const path = route`/nodes/${node}/storage/${storageOf(volume) ?? ""}/content`;
+      const volumes = await cluster.api.get<{ volid: string; vmid?: number }[]>(path, { content: "images" });
+      return volumes.filter(({ volid }) => volid.startsWith(`${volume}/`)).map(({ vmid }) => String(vmid));
+    });
+  const ids = [...new Set((await Promise.all(found)).flat())];
+  const vms = ids.length > 0 ? await list(cluster) : [];
+  return ids.map((id) => `${vms.find(({ vmId }) => vmId === id)?.name ?? "VM"} (${id})`);
+}
+
+export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], reporter: Reporter): Promise<void> {
+  await cluster.tasks.idle(vm, reporter);
+  const editor = await Editor.open(cluster, vm, reporter);
+  const seed = uploadedSeed(editor.stored);
+  // A hibernated VM takes no writes.
+  if (vm.power !== "saved") {
+    await spareForeignDisks(editor, vm, ours);
+    // If the VM outlives this, it has to be able to start.
+    if (seed) await editor.write({ [seed.key]: EMPTY_CD });
+  }
+  // An empty drive may have held a seed, on any node that the VM has been on.
+  const ejected = Object.values(editor.stored).includes(EMPTY_CD);
+  for (const node of seed ? [vm.node] : ejected ? await cluster.onlineNodes() : []) {
+    await removeFiles(cluster, node, await filesNamed(cluster, node, "iso", seedPrefix(vm)));
+  }
+  try {
+    // Without `purge`, a VM under HA can't be removed, and backup jobs would go on to the next VM with its id.
+    await cluster.tasks.run("DELETE", vmPath(vm), { purge: true }, { what: "the VM to be removed", reporter });
+  } catch (error) {
+    throw says(error, NO_SUCH_VM) ? movedAway(vm) : error;
+  } finally {
+    cluster.forget(vm.node);
+  }
+}
+
+/**
+ * Detaching a volume lists it as unused, and deleting that entry erases it. Overwriting the entry with a volume of our
+ * own is the one way to make the VM forget it.
+ */
+async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): Promise<void> {
+  await editor.write(Object.fromEntries(endangered(vm, ours).map((disk) => [diskAddress(disk), undefined])));
+  const own = ours.map(({ volume }) => volume);
+  const { current } = editor;
+  const unused = keysLike(current, UNUSED_KEY).filter((key) => !isBerth(key) && !own.includes(volumeIn(current, key)));
+  if (unused.length === 0) return;
+  const tpmStates = await looseTpmStates(editor);
+  const foreign = unused.filter((key) => !tpmStates.includes(key));
+  const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
+  if (foreign.length === 0) return;
+  if (!own[0]) throw refusal(`Proxmox would erase ${volumes} with it, which is detached. Reassign or remove that first.`);
+  await editor.write(Object.fromEntries(foreign.map((key) => [key, own[0]])));
+  editor.reporter?.warn(`spared ${volumes}, which this resource doesn't manage. It is still named after VM ${vm.vmId}.`);
+}

@@ -1,0 +1,180 @@
+import { type Disk, diskAddress, type Nic, type Value } from "../model";
+import {
+  type Config,
+  DRIVE_KEY,
+  isOn,
+  keysLike,
+  NIC_KEY,
+  ownerOf,
+  parseProperties,
+  printProperties,
+  storageOf,
+  volumeIn,
+} from "./config";
+
+// Disks, NICs and the boot order, between a config's text and the model. What is read can be written back whole.
+
+/** How many slots each bus has, in the order in which Proxmox looks for a disk to boot. */
+export const SLOTS: Record<string, number> = { ide: 4, scsi: 31, virtio: 16, sata: 6 };
+export const DEFAULT_BRIDGE = "vmbr0";
+/** Holds the options that no argument covers, so that an edit or a rollback keeps them. */
+export const OTHER = "proxmox.other";
+export const SEED_PREFIX = "steadyvm-seed-";
+
+/**
+ * A volume is renamed when it moves or becomes a template's, so its name can't be its id. A disk that we add carries
+ * its id as a serial number. One that came with the VM goes by its slot, since a new serial would rename it inside
+ * the guest, until we move it to another slot, which renames it anyway.
+ */
+const SERIAL_PREFIX = "svm-";
+const MAC = /^([\da-f]{2}:){5}[\da-f]{2}$/i;
+
+export function isCloudInitDrive(volume: string | undefined): boolean {
+  return /[:/](vm-\d+-)?cloudinit(\.\w+)?$/.test(volume ?? "");
+}
+
+export function isCd(key: string, text: string | undefined): boolean {
+  const drive = parseProperties(text, key);
+  return drive.media === "cdrom" || isCloudInitDrive(drive[""]);
+}
+
+/** The drive that cloud-init reads: a seed of ours, or Proxmox's own. */
+export function seedKey(config: Config): string | undefined {
+  const volumes = keysLike(config, DRIVE_KEY).map((key) => ({ key, volume: volumeIn(config, key) }));
+  const seeds = volumes.filter(({ volume }) => volume?.includes(`:iso/${SEED_PREFIX}`));
+  return (seeds[0] ?? volumes.find(({ volume }) => isCloudInitDrive(volume)))?.key;
+}
+
+function bytesIn(size = "0"): number {
+  return Math.round(parseFloat(size) * 1024 ** ("KMGT".indexOf(size.at(-1) ?? "") + 1));
+}
+
+function idIn(serial: string | undefined): string | undefined {
+  return serial?.startsWith(SERIAL_PREFIX) ? serial.slice(SERIAL_PREFIX.length) : undefined;
+}
+
+function readDisk(config: Config, key: string, vmId: string, stamped: (string | undefined)[]): Disk {
+  const [, bus = "", slot] = DRIVE_KEY.exec(key) ?? [];
+  const { "": volume = "", size, format, cache, discard, ssd, iothread, backup, ...other } = parseProperties(config[key], key);
+  const id = idIn(other.serial);
+  const own = ownerOf(volume) === vmId;
+  return {
+    id: id ?? (own && !stamped.includes(key) ? key : volume),
+    volume,
+    bus,
+    slot: Number(slot),
+    size: bytesIn(size),
+    // On LVM-thin nothing tells a linked clone from a full one.
+    ...(/base-\d+-[^/]+\/./.test(volume) && { linked: true }),
+    settings: {
+      storage: storageOf(volume),
+      "proxmox.format": /\.(qcow2|vmdk)$/.exec(volume)?.[1] ?? format ?? "raw",
+      "proxmox.cache": cache ?? "none",
+      "proxmox.discard": discard === "on",
+      "proxmox.ssd": isOn(ssd),
+      "proxmox.iothread": isOn(iothread),
+      "proxmox.backup": isOn(backup ?? "1"),
+      [OTHER]: printProperties({ ...other, serial: id ? undefined : other.serial }),
+    },
+  };
+}
+
+/** The one that it boots from comes first. */
+export function readDisks(config: Config, vmId: string): Disk[] {
+  const keys = diskKeys(config);
+  const stamped = keys.map((key) => idIn(parseProperties(config[key], key).serial));
+  const boot = bootKeys(config).find((key) => keys.includes(key));
+  const ordered = boot ? [boot, ...keys.filter((key) => key !== boot)] : keys;
+  return ordered.map((key) => readDisk(config, key, vmId, stamped));
+}
+
+function diskKeys(config: Config): string[] {
+  const drives = Object.keys(SLOTS).flatMap((bus) => keysLike(config, new RegExp(`^${bus}\\d+$`)));
+  return drives.filter((key) => !isCd(key, config[key]));
+}
+
+const flag = (value: Value | undefined): string | undefined => (value ? "1" : undefined);
+const text = (value: Value | undefined): string | undefined => (value === undefined ? undefined : String(value));
+
+/** `volume` may also ask for a new one, as in "local-lvm:32". */
+export function printDisk(disk: Disk, volume: string): string {
+  const { id, settings } = disk;
+  const other = parseProperties(text(settings[OTHER]));
+  const needsSerial = id && id !== diskAddress(disk) && id !== disk.volume;
+  return printProperties({
+    "": volume,
+    ...other,
+    cache: settings["proxmox.cache"] === "none" ? undefined : text(settings["proxmox.cache"]),
+    discard: settings["proxmox.discard"] ? "on" : undefined,
+    ssd: flag(settings["proxmox.ssd"]),
+    iothread: flag(settings["proxmox.iothread"]),
+    backup: settings["proxmox.backup"] === false ? "0" : undefined,
+    serial: needsSerial ? SERIAL_PREFIX + id : other.serial,
+  });
+}
+
+function parseNic(value: string | undefined): { model: string; mac: string; options: Config } {
+  const { "": head, model, macaddr, ...named } = parseProperties(value);
+  const [namedModel = "", mac] = Object.entries(named).find(([, each]) => MAC.test(each ?? "")) ?? [];
+  const { [namedModel]: _mac, ...options } = named;
+  return { model: model ?? head ?? namedModel, mac: macaddr ?? mac ?? "", options };
+}
+
+export function readNics(config: Config): Nic[] {
+  return keysLike(config, NIC_KEY).map((key) => {
+    const { model, mac, options } = parseNic(config[key]);
+    const { bridge, tag, firewall, mtu, queues, ...other } = options;
+    const settings = {
+      network: bridge ?? "",
+      vlan: Number(tag ?? 0),
+      model,
+      "proxmox.firewall": isOn(firewall),
+      ...(mtu && { "proxmox.mtu": Number(mtu) }),
+      ...(queues && { "proxmox.queues": Number(queues) }),
+      [OTHER]: printProperties(other),
+    };
+    return { slot: Number(key.slice("net".length)), mac: mac.toLowerCase(), settings };
+  });
+}
+
+/** It always names the MAC, and in the case that `existing` has it: anything else would unplug the NIC. */
+export function printNic({ mac, settings }: Nic, existing?: string): string {
+  const spelt = parseNic(existing).mac;
+  return printProperties({
+    [String(settings.model ?? "virtio")]: spelt.toLowerCase() === mac ? spelt : mac.toUpperCase(),
+    bridge: text(settings.network ?? DEFAULT_BRIDGE) || undefined,
+    tag: text(settings.vlan || undefined),
+    firewall: flag(settings["proxmox.firewall"]),
+    mtu: text(settings["proxmox.mtu"]),
+    queues: text(settings["proxmox.queues"]),
+    ...parseProperties(text(settings[OTHER])),
+  });
+}
+
+/** The devices that it tries to boot from, by key. An old config has letters in place of a list. */
+export function bootKeys(config: Config): string[] {
+  const { order, legacy, "": letters = legacy ?? "cdn" } = parseProperties(config.boot);
+  const byLetter: Config = {
+    c: config.bootdisk ?? diskKeys(config)[0],
+    d: keysLike(config, DRIVE_KEY).find((key) => isCd(key, config[key])),
+    n: keysLike(config, NIC_KEY)[0],
+  };
+  const keys = order?.split(";") ?? letters.split("").flatMap((letter) => byLetter[letter] ?? []);
+  return keys.filter((key) => config[key] !== undefined);
+}
+
+export function printBoot(keys: string[]): string | undefined {
+  return keys.length > 0 ? `order=${keys.join(";")}` : undefined;
+}
+
+/** Proxmox adds each new CD to the order. A seed can't be booted, so it doesn't count. */
+export function readBootOrder(config: Config): string[] {
+  const seed = seedKey(config);
+  const keys = bootKeys(config).filter((key) => key !== seed);
+  return keys.map((key) => (NIC_KEY.test(key) ? parseNic(config[key]).mac.toLowerCase() : key));
+}
+
+export function printBootOrder(order: string[], config: Config): string | undefined {
+  const nics = new Map(readNics(config).map(({ mac, slot }) => [mac, `net${slot}`]));
+  return printBoot(order.map((entry) => nics.get(entry) ?? entry).filter((key) => config[key] !== undefined));
+}

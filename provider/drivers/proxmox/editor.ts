@@ -1,0 +1,126 @@
+import { failedAs, SteadyError } from "../../errors";
+import { SECOND } from "../../time";
+import type { Reporter } from "../contract";
+import type { VmRef } from "../model";
+import type { Method, Params } from "./api";
+import { type Cluster, type Place, vmPath } from "./cluster";
+import { type Config, keyOf, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
+import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
+import { type Configs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
+import { joinNotes, type Notes, splitNotes } from "./settings";
+
+const MAX_TRIES = 6;
+/** A drive's value that makes a volume. */
+const ALLOCATES = /^[^/:,]+:([\d.]+|cloudinit)(,|$)/;
+
+/**
+ * Changes one VM's config. Each write carries the digest of the last read, so it fails if anyone else has written
+ * since, and so does the repeat of a write whose reply was lost.
+ */
+export class Editor {
+  private constructor(
+    readonly cluster: Cluster,
+    public vm: VmRef & Place,
+    private configs: Configs,
+    readonly reporter?: Reporter,
+  ) {}
+
+  static async open(cluster: Cluster, vm: VmRef & Place, reporter?: Reporter): Promise<Editor> {
+    return new Editor(cluster, vm, await readOwn(cluster, vm), reporter);
+  }
+
+  get stored(): Config {
+    return this.configs.stored;
+  }
+
+  get current(): Config {
+    return this.configs.current;
+  }
+
+  get digest(): string {
+    return this.configs.digest;
+  }
+
+  get notes(): Notes {
+    return splitNotes(this.stored.description);
+  }
+
+  async reload(): Promise<void> {
+    this.configs = await readOwn(this.cluster, this.vm);
+  }
+
+  /** `undefined` deletes a key. A value that means what the guest already has drops whatever is staged instead. */
+  async write(edits: Config): Promise<void> {
+    const { current, stored, digest } = this.configs;
+    const keys = Object.keys(edits);
+    const same = keys.filter((key) => sameMeaning(key, edits[key], current[key]));
+    const changed = keys.filter((key) => !same.includes(key));
+    const revert = same.filter((key) => stored[key] !== current[key]);
+    if (changed.length + revert.length === 0) return;
+
+    const params = {
+      ...Object.fromEntries(changed.map((key) => [key, edits[key]])),
+      delete: changed.filter((key) => edits[key] === undefined).join() || undefined,
+      revert: revert.join() || undefined,
+      digest,
+    };
+    // The proxy gives a PUT 30 seconds, which making or erasing a volume can exceed.
+    const slow = changed.some((key) => UNUSED_KEY.test(key) || (VOLUME_KEY.test(key) && ALLOCATES.test(edits[key] ?? "")));
+    if (slow) return this.task("POST", "/config", params, "its disks");
+    await this.guarded(() => this.cluster.api.call("PUT", vmPath(this.vm, "/config"), params));
+  }
+
+  async task(method: Method, rest: string, params: Params, what: string): Promise<void> {
+    const { cluster, vm, reporter } = this;
+    await this.guarded(() => cluster.tasks.run(method, vmPath(vm, rest), params, { what, reporter }));
+  }
+
+  /** Erases a detached volume. One that a snapshot still needs stays. */
+  async erase(volume: string | undefined): Promise<void> {
+    const key = keyOf(this.current, volume, UNUSED_KEY);
+    if (key) await this.write({ [key]: undefined }).catch(ignoring(/still in use \(snapshot/));
+  }
+
+  private async guarded(write: () => Promise<unknown>): Promise<void> {
+    try {
+      await write();
+    } catch (error) {
+      if (says(error, LOCK_TIMEOUT)) await this.cluster.tasks.idle(this.vm, this.reporter);
+      throw says(error, NO_SUCH_VM) ? movedAway(this.vm) : error;
+    }
+    await this.reload();
+  }
+}
+
+export function movedAway({ vmId, node }: Place): SteadyError {
+  return new SteadyError("busy", `VM ${vmId} is no longer on ${node}.`);
+}
+
+async function readOwn(cluster: Cluster, vm: VmRef & Place): Promise<Configs> {
+  const configs = await readConfigs(cluster, vm).catch(ignoring(NO_SUCH_VM));
+  if (!configs || uuidOf(configs.current, vm.vmId) !== vm.uuid) throw movedAway(vm);
+  return configs;
+}
+
+/** Repeats work that looks before it writes. After a quick restart, 9.2 can hold a VM's lock for 30 seconds. */
+export async function persistently<T>({ clock }: Cluster, work: (tries: number) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await work(tries);
+    } catch (error) {
+      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
+      await clock.sleep((SECOND / 32) * 2 ** tries);
+    }
+  }
+}
+
+export async function writeRecord(cluster: Cluster, vm: ProxmoxVm, record: string | undefined): Promise<void> {
+  const overtaken = await persistently(cluster, async (tries) => {
+    const editor = await Editor.open(cluster, (tries > 1 && (await observe(cluster, vm))) || vm);
+    const { notes } = editor;
+    if (![vm.record, record, undefined].includes(notes.record)) return true;
+    await editor.write({ description: joinNotes({ ...notes, record }) });
+    return false;
+  });
+  if (overtaken) throw new SteadyError("busy", "Another run has just written to it.");
+}

@@ -1,0 +1,81 @@
+import { type FailureKind, SteadyError } from "../../errors";
+import type { HttpReply } from "../../transport/http";
+
+/** Proxmox said no. Nearly everything is a 500, so only `said` tells one cause from another. */
+export class ProxmoxError extends SteadyError {
+  constructor(
+    kind: FailureKind,
+    message: string,
+    readonly said: string,
+  ) {
+    super(kind, message);
+  }
+}
+
+export const NO_SUCH_VM = /Configuration file '.*' does not exist|unable to find configuration file/;
+export const LOCK_TIMEOUT = /can't lock file .* got timeout|got lock request timeout/;
+export const STALE_DIGEST = /checksum mismatch \(file change|detected modified configuration/;
+export const HOTPLUG_FAILED = /hotplug problem/;
+
+const PASSING = /VM is locked|no quorum|cluster not ready|Too many|interrupted by signal|received interrupt/i;
+/** A proxy in front of the node, or the node's own, got no answer. The request may have been carried out. */
+const UNANSWERED = [502, 503, 504, 595, 596, 597, 598, 599];
+
+/** For the calls whose 403 names nothing. */
+const UNNAMED_PRIVILEGES: [call: RegExp, lacking: string][] = [
+  [/^POST .*\/(clone|qemu)$/, "VM.Allocate on /vms, or on the VM's pool"],
+  [/\/download-url$/, "Sys.AccessNetwork on /nodes"],
+  [/ \/access\/users\//, "User.Modify on /access/groups"],
+];
+
+export function says(error: unknown, pattern: RegExp): error is ProxmoxError {
+  return error instanceof ProxmoxError && pattern.test(error.said);
+}
+
+/** For `catch`: passes over the failures that match. */
+export function ignoring(pattern: RegExp): (error: unknown) => undefined {
+  return (error) => {
+    if (says(error, pattern)) return undefined;
+    throw error;
+  };
+}
+
+export function refusal(message: string): SteadyError {
+  return new SteadyError("refused", message);
+}
+
+/** The cause is in the body, or on older versions and from the proxy only in the status line. */
+export function textOf({ reason, status, text }: HttpReply): string {
+  try {
+    const { message = reason, errors = {} } = JSON.parse(text) as { message?: string; errors?: Record<string, string> };
+    const details = Object.entries(errors).map(([parameter, problem]) => `${parameter}: ${problem.trim()}`);
+    return details.length > 0 ? details.join("; ") : message;
+  } catch {
+    return reason || `status ${status}`;
+  }
+}
+
+/** `call` is the method and the path. A task's failure has no status. */
+export function failure(call: string, login: string, text: string, status?: number): ProxmoxError {
+  const said = text.replace(/ at \/\S+ line \d+\.?/g, "").replace(/\s*\n\s*/g, " ").trim().replace(/\.$/, "");
+  const fail = (kind: FailureKind, message: string): ProxmoxError => new ProxmoxError(kind, message, said);
+
+  if (status === 403 || /Permission check failed/.test(said)) {
+    const [, path, privileges] = /\((\/[^,]*), ([\w.|,]+)\)/.exec(said) ?? [];
+    const unnamed = /\(/.test(said) ? undefined : UNNAMED_PRIVILEGES.find(([pattern]) => pattern.test(call))?.[1];
+    const lacking = path ? `${privileges?.replaceAll("|", " or ")} on ${path}` : unnamed;
+    const remedy = "Grant it to the user, and to the token too if that has privilege separation";
+    return fail("denied", lacking ? `${login} lacks ${lacking}. ${remedy}.` : `Proxmox denied ${call}: ${said}.`);
+  }
+  if (/only root can/i.test(said)) {
+    return fail("denied", `Proxmox says: ${said}. That takes root@pam and its password; no token counts as root.`);
+  }
+  if (status && UNANSWERED.includes(status)) {
+    return fail("unreachable", `The node did not answer ${call} (${status} ${said}). Check that it is up.`);
+  }
+  if (/VM is locked \(suspended\)/.test(said)) {
+    return fail("refused", "Proxmox allows no change to a hibernated VM. Start it, or shut it down properly.");
+  }
+  const passing = status === 429 || [LOCK_TIMEOUT, STALE_DIGEST, PASSING].some((pattern) => pattern.test(said));
+  return fail(passing ? "busy" : "refused", `Proxmox says: ${said}.`);
+}

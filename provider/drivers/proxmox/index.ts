@@ -1,0 +1,57 @@
+import type { ProxmoxConnection } from "../../spec/connection";
+import type { Driver, DriverContext, VmDriver } from "../contract";
+import { apply } from "./apply";
+import { Cluster } from "./cluster";
+import { create, draft } from "./create";
+import { prepareBootDisk } from "./delivery";
+import { destroy, discard, vetDestroy } from "./destroy";
+import { Editor, persistently, writeRecord } from "./editor";
+import { Images } from "./images";
+import { find, list, observe, type ProxmoxVm } from "./observe";
+import { Power } from "./power";
+import { rules } from "./rules";
+import { resolveSource } from "./sources";
+import { Tokens } from "./tokens";
+import { vet } from "./vet";
+
+export function openProxmox(connection: ProxmoxConnection, { clock }: DriverContext): Driver {
+  const cluster = new Cluster(connection, clock);
+  return {
+    label: cluster.api.label,
+    identity: () => cluster.identity(),
+    vms: vmDriver(cluster),
+    images: new Images(cluster),
+    tokens: new Tokens(cluster.api),
+    close: async () => cluster.api.close(),
+  };
+}
+
+function vmDriver(cluster: Cluster): VmDriver {
+  const power = new Power(cluster);
+  return {
+    ...rules,
+    observe: (vm) => observe(cluster, vm),
+    find: (nameOrId, options) => find(cluster, nameOrId, options?.settle),
+    list: () => list(cluster),
+    resolveSource: (query) => resolveSource(cluster, query),
+    draft: (request) => draft(cluster, request),
+    vet: (vm, changes) => vet(cluster, vm, changes),
+    create: (request, unfinished, reporter) => create(cluster, request, unfinished, reporter),
+
+    writeRecord: (vm: ProxmoxVm, record) => writeRecord(cluster, vm, record),
+    async prepare(vm: ProxmoxVm, change, reporter) {
+      if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
+    },
+    apply: (vm: ProxmoxVm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
+    discard: (vm: ProxmoxVm, leftovers) => persistently(cluster, () => discard(cluster, vm, leftovers)),
+
+    start: (vm: ProxmoxVm, reporter) => power.start(vm, reporter),
+    resume: (vm: ProxmoxVm, reporter) => power.resume(vm, reporter),
+    requestShutdown: (vm: ProxmoxVm, forcedAfter) => power.requestShutdown(vm, forcedAfter),
+    forceOff: (vm: ProxmoxVm) => power.forceOff(vm),
+    addresses: (vm: ProxmoxVm) => power.addresses(vm),
+
+    vetDestroy: (vm: ProxmoxVm, ours) => vetDestroy(cluster, vm, ours),
+    destroy: (vm: ProxmoxVm, ours, reporter) => destroy(cluster, vm, ours, reporter),
+  };
+}

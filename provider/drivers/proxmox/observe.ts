@@ -1,0 +1,180 @@
+import { createHash } from "node:crypto";
+import { failedAs, SteadyError } from "../../errors";
+import { NotYet, SECOND } from "../../time";
+import type { Reporter, VmSummary } from "../contract";
+import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
+import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
+import { type Config, parseProperties, storageOf, volumeIn } from "./config";
+import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
+import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
+import { readSettings, splitNotes } from "./settings";
+import { LONGEST_TASK } from "./tasks";
+
+export interface ProxmoxVm extends ObservedVm, Place {
+  /** Of the config as it was seen, so that a write planned on it fails if it has changed since. */
+  digest: string;
+  /** Its state with the HA manager, if that is in charge of its power. */
+  ha?: string;
+}
+
+/** Both sides of a config file. */
+export interface Configs {
+  current: Config;
+  /** With what is staged, which is also what a plain `GET config` shows. */
+  stored: Config;
+  digest: string;
+}
+
+interface Status {
+  status: string;
+  qmpstatus?: string;
+  ha?: { managed?: number; state?: string };
+}
+
+const POWER: Record<string, Power> = {
+  paused: "paused",
+  suspended: "paused",
+  prelaunch: "paused",
+  "io-error": "paused",
+  shutdown: "stopping",
+  "internal-error": "crashed",
+  "guest-panicked": "crashed",
+};
+/** A task that has just begun may not have written its VM's config yet. */
+const TASK_HEAD_START = 2 * SECOND;
+const MAX_MOVES = 3;
+
+export async function readConfigs({ api }: Cluster, place: Place): Promise<Configs> {
+  type Row = { key: string; value?: string | number; pending?: string | number; delete?: number };
+  const rows = await api.get<Row[]>(vmPath(place, "/pending"));
+  const side = (pick: (row: Row) => string | number | undefined): Config =>
+    Object.fromEntries(rows.flatMap((row) => (pick(row) === undefined ? [] : [[row.key, String(pick(row))]])));
+  const current = side(({ value }) => value);
+  const stored = side((row) => (row.delete ? undefined : (row.pending ?? row.value)));
+  return { current, stored, digest: current.digest ?? "" };
+}
+
+/** A VM that has no SMBIOS UUID gets one made from its id and its time of creation. */
+export function uuidOf(config: Config, vmId: string): string {
+  const hash = (): string => createHash("sha256").update(`${vmId} ${config.meta}`).digest("hex");
+  const uuid = parseProperties(config.smbios1).uuid?.toLowerCase();
+  return uuid ?? hash().replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, "$1-$2-$3-$4-$5");
+}
+
+/** As `key=volume`. Proxmox's own drive is given as the request that makes it again. */
+export function seedIn(config: Config): string | undefined {
+  const key = seedKey(config);
+  const volume = key && volumeIn(config, key);
+  return key && `${key}=${isCloudInitDrive(volume) ? `${storageOf(volume)}:cloudinit` : volume}`;
+}
+
+export function modelOf(config: Config, { node, vmId }: Place, pool?: string): VmConfig {
+  const place: Settings = { node, "proxmox.vmId": Number(vmId), ...(pool && { "proxmox.pool": pool }) };
+  const seed = seedIn(config);
+  const devices = { disks: readDisks(config, vmId), nics: readNics(config) };
+  return { settings: { ...readSettings(config), ...place }, ...devices, ...(seed && { seed }) };
+}
+
+function powerOf({ status, qmpstatus = "", ha }: Status, { lock }: Config): Power {
+  if (status !== "running") return lock === "suspended" ? "saved" : "stopped";
+  return POWER[qmpstatus] ?? (ha?.state === "request_stop" ? "stopping" : "running");
+}
+
+async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<ProxmoxVm> {
+  const place = { node, vmId: String(vmid) };
+  const [{ current, stored, digest }, status] = await Promise.all([
+    readConfigs(cluster, place),
+    cluster.api.get<Status>(vmPath(place, "/status/current")),
+  ]);
+  const { lock } = current;
+  const ha = status.ha?.managed ? (status.ha.state ?? "queued") : undefined;
+  const busy = lock && lock !== "suspended" ? `locked (${lock})` : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
+  return {
+    ...place,
+    uuid: uuidOf(current, place.vmId),
+    digest,
+    ha,
+    power: powerOf(status, current),
+    stored: modelOf(stored, place, pool),
+    running: status.status === "running" ? modelOf(current, place, pool) : undefined,
+    record: splitNotes(stored.description).record,
+    busy: busy || undefined,
+  };
+}
+
+/** With an empty `uuid`, whichever VM has the id. */
+export async function observe(cluster: Cluster, { uuid, vmId }: VmRef): Promise<ProxmoxVm | undefined> {
+  try {
+    const vm = await follow(cluster, vmId);
+    return !uuid || vm?.uuid === uuid ? vm : undefined;
+  } catch (error) {
+    // Nothing about a look can be refused for good.
+    throw error instanceof ProxmoxError && failedAs(error, "refused") ? new SteadyError("busy", error.message) : error;
+  }
+}
+
+/** A VM that has moved, one that is hidden from us and one that is gone all get the same answers from a node. */
+async function follow(cluster: Cluster, vmId: string): Promise<ProxmoxVm | undefined> {
+  for (let tries = 0; tries <= MAX_MOVES; tries++) {
+    const row = (await cluster.guests.get(tries > 0)).get(vmId);
+    if (!row) {
+      if (await cluster.isFree(vmId)) return undefined;
+      if (tries < MAX_MOVES) continue;
+      const login = await cluster.api.caller();
+      throw new SteadyError("denied", `A guest with the id ${vmId} exists, but ${login} lacks VM.Audit on /vms/${vmId}.`);
+    }
+    if (row.type !== "qemu" && tries > 0) return undefined;
+    try {
+      return await read(cluster, row);
+    } catch (error) {
+      const mayBeElsewhere = tries === 0 && error instanceof ProxmoxError && failedAs(error, "denied", "unreachable");
+      if (!mayBeElsewhere && !says(error, NO_SUCH_VM)) throw error;
+    }
+  }
+  throw new SteadyError("busy", `VM ${vmId} is not on the node that the cluster lists it on.`);
+}
+
+async function liveRows(cluster: Cluster, fresh: boolean): Promise<VmRow[]> {
+  const nodes = await cluster.onlineNodes();
+  return (await Promise.all(nodes.map((node) => cluster.vmsOn(node).get(fresh)))).flat();
+}
+
+export async function list(cluster: Cluster): Promise<VmSummary[]> {
+  const rows = await liveRows(cluster, false);
+  return rows.map(({ vmid, name }) => ({ uuid: "", vmId: String(vmid), name: name ?? String(vmid) }));
+}
+
+export async function templateNames(cluster: Cluster): Promise<string[]> {
+  return (await liveRows(cluster, false)).flatMap(({ template, name }) => (template && name ? name : [])).sort();
+}
+
+/** A clone has neither name nor description until its first disk is copied, so until then it may be anyone's. */
+async function settledRows(cluster: Cluster, name: string, reporter: Reporter): Promise<VmRow[]> {
+  const { tasks, clock } = cluster;
+  const nodes = await cluster.onlineNodes();
+  const began = clock.now();
+  let suspects: string[] | undefined;
+  return tasks.until({ what: "a clone that may be this VM", reporter }, LONGEST_TASK, async () => {
+    const active = (await Promise.all(nodes.map((node) => cluster.tasksOn(node).fresh()))).flat();
+    const creating = active.filter(({ type, upid }) => /^qm(clone|create)$/.test(type) && !tasks.watched.has(upid));
+    suspects = creating.map(({ upid }) => upid).filter((upid) => suspects?.includes(upid) ?? true);
+    const rows = await liveRows(cluster, true);
+    const unsettled = rows.find((row) => row.lock && [name, undefined, `VM ${row.vmid}`].includes(row.name));
+    if (suspects.length === 0 || (!unsettled && clock.now() - began > TASK_HEAD_START)) return rows;
+    return new NotYet(unsettled ? `VM ${unsettled.vmid} is still being made` : "its task has just begun");
+  });
+}
+
+export async function find(cluster: Cluster, nameOrId: string, settle?: Reporter): Promise<ProxmoxVm[]> {
+  const rows = await (settle ? settledRows(cluster, nameOrId, settle) : liveRows(cluster, false));
+  // What a node that is down last reported may be stale, but a look at it says why there is no answer.
+  const online = await cluster.onlineNodes();
+  const stranded = [...(await cluster.guests.recent()).values()].filter(({ node }) => !online.includes(node));
+  const isUuid = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(nameOrId);
+  const named = [...rows, ...stranded].filter(({ vmid, name }) => name === nameOrId || String(vmid) === nameOrId);
+  const ids = new Set((isUuid && named.length === 0 ? rows : named).map(({ vmid }) => String(vmid)));
+  const found = await Promise.all([...ids].map((vmId) => observe(cluster, { uuid: "", vmId })));
+  return found
+    .filter((vm) => vm !== undefined)
+    .filter((vm) => [vm.stored.settings.name, vm.vmId].includes(nameOrId) || vm.uuid === nameOrId.toLowerCase());
+}

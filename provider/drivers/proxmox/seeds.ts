@@ -1,0 +1,63 @@
+import { seedFiles } from "../../cloud-init/files";
+import { buildSeedIso } from "../../cloud-init/iso";
+import type { ReseedChange, Swap, VmRef } from "../model";
+import { type Config, DRIVE_KEY, keyOf, volumeIn } from "./config";
+import { SEED_PREFIX, seedKey } from "./devices";
+import type { Editor } from "./editor";
+import { refusal } from "./failures";
+import { filesNamed, removeFiles, storageForFile, upload } from "./files";
+
+// A seed is an uploaded ISO, since the API takes no snippets. It goes into the slot of Proxmox's own cloud-init drive,
+// so that the guest never finds two. That drive is made from config keys, which stay, so it can be made again.
+
+export const EMPTY_CD = "none,media=cdrom";
+
+export function seedPrefix({ uuid }: VmRef): string {
+  return `${SEED_PREFIX}${uuid}-`;
+}
+
+function nameFor(vm: VmRef, { generation }: Swap): string {
+  return `${seedPrefix(vm)}${generation}.iso`;
+}
+
+/** Kernels built for clouds have no driver for IDE or SATA. The last SCSI slot is the least likely to be wanted. */
+function freeSlot(config: Config): string {
+  const scsi = config.scsihw?.startsWith("virtio-scsi") ? ["scsi30", "scsi29"] : [];
+  const key = [...scsi, "ide2", "ide0", "sata5", "sata4", "ide3", "ide1"].find((each) => !config[each]);
+  if (!key) throw refusal("cloudInit: needs a free slot for its CD drive. Free ide2.");
+  return key;
+}
+
+export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Promise<void> {
+  const { cluster, vm, reporter } = editor;
+  const name = nameFor(vm, swap);
+  const key = seedKey(editor.stored) ?? freeSlot(editor.stored);
+  if (volumeIn(editor.stored, key)?.endsWith(name)) return;
+
+  const image = buildSeedIso(seedFiles(seed));
+  const storage = await storageForFile(cluster, vm.node, "iso");
+  const file = { name, length: image.length, bytes: (): Buffer[] => [image] };
+  await editor.write({ [key]: `${await upload(cluster, [vm.node, storage], "iso", file, reporter)},media=cdrom` });
+}
+
+export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
+  const key = seedKey(editor.stored);
+  if (!key || !volumeIn(editor.stored, key)?.endsWith(nameFor(editor.vm, swap))) return;
+  const previous = swap.previous?.replace(/^\w+=/, "");
+  await editor.write({ [key]: previous && (previous.endsWith(":cloudinit") ? previous : `${previous},media=cdrom`) });
+}
+
+/** Removes this VM's seeds that are in none of its drives. */
+export async function removeLooseSeeds(editor: Editor, node = editor.vm.node): Promise<void> {
+  const { cluster, vm, stored, current } = editor;
+  const seeds = await filesNamed(cluster, node, "iso", seedPrefix(vm));
+  const loose = seeds.filter((volume) => ![stored, current].some((config) => keyOf(config, volume, DRIVE_KEY)));
+  await removeFiles(cluster, node, loose);
+}
+
+/** The drive that holds an ISO of ours: this VM's seed, or on a fresh clone its source's. */
+export function uploadedSeed(config: Config): { key: string; volume: string } | undefined {
+  const key = seedKey(config);
+  const volume = key && volumeIn(config, key);
+  return key && volume?.includes(SEED_PREFIX) ? { key, volume } : undefined;
+}

@@ -1,0 +1,151 @@
+import type { Problem } from "../../spec/problem";
+import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type SettingChange } from "../model";
+import { type Cluster, unlessDenied } from "./cluster";
+import { isOn } from "./config";
+import { DEFAULT_BRIDGE } from "./devices";
+import { noStorageFor } from "./files";
+import type { ProxmoxVm } from "./observe";
+import { configKeyOf, RAW } from "./settings";
+import { routeFor } from "./sources";
+
+// Look-ups that tell in preview what would fail in `up`. They need only read rights.
+
+const ROOT = "root@pam";
+/** Keys that no privilege covers. */
+const ROOT_ONLY = /^(args|affinity|arch|hookscript|hugepages|keephugepages|ivshmem|vmgenid|parallel\d)$/;
+/** These need root only when they name a device of the host itself. */
+const HOST_DEVICE = /^(hostpci|usb|serial)\d+$/;
+const BLOCK_STORAGES = ["lvmthin", "zfspool", "zfs", "rbd", "iscsi", "iscsidirect"];
+
+function offer(names: string[]): string {
+  return names.length > 0 ? `It sees ${[...names].sort().join(", ")}` : "It sees none";
+}
+
+export async function nodeProblem(cluster: Cluster, node: string): Promise<string | undefined> {
+  const nodes = await cluster.nodes.recent();
+  const found = nodes.find((row) => row.node === node);
+  if (!found) return `there is no node "${node}". The nodes are ${nodes.map((row) => row.node).sort().join(", ")}`;
+  return found.status === "offline" ? `${node} is offline` : undefined;
+}
+
+export async function poolProblem(cluster: Cluster, pool: string): Promise<string | undefined> {
+  const pools = (await cluster.pools.recent()).map(({ poolid }) => poolid);
+  if (pools.includes(pool)) return undefined;
+  return `there is no pool "${pool}", or this login lacks Pool.Audit on /pool/${pool}. ${offer(pools)}`;
+}
+
+export async function storageProblem(cluster: Cluster, node: string, name: string, format?: unknown): Promise<string | undefined> {
+  const storages = await cluster.storagesFor(node, "images");
+  const found = storages.find(({ storage }) => storage === name);
+  if (found) return format === "qcow2" && BLOCK_STORAGES.includes(found.type) ? `${name} can't hold qcow2: use raw` : undefined;
+  const hidden = `or this login lacks Datastore.Audit on /storage/${name}`;
+  return `${node} has no storage "${name}" that takes disks, ${hidden}. ${offer(storages.map(({ storage }) => storage))}`;
+}
+
+export async function vet(cluster: Cluster, observed: ObservedVm, changes: Change[]): Promise<Problem[]> {
+  const vm = observed as ProxmoxVm;
+  const move = changes.find((change): change is SettingChange => change.kind === "setting" && change.key === "node");
+  const node = String(move?.to ?? vm.node);
+  const unusable = move && (await nodeProblem(cluster, node));
+  if (unusable) return [{ path: "node", message: unusable }];
+
+  const check = new Check(cluster, vm, node, changes);
+  const found = changes.map(async (change) => {
+    const [message, field] = (await check.of(change)) ?? [];
+    return message ? [{ path: field ? `${pathOf(change)}.${field}` : pathOf(change), message }] : [];
+  });
+  return (await Promise.all(found)).flat();
+}
+
+type Finding = [message: string | undefined, field?: string] | undefined;
+
+class Check {
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly vm: ProxmoxVm,
+    /** Where the VM will be. */
+    private readonly node: string,
+    private readonly all: Change[],
+  ) {}
+
+  async of(change: Change): Promise<Finding> {
+    const { cluster, node } = this;
+    switch (change.kind) {
+      case "setting":
+        return [await this.setting(change)];
+      case "nic":
+        return [await this.nic(change), "network"];
+      case "disk":
+        return change.to ? [await this.disk(change), "storage"] : [this.protection()];
+      case "reseed":
+        return (await cluster.storagesFor(node, "iso")).length > 0 ? undefined : [noStorageFor("iso", node)];
+      case "reimage":
+        // An image that is yet to be imported is on no node.
+        if ("node" in change.source) await routeFor(cluster, change.source, { ...change, node });
+        return [this.protection() ?? (change.storage && (await storageProblem(cluster, node, change.storage)))];
+      default:
+        return undefined;
+    }
+  }
+
+  private protection(): string | undefined {
+    const key = `${RAW}protection`;
+    const lifted = this.all.some((change) => pathOf(change) === key);
+    if (lifted || !isOn(this.vm.stored.settings[key]?.toString())) return undefined;
+    return `takes a disk away, and the VM is protected. Set ${key} to false first`;
+  }
+
+  private async setting(change: SettingChange): Promise<string | undefined> {
+    const { cluster, node } = this;
+    const { key, to } = change;
+    if (key === "node") return this.destination();
+    if (key === "proxmox.pool") return to === undefined ? undefined : poolProblem(cluster, String(to));
+    if (key !== "cores") return this.rootOnly(change);
+    const { maxcpu = Infinity } = (await cluster.nodes.recent()).find((row) => row.node === node) ?? {};
+    return Number(to) > maxcpu ? `${String(to)} is more than the ${maxcpu} CPUs of ${node}` : undefined;
+  }
+
+  /** What the VM keeps using has to be on the other node too. */
+  private async destination(): Promise<string | undefined> {
+    const { cluster, node, vm, all } = this;
+    const edited = new Set(all.flatMap((change) => (change.kind === "disk" ? [change.from?.id] : change.kind === "nic" ? [change.from?.mac] : [])));
+    const checks = [
+      ...vm.stored.disks
+        .filter(({ id, settings }) => settings.storage && !edited.has(id))
+        .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
+      ...vm.stored.nics.filter(({ mac }) => !edited.has(mac)).map((to) => this.nic({ kind: "nic", slot: to.slot, to })),
+    ];
+    return (await Promise.all(checks)).find(Boolean);
+  }
+
+  private async rootOnly({ key, from, to }: SettingChange): Promise<string | undefined> {
+    const name = configKeyOf(key) ?? "";
+    const onHost = [from, to].some((value) => value !== undefined && !/mapping=|spice|^socket$/.test(String(value)));
+    if (!ROOT_ONLY.test(name) && !(HOST_DEVICE.test(name) && onHost)) return undefined;
+    const login = await this.cluster.api.caller();
+    if (login === ROOT) return undefined;
+    // A login that can change no VM is only previewing for another one.
+    const privileges = Object.values(await this.cluster.grantsAt("").recent()).flatMap((held) => Object.keys(held));
+    if (!privileges.some((privilege) => /^VM\.(Allocate|Config)/.test(privilege))) return undefined;
+    const mapping = /^(hostpci|usb)/.test(name) ? 'name a resource mapping, as in "mapping=gpu", ' : "";
+    const remedy = `Log in that way, ${mapping}or set it by hand on the template and leave it out: clones keep it`;
+    return `only ${ROOT} with its password may set this, which ${login} is not. ${remedy}`;
+  }
+
+  private async nic({ from, to }: NicChange): Promise<string | undefined> {
+    const bridge = to && String(to.settings.network ?? DEFAULT_BRIDGE);
+    if (!bridge || bridge === from?.settings.network) return undefined;
+    const bridges = (await this.cluster.bridgesOn(this.node).recent().catch(unlessDenied))?.map(({ iface }) => iface);
+    if (!bridges || bridges.includes(bridge)) return undefined;
+    const hidden = `or this login lacks SDN.Use on /sdn/zones/localnetwork/${bridge}`;
+    return `${this.node} has no bridge "${bridge}", ${hidden}. ${offer(bridges)}`;
+  }
+
+  private async disk({ from, to }: DiskChange): Promise<string | undefined> {
+    const { cluster, node } = this;
+    const { storage, "proxmox.format": format } = to?.settings ?? {};
+    if (from && from.settings.storage === storage) return undefined;
+    const name = String(storage ?? (await cluster.defaultStorage(node)));
+    return storageProblem(cluster, node, name, format === from?.settings["proxmox.format"] ? undefined : format);
+  }
+}
