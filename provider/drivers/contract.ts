@@ -150,8 +150,11 @@ export interface VmDriver extends VmRules {
   start(vm: ObservedVm, reporter: Reporter): Promise<void>;
   /** Wakes a VM that is paused or saved. */
   resume(vm: ObservedVm, reporter: Reporter): Promise<void>;
-  /** Asks the guest to shut down, without waiting for it. Called every few seconds until the VM is off. */
-  requestShutdown(vm: ObservedVm): Promise<void>;
+  /**
+   * Asks the guest to shut down, without waiting for it. Called every few seconds until the VM is off.
+   * A platform that cuts the power by itself must not do so within `forcedAfter` milliseconds, which may be infinite.
+   */
+  requestShutdown(vm: ObservedVm, forcedAfter: number): Promise<void>;
   /** Cuts the power. A VM that turns out to be off already is a success. */
   forceOff(vm: ObservedVm): Promise<void>;
   /** Resolves at the VM's next change of power, so that waits needn't poll. */

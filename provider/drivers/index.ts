@@ -1,4 +1,3 @@
-import { SteadyError } from "../errors";
 import type { Connection } from "../spec/connection";
 import type { Platform } from "../spec/hypervisor";
 import type { Driver, DriverContext, VmRules } from "./contract";
@@ -10,8 +9,8 @@ export async function openDriver(connection: Connection, context: DriverContext)
       return (await import("./libvirt/index.js")).openLibvirt(connection, context);
     case "hypercore":
       return (await import("./hypercore/index.js")).openHypercore(connection, context);
-    default:
-      throw new SteadyError("refused", `There is no driver for ${connection.platform}.`);
+    case "proxmox":
+      return (await import("./proxmox/index.js")).openProxmox(connection, context);
   }
 }
 
@@ -22,7 +21,7 @@ export async function rulesFor(platform: Platform): Promise<VmRules> {
       return (await import("./libvirt/rules.js")).rules;
     case "hypercore":
       return (await import("./hypercore/rules.js")).rules;
-    default:
-      throw new SteadyError("refused", `There is no driver for ${platform}.`);
+    case "proxmox":
+      return (await import("./proxmox/rules.js")).rules;
   }
 }

@@ -45,7 +45,9 @@ export class Loop {
 
       this.tracker.record = next.record;
       if (step?.do === "stop") this.announceStop();
-      const action: Action | undefined = this.needsSaving() ? { do: "saveRecord" } : step;
+      // Some platforms take no write while a VM's memory is saved.
+      const wakesFirst = step?.do === "resume" && this.tracker.vm.power === "saved";
+      const action: Action | undefined = this.needsSaving() && !wakesFirst ? { do: "saveRecord" } : step;
       if (!action) return next;
       await this.attempt(action);
       await this.tracker.look();

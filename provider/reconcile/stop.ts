@@ -15,6 +15,7 @@ export class StaysUp extends SteadyError {}
 export async function stop(job: Job, first: ObservedVm, look: () => Promise<ObservedVm>): Promise<void> {
   const { vms, clock, reporter } = job;
   const { timeout, force } = job.lifecycle.shutdown ?? DEFAULT_SHUTDOWN;
+  const allowed = Math.max(capped(job, timeout), Math.min(timeout, 10 * SECOND));
   let vm = first;
 
   const untilOff = (limit: number, nudge?: () => Promise<void>): Promise<true> => {
@@ -36,7 +37,7 @@ export async function stop(job: Job, first: ObservedVm, look: () => Promise<Obse
     if (clock.now() - askedAt < ASK_AGAIN_AFTER) return;
     askedAt = clock.now();
     try {
-      await (vm.power === "paused" ? vms.resume(vm, reporter) : vms.requestShutdown(vm));
+      await (vm.power === "paused" ? vms.resume(vm, reporter) : vms.requestShutdown(vm, force ? allowed : Infinity));
       mayObey = true;
     } catch (error) {
       if (failedAs(error, "refused", "denied") && vm.power !== "stopping") refusal = error;
@@ -46,7 +47,6 @@ export async function stop(job: Job, first: ObservedVm, look: () => Promise<Obse
   };
 
   reporter.progress("shutting down");
-  const allowed = Math.max(capped(job, timeout), Math.min(timeout, 10 * SECOND));
   try {
     if (vm.power !== "crashed") await untilOff(allowed, ask);
   } catch (error) {

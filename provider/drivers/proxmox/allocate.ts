@@ -25,7 +25,13 @@ export interface Identity {
 const MAX_TRIES = 12;
 
 /** Proxmox's own defaults suit no current guest. Cloud images also expect a serial console. */
-export const BLANK = { scsihw: "virtio-scsi-single", ostype: "l26", cpu: "x86-64-v2-AES", agent: "1", serial0: "socket" };
+export const BLANK = {
+  scsihw: "virtio-scsi-single",
+  ostype: "l26",
+  cpu: "x86-64-v2-AES",
+  agent: "1",
+  serial0: "socket",
+};
 
 export function idTaken(vmId: number): string {
   return `proxmox.vmId: ${vmId} is taken. Choose another, or leave it out to get a free one.`;
@@ -58,7 +64,8 @@ async function claim(
       const taken = says(error, /^unable to create VM.* already exists/);
       if (taken && wanted) throw refusal(idTaken(wanted));
       if (!taken && !says(error, LOCK_TIMEOUT)) throw error;
-      if (tries >= MAX_TRIES) throw failedAs(error, "busy") ? error : new SteadyError("busy", "Others keep taking the free ids.");
+      if (tries >= MAX_TRIES)
+        throw failedAs(error, "busy") ? error : new SteadyError("busy", "Others keep taking the free ids.");
       if (!taken) await cluster.clock.sleep(randomInt(Math.min(50 * 2 ** tries, 15 * SECOND)));
       // The lock that timed out may have been the winner's.
       if (!wanted && (taken || !(await cluster.isFree(vmId)))) vmId = await freeId(cluster, randomInt(4 * tries));
@@ -66,11 +73,18 @@ async function claim(
   }
   const place: Place = { node, vmId: String(vmId) };
   const { current } = await readConfigs(cluster, place);
-  if (current.description?.trim() !== description) throw new SteadyError("busy", `VM ${vmId} is not the one that was made.`);
+  if (current.description?.trim() !== description)
+    throw new SteadyError("busy", `VM ${vmId} is not the one that was made.`);
   return Editor.open(cluster, { ...place, uuid: uuidOf(current, place.vmId) }, reporter);
 }
 
-export function makeBlank(cluster: Cluster, node: string, identity: Identity, config: Params, reporter: Reporter): Promise<Editor> {
+export function makeBlank(
+  cluster: Cluster,
+  node: string,
+  identity: Identity,
+  config: Params,
+  reporter: Reporter,
+): Promise<Editor> {
   const { name, description, pool } = identity;
   return claim(cluster, node, identity, reporter, (vmid) => {
     const params = { ...BLANK, ...config, vmid, name, description, pool };
@@ -85,8 +99,19 @@ export function makeClone(cluster: Cluster, way: CloneRoute, identity: Identity,
   const node = direct ? way.node : source.node;
   const placement = full ? { storage: way.storageAtSource ? way.storage : undefined, format: way.format } : {};
   return claim(cluster, node, identity, reporter, (newid) => {
-    const params = { newid, name, description, pool, full, ...placement, target: node === source.node ? undefined : node };
-    return cluster.tasks.run("POST", vmPath(source, "/clone"), params, { what: `the clone of ${source.name}`, reporter });
+    const params = {
+      newid,
+      name,
+      description,
+      pool,
+      full,
+      ...placement,
+      target: node === source.node ? undefined : node,
+    };
+    return cluster.tasks.run("POST", vmPath(source, "/clone"), params, {
+      what: `the clone of ${source.name}`,
+      reporter,
+    });
   });
 }
 

@@ -80,7 +80,7 @@ export class Api {
   }
 
   private async send<T>(path: string, request: HttpRequest): Promise<T> {
-    for (let renewed = false; ; ) {
+    for (let renewed = false; ;) {
       const credential = await this.current();
       const reply = await this.exchange({ ...request, headers: { ...request.headers, ...credential.headers } });
       if (reply.status !== 401) return this.dataOf(reply, `${request.method} ${path}`, credential.id);
@@ -128,7 +128,13 @@ export class Api {
     for (const login of this.logins) {
       if ("token" in login) return { id: idOf(login), headers: tokenHeader(login.token), renewAt: Infinity };
       const body = encode({ username: login.username, password: login.password });
-      const reply = await this.exchange({ method: "POST", path: "/access/ticket", headers: FORM, body, repeatable: true });
+      const reply = await this.exchange({
+        method: "POST",
+        path: "/access/ticket",
+        headers: FORM,
+        body,
+        repeatable: true,
+      });
       if (reply.status !== 401) return this.ticketIn(reply, login.username);
       this.logins = this.logins.filter((other) => other !== login);
     }

@@ -5,7 +5,18 @@ import type { Reporter } from "../contract";
 import { type Change, type Disk, diskAddress, type DiskChange, type Settings, type SwapChange } from "../model";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
-import { type Config, DRIVE_KEY, isBase, isOn, keyOf, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
+import {
+  type Config,
+  DRIVE_KEY,
+  isBase,
+  isOn,
+  keyOf,
+  keysLike,
+  ownerOf,
+  storageOf,
+  UNUSED_KEY,
+  volumeIn,
+} from "./config";
 import { berthFor, deliver, reimage, restoreBootDisk } from "./delivery";
 import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
@@ -49,7 +60,9 @@ class Application {
     private readonly vm: ProxmoxVm,
     private readonly changes: Change[],
   ) {
-    this.settings = Object.fromEntries(changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])));
+    this.settings = Object.fromEntries(
+      changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])),
+    );
     this.diskChanges = changes.filter((change) => change.kind === "disk");
   }
 
@@ -100,7 +113,9 @@ class Application {
 
   private async changePool(pool: string | undefined): Promise<void> {
     const { cluster } = this.editor;
-    const change = pool ? { poolid: pool, "allow-move": true } : { poolid: String(this.vm.stored.settings["proxmox.pool"]), delete: true };
+    const change = pool
+      ? { poolid: pool, "allow-move": true }
+      : { poolid: String(this.vm.stored.settings["proxmox.pool"]), delete: true };
     await cluster.api.call("PUT", "/pools", { ...change, vms: this.vm.vmId }).finally(() => cluster.forget());
   }
 
@@ -108,8 +123,18 @@ class Application {
     const { editor } = this;
     if (!from || !to || storageOf(volumeIn(editor.current, diskAddress(from))) === to.settings.storage) return;
     const [was, format] = [from, to].map(({ settings }) => settings["proxmox.format"] as string);
-    const params = { disk: diskAddress(from), storage: String(to.settings.storage), delete: true, digest: editor.digest };
-    await editor.task("POST", "/move_disk", { ...params, format: format === was ? undefined : format }, "the disk to move");
+    const params = {
+      disk: diskAddress(from),
+      storage: String(to.settings.storage),
+      delete: true,
+      digest: editor.digest,
+    };
+    await editor.task(
+      "POST",
+      "/move_disk",
+      { ...params, format: format === was ? undefined : format },
+      "the disk to move",
+    );
   }
 
   /** All that fits in one write. */
@@ -123,7 +148,8 @@ class Application {
     for (const { from } of diskChanges) if (from) edits[diskAddress(from)] = undefined;
     for (const change of diskChanges) {
       const { from, to } = change;
-      if (from && to) edits[diskAddress(to)] = printDisk(to, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
+      if (from && to)
+        edits[diskAddress(to)] = printDisk(to, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
       else if (to) Object.assign(edits, await this.attachment(change, to));
     }
 
@@ -134,8 +160,12 @@ class Application {
   /** Proxmox drops a disk from the order when it changes slot, and never adds one. */
   private bootOrderFollowing(edits: Config): Config {
     const before = bootKeys(this.editor.stored);
-    const moves = new Map(this.diskChanges.flatMap(({ from, to }) => (from && to ? [[diskAddress(from), diskAddress(to)]] : [])));
-    const added = this.diskChanges.flatMap(({ key, from, to }) => (key === "boot" && to && !from ? diskAddress(to) : []));
+    const moves = new Map(
+      this.diskChanges.flatMap(({ from, to }) => (from && to ? [[diskAddress(from), diskAddress(to)]] : [])),
+    );
+    const added = this.diskChanges.flatMap(({ key, from, to }) =>
+      key === "boot" && to && !from ? diskAddress(to) : [],
+    );
     const after = [...new Set([...added, ...before.map((key) => moves.get(key) ?? key)])];
     if (after.join() === before.join()) return {};
     return { boot: printBoot(after.filter((key) => (key in edits ? edits[key] : true))) };
@@ -158,14 +188,20 @@ class Application {
     const fresh = { ...disk, id: id ?? randomBytes(6).toString("hex"), volume: undefined };
     const storage = String(settings.storage ?? (await cluster.defaultStorage(vm.node)));
     const format = settings["proxmox.format"] as string | undefined;
-    const allocate = (what: string): Config => ({ [key]: printDisk(fresh, `${storage}:${what}${format ? `,format=${format}` : ""}`) });
+    const allocate = (what: string): Config => ({
+      [key]: printDisk(fresh, `${storage}:${what}${format ? `,format=${format}` : ""}`),
+    });
     if (!source) return allocate(String(Math.ceil(disk.size / MIB) / (GIB / MIB)));
 
     const template = source as ProxmoxSource;
     if (template.node !== vm.node) {
-      return { [key]: printDisk(fresh, await deliver(editor, berthFor(disk), source, { storage, format, clone: "full" })) };
+      return {
+        [key]: printDisk(fresh, await deliver(editor, berthFor(disk), source, { storage, format, clone: "full" })),
+      };
     }
-    return allocate(`0,import-from=${readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume}`);
+    return allocate(
+      `0,import-from=${readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume}`,
+    );
   }
 
   /** UEFI variables outlive a change to BIOS, and a TPM's state its removal, so that going back loses no key. */

@@ -65,7 +65,10 @@ export function sameMeaning(key: string, one: string | undefined, other: string 
   const parts = (text: string): string[] => {
     const { size: _size, ...properties } = parseProperties(text, key);
     const spelt = key === "hotplug" ? text : printProperties(properties);
-    return spelt.replace(/=(on|yes|true)\b/g, "=1").split(",").sort();
+    return spelt
+      .replace(/=(on|yes|true)\b/g, "=1")
+      .split(",")
+      .sort();
   };
   return isDeepStrictEqual(parts(first), parts(second));
 }

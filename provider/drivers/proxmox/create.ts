@@ -53,11 +53,23 @@ export async function draft(cluster: Cluster, request: Request): Promise<Proxmox
   if (way) stored.disks = stored.disks.map((disk) => clonedDisk(disk, way));
   // Proxmox's fallback, one core and 512 MiB, is nothing that anyone chose.
   for (const key of ["cores", "memory"]) if ((way?.source.isImage ?? true) && !config[key]) delete stored.settings[key];
-  const vm: ProxmoxVm = { uuid: DRAFT, vmId: String(vmId ?? DRAFT), node, digest: "", power: "stopped", stored, record };
+  const vm: ProxmoxVm = {
+    uuid: DRAFT,
+    vmId: String(vmId ?? DRAFT),
+    node,
+    digest: "",
+    power: "stopped",
+    stored,
+    record,
+  };
 
   const naming = rules.classify({ kind: "setting", key: "name", to: name }, vm, []);
-  const homes = storage ? [storage] : stored.disks.flatMap(({ settings }) => (settings.storage as string | undefined) ?? []);
-  const checks = [...new Set(homes)].map(async (home) => at("storage", await storageProblem(cluster, node, home, way?.format)));
+  const homes = storage
+    ? [storage]
+    : stored.disks.flatMap(({ settings }) => (settings.storage as string | undefined) ?? []);
+  const checks = [...new Set(homes)].map(async (home) =>
+    at("storage", await storageProblem(cluster, node, home, way?.format)),
+  );
   refuseIfAny([
     ...at("name", naming.when === "never" ? naming.reason : undefined),
     ...at("proxmox.pool", pool && (await poolProblem(cluster, pool))),

@@ -18,11 +18,14 @@ import { type CloneWish, routeFor } from "./sources";
 
 /** The keys from here on are ours: first one for each slot, then one for each of a hundred generations. */
 const FIRST_BERTH = 99;
-const ADDRESSES = Object.entries(SLOTS).flatMap(([bus, count]) => Array.from({ length: count }, (_, slot) => bus + slot));
+const ADDRESSES = Object.entries(SLOTS).flatMap(([bus, count]) =>
+  Array.from({ length: count }, (_, slot) => bus + slot),
+);
 const SILENT: Reporter = { progress: () => {}, warn: () => {} };
 
 export function berthFor(purpose: Swap | Disk): string {
-  const index = "generation" in purpose ? ADDRESSES.length + (purpose.generation % 100) : ADDRESSES.indexOf(diskAddress(purpose));
+  const index =
+    "generation" in purpose ? ADDRESSES.length + (purpose.generation % 100) : ADDRESSES.indexOf(diskAddress(purpose));
   return `unused${FIRST_BERTH + index}`;
 }
 
@@ -85,7 +88,10 @@ function isDetached({ current, vm }: Editor, volume: string | undefined): boolea
   return ownerOf(volume) === vm.vmId ? Boolean(keyOf(current, volume, UNUSED_KEY)) : !keyOf(current, volume, DRIVE_KEY);
 }
 
-export async function prepareBootDisk(editor: Editor, { swap, source, clone, storage }: ReimageChange): Promise<string | undefined> {
+export async function prepareBootDisk(
+  editor: Editor,
+  { swap, source, clone, storage }: ReimageChange,
+): Promise<string | undefined> {
   return isDetached(editor, swap.previous) ? undefined : deliver(editor, berthFor(swap), source, { clone, storage });
 }
 

@@ -40,7 +40,9 @@ export async function vetDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]):
     return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
   }
   const clones = await linkedClones(cluster, vm);
-  return clones.length > 0 ? `Linked clones depend on it: ${clones.slice(0, 10).join(", ")}. Delete those first.` : undefined;
+  return clones.length > 0
+    ? `Linked clones depend on it: ${clones.slice(0, 10).join(", ")}. Delete those first.`
+    : undefined;
 }
 
 /** A linked clone's volume begins with its base's. On LVM-thin it doesn't, and there it needs no base. */
@@ -96,7 +98,10 @@ async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): P
   const foreign = unused.filter((key) => !tpmStates.includes(key));
   const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
   if (foreign.length === 0) return;
-  if (!own[0]) throw refusal(`Proxmox would erase ${volumes} with it, which is detached. Reassign or remove that first.`);
+  if (!own[0])
+    throw refusal(`Proxmox would erase ${volumes} with it, which is detached. Reassign or remove that first.`);
   await editor.write(Object.fromEntries(foreign.map((key) => [key, own[0]])));
-  editor.reporter?.warn(`spared ${volumes}, which this resource doesn't manage. It is still named after VM ${vm.vmId}.`);
+  editor.reporter?.warn(
+    `spared ${volumes}, which this resource doesn't manage. It is still named after VM ${vm.vmId}.`,
+  );
 }

@@ -55,7 +55,17 @@ function idIn(serial: string | undefined): string | undefined {
 
 function readDisk(config: Config, key: string, vmId: string, stamped: (string | undefined)[]): Disk {
   const [, bus = "", slot] = DRIVE_KEY.exec(key) ?? [];
-  const { "": volume = "", size, format, cache, discard, ssd, iothread, backup, ...other } = parseProperties(config[key], key);
+  const {
+    "": volume = "",
+    size,
+    format,
+    cache,
+    discard,
+    ssd,
+    iothread,
+    backup,
+    ...other
+  } = parseProperties(config[key], key);
   const id = idIn(other.serial);
   const own = ownerOf(volume) === vmId;
   return {

@@ -65,7 +65,9 @@ export class Editor {
       digest,
     };
     // The proxy gives a PUT 30 seconds, which making or erasing a volume can exceed.
-    const slow = changed.some((key) => UNUSED_KEY.test(key) || (VOLUME_KEY.test(key) && ALLOCATES.test(edits[key] ?? "")));
+    const slow = changed.some(
+      (key) => UNUSED_KEY.test(key) || (VOLUME_KEY.test(key) && ALLOCATES.test(edits[key] ?? "")),
+    );
     if (slow) return this.task("POST", "/config", params, "its disks");
     await this.guarded(() => this.cluster.api.call("PUT", vmPath(this.vm, "/config"), params));
   }

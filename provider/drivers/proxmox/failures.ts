@@ -57,7 +57,11 @@ export function textOf({ reason, status, text }: HttpReply): string {
 
 /** `call` is the method and the path. A task's failure has no status. */
 export function failure(call: string, login: string, text: string, status?: number): ProxmoxError {
-  const said = text.replace(/ at \/\S+ line \d+\.?/g, "").replace(/\s*\n\s*/g, " ").trim().replace(/\.$/, "");
+  const said = text
+    .replace(/ at \/\S+ line \d+\.?/g, "")
+    .replace(/\s*\n\s*/g, " ")
+    .trim()
+    .replace(/\.$/, "");
   const fail = (kind: FailureKind, message: string): ProxmoxError => new ProxmoxError(kind, message, said);
 
   if (status === 403 || /Permission check failed/.test(said)) {

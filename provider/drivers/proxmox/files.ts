@@ -55,7 +55,10 @@ export async function upload(
     yield* bytes();
     yield tail;
   }
-  const body = { length: head.length + length + tail.length, stream: (): Readable => Readable.from(parts(), { objectMode: false }) };
+  const body = {
+    length: head.length + length + tail.length,
+    stream: (): Readable => Readable.from(parts(), { objectMode: false }),
+  };
   const path = route`/nodes/${node}/storage/${storage}/upload`;
   const upid = await api.upload(path, `multipart/form-data; boundary=${boundary}`, body);
   await tasks.finish(upid, { what: "the node to store the upload", reporter });

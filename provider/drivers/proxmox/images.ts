@@ -22,7 +22,14 @@ function stemFor({ uuid }: VmRef): string {
 function imageOf(vm: ProxmoxVm): StoredImage {
   const { uuid, vmId, record, stored } = vm;
   const storage = stored.disks[0]?.settings.storage as string | undefined;
-  return { id: `${vmId}/${uuid}`, name: nameOf(vm), storage, size: stored.disks[0]?.size ?? 0, record, vm: { uuid, vmId } };
+  return {
+    id: `${vmId}/${uuid}`,
+    name: nameOf(vm),
+    storage,
+    size: stored.disks[0]?.size ?? 0,
+    record,
+    vm: { uuid, vmId },
+  };
 }
 
 /** An image is a template. It is imported into an ordinary VM, because only a conversion makes base volumes. */
@@ -33,7 +40,8 @@ export class Images implements ImageDriver {
 
   async vet(request: NewImage): Promise<Problem[]> {
     const { cluster } = this;
-    if ("smb" in request.from) return [{ path: "smb", message: "is for HyperCore's exports. On Proxmox, give url or path" }];
+    if ("smb" in request.from)
+      return [{ path: "smb", message: "is for HyperCore's exports. On Proxmox, give url or path" }];
     const { blank, node, storage } = await this.plan(request);
     // In a new version of an image, the old one still holds a declared id.
     const { "proxmox.vmId": _vmId, ...settings } = request.settings;
@@ -73,7 +81,13 @@ export class Images implements ImageDriver {
     const { blank, node, storage } = await this.plan(request);
     const { cores, memory } = request.settings;
     // The VM comes first, so that whatever a killed run leaves can be found through it.
-    const editor = await makeBlank(cluster, node, identityOf(blank), writeSettings({ cores, ...(memory && { memory }) }, {}), reporter);
+    const editor = await makeBlank(
+      cluster,
+      node,
+      identityOf(blank),
+      writeSettings({ cores, ...(memory && { memory }) }, {}),
+      reporter,
+    );
     const { vm } = editor;
     try {
       const { stage } = await import("./staging.js");

@@ -16,7 +16,11 @@ export interface Destination {
 }
 
 /** Moves a VM with its local disks, live if it runs. The editor follows it. */
-export async function migrate(editor: Editor, state: Pick<ProxmoxVm, "running" | "ha">, to: Destination): Promise<void> {
+export async function migrate(
+  editor: Editor,
+  state: Pick<ProxmoxVm, "running" | "ha">,
+  to: Destination,
+): Promise<void> {
   const { cluster, vm, reporter } = editor;
   if (vm.node === to.node) return;
   const seed = await localSeed(editor);

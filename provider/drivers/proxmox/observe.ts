@@ -88,7 +88,10 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<P
   ]);
   const { lock } = current;
   const ha = status.ha?.managed ? (status.ha.state ?? "queued") : undefined;
-  const busy = lock && lock !== "suspended" ? `locked (${lock})` : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
+  const busy =
+    lock && lock !== "suspended"
+      ? `locked (${lock})`
+      : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
   return {
     ...place,
     uuid: uuidOf(current, place.vmId),
@@ -121,7 +124,10 @@ async function follow(cluster: Cluster, vmId: string): Promise<ProxmoxVm | undef
       if (await cluster.isFree(vmId)) return undefined;
       if (tries < MAX_MOVES) continue;
       const login = await cluster.api.caller();
-      throw new SteadyError("denied", `A guest with the id ${vmId} exists, but ${login} lacks VM.Audit on /vms/${vmId}.`);
+      throw new SteadyError(
+        "denied",
+        `A guest with the id ${vmId} exists, but ${login} lacks VM.Audit on /vms/${vmId}.`,
+      );
     }
     if (row.type !== "qemu" && tries > 0) return undefined;
     try {

@@ -30,7 +30,9 @@ export class Power {
     // A shutdown task that is still queued would take the new guest down.
     await this.cluster.tasks.idle(vm, reporter);
     this.shutdowns.delete(vm.uuid);
-    await (vm.ha ? this.startUnderHa(vm, reporter) : this.act(vm, "start", reporter).catch(ignoring(/already running/)));
+    await (vm.ha
+      ? this.startUnderHa(vm, reporter)
+      : this.act(vm, "start", reporter).catch(ignoring(/already running/)));
   }
 
   resume(vm: ProxmoxVm, reporter: Reporter): Promise<void> {
@@ -58,7 +60,13 @@ export class Power {
     const waiting = { what: "the VM to stop" };
     await persistently(cluster, () => cluster.tasks.run("POST", vmPath(vm, "/status/stop"), params, waiting));
     if (!vm.ha) return;
-    await untilSeen(cluster, vm, waiting, 10 * MINUTE, ({ power }) => power === "stopped" || new NotYet(`it is ${power}`));
+    await untilSeen(
+      cluster,
+      vm,
+      waiting,
+      10 * MINUTE,
+      ({ power }) => power === "stopped" || new NotYet(`it is ${power}`),
+    );
   }
 
   async addresses(vm: ProxmoxVm): Promise<Record<string, string[]>> {
@@ -72,7 +80,8 @@ export class Power {
     // A bridge, a bond or a VLAN in the guest shares its NIC's MAC.
     const found: Record<string, string[]> = {};
     for (const { "hardware-address": mac, "ip-addresses": addresses = [] } of answer?.result ?? []) {
-      if (mac) (found[mac.toLowerCase()] ??= []).push(...addresses.map((each) => each["ip-address"].replace(/%.*/, "")));
+      if (mac)
+        (found[mac.toLowerCase()] ??= []).push(...addresses.map((each) => each["ip-address"].replace(/%.*/, "")));
     }
     return found;
   }
@@ -94,7 +103,8 @@ export class Power {
     }
     const failed = await askHa(cluster, vm, "qmstart", () => this.act(vm, "start", reporter));
     await untilSeen(cluster, vm, waiting, 10 * MINUTE, async ({ power, ha }) => {
-      if (ha === "error") throw (await failed()) ?? refusal("The HA manager could not start it. See the node's task log.");
+      if (ha === "error")
+        throw (await failed()) ?? refusal("The HA manager could not start it. See the node's task log.");
       return (power === "running" && ha === "started") || new NotYet(`it is ${power}, in the HA state ${ha}`);
     });
   }

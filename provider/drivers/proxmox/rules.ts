@@ -57,7 +57,11 @@ export const rules: VmRules = {
     if (key.startsWith(RAW)) {
       const name = key.slice(RAW.length);
       const text = asText(declared);
-      return sameMeaning(name, name === "protection" && text === "0" && !observed ? undefined : text, observed?.toString());
+      return sameMeaning(
+        name,
+        name === "protection" && text === "0" && !observed ? undefined : text,
+        observed?.toString(),
+      );
     }
     // For Windows guests Proxmox pins the machine's version.
     const family = String(observed).replace(/^pc-(i440fx|q35)-.*/, (_, chipset) => (chipset === "q35" ? "q35" : "pc"));
@@ -94,7 +98,9 @@ function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Ef
     const other = changes.find((each) => each.key === name);
     return other ? other.to : vm.stored.settings[name];
   };
-  const twin = changes.find((each) => each.key !== key && configKeyOf(key) && configKeyOf(each.key) === configKeyOf(key));
+  const twin = changes.find(
+    (each) => each.key !== key && configKeyOf(key) && configKeyOf(each.key) === configKeyOf(key),
+  );
   if (twin && key.startsWith(RAW)) return never(`can't be combined with ${twin.key}: keep one of them`);
   const problem = to === undefined ? undefined : settingProblem(key, to, after);
   if (problem) return never(problem);
@@ -131,7 +137,9 @@ function settingProblem(key: string, to: Value, after: (key: string) => Value | 
     case "memory": {
       if (Number(to) % MIB !== 0 || Number(to) < 16 * MIB) return "must be a whole number of MiB, and at least 16";
       const balloon = Number(after(`${RAW}balloon`) ?? 0) * MIB;
-      return balloon > Number(to) ? `is below the VM's balloon, ${formatSize(balloon)}: lower ${RAW}balloon` : undefined;
+      return balloon > Number(to)
+        ? `is below the VM's balloon, ${formatSize(balloon)}: lower ${RAW}balloon`
+        : undefined;
     }
     case "cores":
     case "proxmox.sockets": {
@@ -207,6 +215,13 @@ function diskEffect({ from, to }: DiskChange, vm: ObservedVm): Effect {
   if (!relocated && differs(from.settings, to.settings, "proxmox.format")) {
     return never(`is ${String(from.settings["proxmox.format"])}, and changes only with storage`, "proxmox.format");
   }
-  const cold = differs(from.settings, to.settings, "proxmox.cache", "proxmox.discard", "proxmox.ssd", "proxmox.iothread");
+  const cold = differs(
+    from.settings,
+    to.settings,
+    "proxmox.cache",
+    "proxmox.discard",
+    "proxmox.ssd",
+    "proxmox.iothread",
+  );
   return moved ? OFFLINE : cold ? STAGED : LIVE;
 }

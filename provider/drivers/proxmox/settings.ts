@@ -163,5 +163,7 @@ export function splitNotes(field: string | undefined): Notes {
 }
 
 export function joinNotes({ doomed, ...shared }: Notes): string | undefined {
-  return [joinDescription(shared), doomed && `<!-- steadyvm-erase:${doomed} -->`].filter(Boolean).join("\n") || undefined;
+  return (
+    [joinDescription(shared), doomed && `<!-- steadyvm-erase:${doomed} -->`].filter(Boolean).join("\n") || undefined
+  );
 }

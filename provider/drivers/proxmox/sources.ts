@@ -65,10 +65,15 @@ export async function routeFor(cluster: Cluster, from: Source, wish: CloneWish):
   const direct = node === source.node || [...homes, ...(storage ? [storage] : [])].every((name) => rowOf(name)?.shared);
 
   const disks = readDisks(config, source.vmId);
-  const based = drives.filter((key) => key !== "tpmstate0" && !isCd(key, config[key]) && !isCloudInitDrive(volumeIn(config, key)));
+  const based = drives.filter(
+    (key) => key !== "tpmstate0" && !isCd(key, config[key]) && !isCloudInitDrive(volumeIn(config, key)),
+  );
   const obstacles: [blocks: unknown, why: string][] = [
     [!isOn(config.template), `${source.name} is no template`],
-    [based.some((key) => !isBase(volumeIn(config, key))), `${source.name} has a disk that can't be a base, as on thick LVM`],
+    [
+      based.some((key) => !isBase(volumeIn(config, key))),
+      `${source.name} has a disk that can't be a base, as on thick LVM`,
+    ],
     [storage && disks.some(({ settings }) => settings.storage !== storage), `${source.name} is not on ${storage}`],
     [!direct, `${source.name} is on storage that ${node} doesn't share`],
     [format && format !== linkedFormat(disks[0]?.volume), `a linked disk can't be ${format} there`],

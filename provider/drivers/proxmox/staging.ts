@@ -31,7 +31,13 @@ interface Stage {
 }
 
 /** Gives the volume, whose name is `stem` and an extension. */
-export async function stage(cluster: Cluster, node: string, stem: string, content: ImageContent, reporter: Reporter): Promise<string> {
+export async function stage(
+  cluster: Cluster,
+  node: string,
+  stem: string,
+  content: ImageContent,
+  reporter: Reporter,
+): Promise<string> {
   const probed = await content.probe();
   const native = NATIVE.includes(probed.format);
   const storage = await storageForFile(cluster, node, "import");
@@ -46,13 +52,22 @@ export async function stage(cluster: Cluster, node: string, stem: string, conten
  * Only a file that needs no unpacking, and whose checksum ties it to the one whose header we have checked. A URL with a
  * login or a signature would end up in the node's task log.
  */
-async function downloadOnNode({ cluster, node, storage, name, content, reporter }: Stage, probed: ProbedImage): Promise<boolean> {
+async function downloadOnNode(
+  { cluster, node, storage, name, content, reporter }: Stage,
+  probed: ProbedImage,
+): Promise<boolean> {
   const { origin, checksum } = content;
   if (!("url" in origin) || !checksum || probed.compression || probed.virtualSize === undefined) return false;
   const { username, password, search } = new URL(origin.url);
   if (username || password || search) return false;
 
-  const params = { content: "import", filename: name, url: origin.url, checksum: checksum.hex, "checksum-algorithm": checksum.algorithm };
+  const params = {
+    content: "import",
+    filename: name,
+    url: origin.url,
+    checksum: checksum.hex,
+    "checksum-algorithm": checksum.algorithm,
+  };
   const path = route`/nodes/${node}/storage/${storage}/download-url`;
   try {
     await cluster.tasks.run("POST", path, params, { what: "the node's download", reporter });
@@ -68,7 +83,8 @@ async function uploadFromHere({ cluster, node, storage, name, content, reporter 
   const image = await content.spool();
   const unpack = image.format === "vhdx" ? unpackVhdx : image.format === "vhd" ? unpackVhd : undefined;
   const length = unpack ? image.virtualSize : image.length;
-  const read = (): AsyncIterable<Buffer> => (unpack ? filled(unpack(image)) : createReadStream(image.path, { highWaterMark: MIB }));
+  const read = (): AsyncIterable<Buffer> =>
+    unpack ? filled(unpack(image)) : createReadStream(image.path, { highWaterMark: MIB });
   const bytes = (): AsyncIterable<Buffer> => metered(read(), cluster, reporter, length);
   await upload(cluster, [node, storage], "import", { name, length, bytes }, reporter);
 }
@@ -80,7 +96,12 @@ async function* filled(extents: AsyncIterable<Extent>): AsyncGenerator<Buffer> {
   }
 }
 
-async function* metered(chunks: AsyncIterable<Buffer>, { clock }: Cluster, { progress }: Reporter, total?: number): AsyncGenerator<Buffer> {
+async function* metered(
+  chunks: AsyncIterable<Buffer>,
+  { clock }: Cluster,
+  { progress }: Reporter,
+  total?: number,
+): AsyncGenerator<Buffer> {
   const report = progressMeter({ clock, progress }, "uploading", total);
   let done = 0;
   for await (const chunk of chunks) {
@@ -89,11 +110,17 @@ async function* metered(chunks: AsyncIterable<Buffer>, { clock }: Cluster, { pro
   }
 }
 
-async function unpackOnNode({ cluster, node, storage, name, content, reporter }: Stage, compression: Compression): Promise<void> {
+async function unpackOnNode(
+  { cluster, node, storage, name, content, reporter }: Stage,
+  compression: Compression,
+): Promise<void> {
   const { api, clock, connection } = cluster;
   const host = connection.ssh?.host ?? (await cluster.members.recent()).find((member) => member.name === node)?.ip;
-  const directory = (await api.get<{ storage: string; path?: string }[]>("/storage")).find((row) => row.storage === storage)?.path;
-  if (!host || !directory) throw refusal(`hypervisor.ssh: could not learn where ${node} keeps ${storage}. Set ssh.host, or leave ssh out.`);
+  const directory = (await api.get<{ storage: string; path?: string }[]>("/storage")).find(
+    (row) => row.storage === storage,
+  )?.path;
+  if (!host || !directory)
+    throw refusal(`hypervisor.ssh: could not learn where ${node} keeps ${storage}. Set ssh.host, or leave ssh out.`);
 
   const { connectSsh, shellQuote } = await import("../../transport/ssh/index.js");
   const ssh = await connectSsh({ user: "root", ...connection.ssh, host }, clock);

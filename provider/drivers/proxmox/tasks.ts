@@ -63,7 +63,9 @@ export class Tasks {
 
   /** `undefined` while it runs. */
   async outcomeOf(upid: string): Promise<string | undefined> {
-    const { status, exitstatus } = await this.api.get<{ status: string; exitstatus?: string }>(`${pathOf(upid)}/status`);
+    const { status, exitstatus } = await this.api.get<{ status: string; exitstatus?: string }>(
+      `${pathOf(upid)}/status`,
+    );
     return status === "stopped" ? (exitstatus ?? "its task ended with no status") : undefined;
   }
 

@@ -31,9 +31,13 @@ export class Tokens implements TokenDriver {
     const user = await this.userOf(place);
     const problems: Problem[] = [];
     if (!/^[A-Za-z][\w.-]+$/.test(place.name)) {
-      problems.push({ path: "name", message: 'must be a letter and then one or more letters, digits, ".", "-" or "_"' });
+      problems.push({
+        path: "name",
+        message: 'must be a letter and then one or more letters, digits, ".", "-" or "_"',
+      });
     }
-    if (!/^[^\s:/!]+@[\w.-]+$/.test(user)) problems.push({ path: "user", message: 'must have its realm, as in "name@pve"' });
+    if (!/^[^\s:/!]+@[\w.-]+$/.test(user))
+      problems.push({ path: "user", message: 'must have its realm, as in "name@pve"' });
     else if (await this.isMissing(user)) {
       problems.push({ path: "user", message: `there is no user ${user}. Make it with \`pveum user add ${user}\`` });
     }
@@ -43,7 +47,8 @@ export class Tokens implements TokenDriver {
     for (const [index, { role, path = "/" }] of permissions.entries()) {
       const at = `permissions[${index}]`;
       if (!roles.includes(role)) problems.push({ path: `${at}.role`, message: `is none of ${roles.join(", ")}` });
-      if (!ACL_PATH.test(path)) problems.push({ path: `${at}.path`, message: 'must be "/", or like "/vms" or "/pool/name"' });
+      if (!ACL_PATH.test(path))
+        problems.push({ path: `${at}.path`, message: 'must be "/", or like "/vms" or "/pool/name"' });
     }
     return problems;
   }
@@ -62,13 +67,21 @@ export class Tokens implements TokenDriver {
       comment: (row.comment ?? "").replace(MARK, "").trim(),
       expires: Number(row.expire ?? 0),
       privilegeSeparation: Number(row.privsep ?? 1) === 1,
-      permissions: granted.map(({ path, roleid, propagate }) => ({ path, role: roleid, propagate: Number(propagate) === 1 })),
+      permissions: granted.map(({ path, roleid, propagate }) => ({
+        path,
+        role: roleid,
+        propagate: Number(propagate) === 1,
+      })),
     };
   }
 
   async create(place: TokenPlace, settings: TokenSettings, mark: string): Promise<{ secret: string; token: string }> {
     type Made = { "full-tokenid": string; value: string };
-    const { "full-tokenid": id, value } = await this.api.call<Made>("POST", await this.pathOf(place), fieldsOf(settings, mark));
+    const { "full-tokenid": id, value } = await this.api.call<Made>(
+      "POST",
+      await this.pathOf(place),
+      fieldsOf(settings, mark),
+    );
     for (const permission of settings.permissions ?? []) await this.grant(id, permission);
     return { secret: value, token: `${id}=${value}` };
   }
@@ -76,7 +89,8 @@ export class Tokens implements TokenDriver {
   async update(token: ObservedToken, settings: TokenSettings, mark: string): Promise<void> {
     const { id, place, comment, permissions: held = [] } = token;
     const { permissions: wanted = held } = settings;
-    const isHeld = (one: Permission): boolean => held.some((each) => sameGrant(one, each) && each.propagate === (one.propagate ?? true));
+    const isHeld = (one: Permission): boolean =>
+      held.some((each) => sameGrant(one, each) && each.propagate === (one.propagate ?? true));
     for (const permission of wanted.filter((one) => !isHeld(one))) await this.grant(id, permission);
     await this.api.call("PUT", await this.pathOf(place), fieldsOf({ comment, ...settings }, mark));
     for (const permission of held.filter((each) => !wanted.some((one) => sameGrant(one, each)))) {
@@ -88,7 +102,11 @@ export class Tokens implements TokenDriver {
     await this.api.call("DELETE", await this.pathOf(place)).catch(ignoring(NO_SUCH_TOKEN));
   }
 
-  private async grant(id: string, { path = "/", role, propagate = true }: Permission, more: Params = {}): Promise<void> {
+  private async grant(
+    id: string,
+    { path = "/", role, propagate = true }: Permission,
+    more: Params = {},
+  ): Promise<void> {
     await this.api.call("PUT", "/access/acl", { path, roles: role, tokens: id, propagate, ...more });
   }
 

@@ -24,7 +24,11 @@ function offer(names: string[]): string {
 export async function nodeProblem(cluster: Cluster, node: string): Promise<string | undefined> {
   const nodes = await cluster.nodes.recent();
   const found = nodes.find((row) => row.node === node);
-  if (!found) return `there is no node "${node}". The nodes are ${nodes.map((row) => row.node).sort().join(", ")}`;
+  if (!found)
+    return `there is no node "${node}". The nodes are ${nodes
+      .map((row) => row.node)
+      .sort()
+      .join(", ")}`;
   return found.status === "offline" ? `${node} is offline` : undefined;
 }
 
@@ -34,10 +38,16 @@ export async function poolProblem(cluster: Cluster, pool: string): Promise<strin
   return `there is no pool "${pool}", or this login lacks Pool.Audit on /pool/${pool}. ${offer(pools)}`;
 }
 
-export async function storageProblem(cluster: Cluster, node: string, name: string, format?: unknown): Promise<string | undefined> {
+export async function storageProblem(
+  cluster: Cluster,
+  node: string,
+  name: string,
+  format?: unknown,
+): Promise<string | undefined> {
   const storages = await cluster.storagesFor(node, "images");
   const found = storages.find(({ storage }) => storage === name);
-  if (found) return format === "qcow2" && BLOCK_STORAGES.includes(found.type) ? `${name} can't hold qcow2: use raw` : undefined;
+  if (found)
+    return format === "qcow2" && BLOCK_STORAGES.includes(found.type) ? `${name} can't hold qcow2: use raw` : undefined;
   const hidden = `or this login lacks Datastore.Audit on /storage/${name}`;
   return `${node} has no storage "${name}" that takes disks, ${hidden}. ${offer(storages.map(({ storage }) => storage))}`;
 }
@@ -108,7 +118,11 @@ class Check {
   /** What the VM keeps using has to be on the other node too. */
   private async destination(): Promise<string | undefined> {
     const { cluster, node, vm, all } = this;
-    const edited = new Set(all.flatMap((change) => (change.kind === "disk" ? [change.from?.id] : change.kind === "nic" ? [change.from?.mac] : [])));
+    const edited = new Set(
+      all.flatMap((change) =>
+        change.kind === "disk" ? [change.from?.id] : change.kind === "nic" ? [change.from?.mac] : [],
+      ),
+    );
     const checks = [
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))

@@ -19,13 +19,16 @@ export async function* unpackVhd({ path, virtualSize }: SpooledImage): AsyncGene
   try {
     const header = await readAt(Number((await readAt(0, SECTOR)).readBigUInt64BE(FIELD.header)), SECTOR);
     const [table, blockSize] = [Number(header.readBigUInt64BE(FIELD.table)), header.readUInt32BE(FIELD.blockSize)];
-    if (blockSize < SECTOR || blockSize > 256 * MIB) throw refusal("The VHD is damaged: its block size is out of range.");
+    if (blockSize < SECTOR || blockSize > 256 * MIB)
+      throw refusal("The VHD is damaged: its block size is out of range.");
     // Each block begins with a bitmap of its sectors, padded to whole sectors.
     const bitmap = Math.ceil(blockSize / SECTOR / 8 / SECTOR) * SECTOR;
     for (let block = 0, offset = 0; offset < virtualSize; block++, offset += blockSize) {
       const length = Math.min(blockSize, virtualSize - offset);
       const sector = (await readAt(table + 4 * block, 4)).readUInt32BE();
-      yield sector === ABSENT ? { offset, hole: length } : { offset, data: await readAt(sector * SECTOR + bitmap, length) };
+      yield sector === ABSENT
+        ? { offset, hole: length }
+        : { offset, data: await readAt(sector * SECTOR + bitmap, length) };
     }
   } finally {
     await file.close();
