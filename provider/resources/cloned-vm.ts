@@ -29,7 +29,7 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   cloudInit?: pulumi.Input<CloudInitArgs>;
   /** Make it a template, which is never started. Default: `false`. A change stops it. */
   template?: pulumi.Input<boolean>;
-  /** Start it with its host. Default: `true` for a new VM that is meant to run. Changes live. */
+  /** Start it with its host. Default: `true` for a new VM that is meant to run. Changes live; HyperCore can't turn it off. */
   autostart?: pulumi.Input<boolean>;
   /**
    * Default: `"running"`. With `"unmanaged"`, people or a `PowerState` decide: a new VM stays off, and a restart
@@ -43,7 +43,7 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   restart?: pulumi.Input<"allow" | "defer" | "deny">;
   /** The name or id of a VM to take over. It keeps its name and settings, except where they are declared. It can't change. */
   adopt?: pulumi.Input<string | number>;
-  /** Default: `"destroy"`, or `"keep"` for an adopted VM. Disks that others attached are spared. A change touches no VM. */
+  /** Default: `"destroy"`, or `"keep"` for an adopted VM. Disks that others attached are spared; on HyperCore they block it. A change touches no VM. */
   onDelete?: pulumi.Input<"destroy" | "keep">;
 }
 

@@ -23,6 +23,11 @@ function hardwareRules(spec: HardwareSpec, platform: Platform | undefined, prefi
   const { maxCores = Infinity, maxMemory = Infinity } = spec.libvirt ?? {};
   const rules: Rule[] = [
     [(spec.cores ?? 0) > maxCores, "cores", "must not be above libvirt.maxCores"],
+    [
+      spec.hypercore?.machineType && (spec.firmware ?? spec.tpm) !== undefined,
+      "hypercore.machineType",
+      "can't be combined with firmware or tpm, which it implies",
+    ],
     [(spec.memory ?? 0) > maxMemory, "memory", "must not be above libvirt.maxMemory"],
     ...[{ ...spec, path: "" }, ...disks, ...nics].flatMap((part) =>
       PLATFORMS.map((other): Rule => {

@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import type { HypercoreVm } from "../../provider/testing";
 import { action, GiB, MiB, onBoth } from "./support";
 
-const events = (vm: { history: { event: string }[] }) => vm.history.map(({ event }) => event);
+const stops = (vm: HypercoreVm) => vm.history.flatMap((each) => ("how" in each ? each.how : []));
+const events = (vm: HypercoreVm) => vm.history.map(({ event }) => event);
 
 onBoth("a clone given two cores runs with them after one up", async ({ sim, program, web, change }) => {
   const vm = await web({ cores: 2 });
@@ -77,10 +79,7 @@ onBoth("a guest that is still going down isn't taken for off", async ({ sim, web
   await change({ cores: 2 });
   assert.deepEqual(states, ["SHUTOFF"]);
   assert.equal(vm.running?.numVCPU, 2);
-  assert.deepEqual(
-    vm.history.flatMap((each) => ("how" in each ? each.how : [])),
-    ["graceful"],
-  );
+  assert.deepEqual(stops(vm), ["graceful"]);
 });
 
 onBoth("a task that never ends is given up on", async ({ sim, program, web }) => {
@@ -121,6 +120,17 @@ onBoth(
     assert.deepEqual([vm.state, vm.boots], ["RUNNING", 2]);
   },
 );
+
+onBoth("a guest gets its whole timeout, however long the request waited for its turn", async (scene) => {
+  const { sim, clock, program, web } = scene;
+  const vm = await web({ shutdown: { timeout: "3s" } });
+  vm.setGuest({ shutdownTime: 1000 });
+  const rule = sim.faults.before(action("SHUTDOWN"), () => clock.sleep(4000));
+  const { messages } = await program.edit("web", { cores: 2 }).up();
+  assert.equal(rule.hits, 1);
+  assert.doesNotMatch(messages, /forced off/);
+  assert.deepEqual(stops(vm), ["graceful"]);
+});
 
 onBoth("a start whose reply is lost is not sent again", async ({ sim, web, writes }) => {
   const rule = sim.faults.loseReply(action("START"));

@@ -7,11 +7,11 @@ import type * as platform from "./platforms";
 export interface DiskArgs {
   /** Required for a new blank disk. It grows in place, live. Shrinking is refused, and a disk found larger is left so. */
   size?: Input<Size>;
-  /** Where it is kept. Default: the VM's `storage`. Proxmox moves it live, and libvirt refuses a change. */
+  /** Where it is kept. Default: the VM's `storage`. Proxmox moves it live, libvirt refuses a change, and HyperCore has none. */
   storage?: Input<string>;
-  /** Default: `"scsi"` on Proxmox, and `"virtio"` elsewhere. A change restarts. */
+  /** Default: `"scsi"` on Proxmox, and `"virtio"` elsewhere. HyperCore has only that and `"ide"`. A change restarts. */
   bus?: Input<"virtio" | "scsi" | "sata" | "ide">;
-  /** Its place on the bus, from 0. It also picks out a disk that came with the VM. Default: the first free one. A change restarts. */
+  /** Its place on the bus, from 0. It also picks out a disk that came with the VM. Default: the first free one. A change restarts; HyperCore refuses it. */
   slot?: Input<number>;
   /** An image to fill it from, once. A change is refused. */
   source?: Input<DiskImport>;
@@ -37,7 +37,7 @@ export interface NicArgs {
   slot?: Input<number>;
   /** A Proxmox bridge (default `"vmbr0"`; changes live) or a libvirt network (default `"default"`; a change restarts). */
   network?: Input<string>;
-  /** Its VLAN tag, or 0 for none, which is the default. Changes live, except on libvirt. */
+  /** Its VLAN tag, or 0 for none, which is the default. Changes live on Proxmox, and restarts elsewhere. */
   vlan?: Input<number>;
   /** Default: `"virtio"`. A change restarts. */
   model?: Input<"virtio" | "e1000" | "e1000e" | "rtl8139" | "vmxnet3" | "pcnet">;
@@ -109,8 +109,8 @@ export interface CloudInitArgs {
   userData?: Input<string>;
   /** A whole meta-data file. An instance id and a host name are added if it lacks them. */
   metaData?: Input<string>;
-  /** A whole network-config file, in place of `dns` and the NICs' addresses. */
+  /** A whole network-config file, in place of `dns` and the NICs' addresses. HyperCore refuses it. */
   networkConfig?: Input<string>;
-  /** `"rerun"`: a new instance id and one restart. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has. */
+  /** `"rerun"`: a new instance id and one restart. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has, which is all that HyperCore allows. */
   onChange?: Input<"rerun" | "reimage" | "ignore">;
 }

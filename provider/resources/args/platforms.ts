@@ -54,7 +54,7 @@ export interface LibvirtVmArgs {
 export interface AffinityArgs {
   /** Whether it may run only on these two. */
   strict?: Input<boolean>;
-  /** A node's LAN address or UUID, or `""` for none. */
+  /** A node's LAN address, or `""` for none. */
   preferredNode?: Input<string>;
   /** Where it goes when the preferred node fails. */
   backupNode?: Input<string>;
@@ -62,7 +62,7 @@ export interface AffinityArgs {
 
 /** What only Scale HyperCore has. Each defaults to the source's value. */
 export interface HypercoreVmArgs {
-  /** Such as `"scale-7.2"`, in place of `firmware` and `tpm`. It can't change. */
+  /** Such as `"scale-7.2"`, in place of `firmware` and `tpm`. A change restarts. */
   machineType?: Input<string>;
   /** `"os_other"` or `"os_windows_server_2012"`. A change restarts. */
   operatingSystem?: Input<string>;
