@@ -48,7 +48,12 @@ export async function stop(job: Job, first: ObservedVm, look: () => Promise<Obse
 
   reporter.progress("shutting down");
   try {
-    if (vm.power !== "crashed") await untilOff(allowed, ask);
+    if (vm.power !== "crashed") {
+      // The guest's time runs from when it was asked, which may be late where a request has to wait its turn.
+      await ask();
+      vm = await look();
+    }
+    if (vm.power !== "crashed" && vm.power !== "stopped") await untilOff(allowed, ask);
   } catch (error) {
     if (!failedAs(error, "timeout")) throw error;
     if (!force) {
