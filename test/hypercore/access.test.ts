@@ -66,7 +66,12 @@ test("a certificate that isn't trusted gets no credentials, and its fingerprint 
 
 for (const symptom of ["hang", "502"] as const) {
   test(`a node that is being updated (${symptom}) is passed over, even in the middle of a restart`, async (t) => {
-    const { sim, program, web } = await setUp(t, { preset: "strict", nodes: 3 });
+    const { sim, clock, program, web } = await setUp(t, { preset: "strict", nodes: 3 });
+    // The virtual clock lets no deadline pass by itself while the process is busy, so each hang walks it past one.
+    sim.server.onRequest = async (request) => {
+      await clock.sleep(1);
+      for (let step = 0; step < 6 && request.fault === "hang"; step++) await clock.sleep(5000);
+    };
     const first = sim.updateNode(0, symptom);
     const vm = await web({ hypervisor: connectionTo(sim, { url: sim.urls }) });
     assert.ok(first.hits > 0);

@@ -136,7 +136,6 @@ test("what HyperCore can't honour is refused in preview, with only the Read role
     [{ node: "192.0.2.9" }, /node: .*hypercore.affinity.preferredNode/],
     [{ autostart: false }, /autostart: can't be turned off/],
     [{ cores: 65 }, /cores: is more than the 64 threads/],
-    [{ memory: "1048577KiB" }, /memory: .*whole number of MiB/],
     [{ tpm: true }, /tpm: .*needs firmware: "uefi"/],
     [{ tpm: false, hypercore: { machineType: "scale-7.2" } }, /machineType: can't be combined/],
     [{ nics: [{ network: "vmbr0" }] }, /nics\[0\].network: .*Use vlan/],
@@ -156,7 +155,7 @@ test("what HyperCore can't honour is refused in preview, with only the Read role
     const written = writes().length;
     for (const [args, expected] of cases) {
       declare("web", { ...args, hypervisor: viewer });
-      assert.match(await program.refusal(), expected);
+      assert.match((await program.preview({ expectFailure: "maybe" })).error, expected);
     }
     declare("web", { cores: 2, hypervisor: viewer });
     await program.preview();

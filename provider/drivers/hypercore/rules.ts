@@ -1,4 +1,3 @@
-import { MIB } from "../../spec/scalars";
 import type { VmRules } from "../contract";
 import {
   type Change,
@@ -87,8 +86,6 @@ function classifySetting({ key, to }: SettingChange, after: Settings): Effect {
       return never(NO_NODE);
     case "autostart":
       return never("can't be turned off: HyperCore always brings back the VMs that were running. Leave it out");
-    case "memory":
-      return Number(to) % MIB === 0 ? OFFLINE : never("must be a whole number of MiB, or the VM won't start");
     case "template":
       return to || after.cores ? OFFLINE : never("a VM that is no template needs cores: set them");
     case "firmware":

@@ -1,0 +1,3 @@
+name: hypercore-edge
+description: The same two VMs on the HyperCore cluster of every site
+runtime: nodejs
