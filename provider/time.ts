@@ -27,6 +27,9 @@ export function formatDuration(ms: number): string {
     .join("");
 }
 
+/** Without a reason, each abort would build an error and its stack. */
+const NO_LONGER_NEEDED = new Error("no longer needed");
+
 /** Runs `work`, and rejects with `late()` if it takes longer than `ms`. The signal then tells `work` to let go. */
 export async function withDeadline<T>(
   clock: Clock,
@@ -46,7 +49,7 @@ export async function withDeadline<T>(
       work(overdue.signal).then(resolve, reject);
     });
   } finally {
-    timer.abort();
+    timer.abort(NO_LONGER_NEEDED);
   }
 }
 
@@ -89,7 +92,7 @@ export async function waitUntil<T>(wait: Wait, probe: () => Promise<T | NotYet>)
       const pause = Math.min(Math.max(spent / 5, FIRST_PAUSE), maxPause, timeout - spent);
       await Promise.race([clock.sleep(pause, round.signal), ...(woken ? [woken] : [])]);
     } finally {
-      round.abort();
+      round.abort(NO_LONGER_NEEDED);
     }
   }
 }

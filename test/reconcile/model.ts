@@ -18,7 +18,9 @@ export function rulesOf(whens: When[]): VmRules {
     macPrefix: "02:00:00",
     initialSettings: {},
     seedsAtCreation: false,
-    classify: (change): Effect => ({ when: whens[hash(pathOf(change).slice(-9)) % whens.length] }),
+    classify: (change): Effect => ({
+      when: pathOf(change) === "tags" ? "live" : whens[hash(pathOf(change).slice(-9)) % whens.length],
+    }),
     placeDisk(key, wanted, _vm, taken) {
       const slot = [0, 1, 2, 3, 4, 5, 6, 7].find((free) => !taken.some((disk) => disk.slot === free))!;
       return {

@@ -48,6 +48,7 @@ export const describeCase = ({ operation, label, nth, fault, then }: Case) =>
 export async function sweep(
   open: () => Promise<Site>,
   { limit = Infinity, seed = 1, only, shard = [0, 1] }: Selection,
+  onFailure?: (failure: string) => void,
 ): Promise<Tally> {
   const { platform, args } = await withSite(open, async (site) => site);
   const baselines = new Map<string, Baseline>();
@@ -64,7 +65,10 @@ export async function sweep(
   for (const each of chosen.filter((_, index) => index % shard[1] === shard[0])) {
     await withSite(open, (site) => runCase(site, each, baselines.get(each.operation)!)).then(
       (outcome) => tally[outcome]++,
-      (error: Error) => tally.failures.push(`${describeCase(each)}\n    ${error.message.replaceAll("\n", "\n    ")}`),
+      (error: Error) => {
+        tally.failures.push(`${describeCase(each)}\n    ${error.message.replaceAll("\n", "\n    ")}`);
+        onFailure?.(tally.failures.at(-1)!);
+      },
     );
   }
   return tally;

@@ -38,9 +38,11 @@ async function sweepSite(site: string, checkout: string): Promise<Tally> {
     const selection = JSON.stringify({ limit, seed: Number(values.seed), only: values.only, shard: [index, SHARDS] });
     const node = [process.execPath, "--import", "tsx", "test/sweep/worker.ts", site, selection];
     const [program, ...args] = site === "libvirt" ? [path.join(repoDir, "tools/lab/run"), ...node] : node;
-    return JSON.parse(
-      (await workers(() => promisify(execFile)(program, args, { cwd: checkout, maxBuffer: 2 ** 28 }))).stdout,
-    );
+    return workers(async () => {
+      const running = promisify(execFile)(program, args, { cwd: checkout, maxBuffer: 2 ** 28 });
+      if (!values.bugs) running.child.stderr!.pipe(process.stderr, { end: false });
+      return JSON.parse((await running).stdout);
+    });
   });
   const tallies = await Promise.all(shards);
   const sum = (key: Exclude<keyof Tally, "failures">) => tallies.reduce((total, tally) => total + tally[key], 0);
@@ -73,7 +75,6 @@ async function main() {
   }
   const report = async (site: string) => {
     const tally = await sweepSite(site, repoDir);
-    for (const failure of tally.failures) console.log(`FAILED on ${site}: ${failure}`);
     const { held, unheard, failures } = tally;
     console.log(
       `${site}: ${casesIn(tally)} cases; ${held} held, ${unheard} died after the last write, ${failures.length} failed`,

@@ -1,4 +1,4 @@
-// Usage: worker.ts SITE SELECTION_AS_JSON. It prints its tally as JSON.
+// Usage: worker.ts SITE SELECTION_AS_JSON. It prints failures as they come, and then its tally as JSON.
 import { hypercoreSite } from "../sites/hypercore";
 import { libvirtSite } from "../sites/libvirt";
 import { proxmoxSite } from "../sites/proxmox";
@@ -16,6 +16,6 @@ const SITES: Record<string, () => Promise<Site>> = {
 const [site, json] = process.argv.slice(2);
 const { only, ...selection } = JSON.parse(json);
 // The runs that were killed still hold their sockets.
-void sweep(SITES[site], { ...selection, only: only && new RegExp(only) }).then((tally) =>
-  process.stdout.write(JSON.stringify(tally), () => process.exit(0)),
-);
+void sweep(SITES[site], { ...selection, only: only && new RegExp(only) }, (failure) =>
+  console.error(`FAILED on ${site}: ${failure}`),
+).then((tally) => process.stdout.write(JSON.stringify(tally), () => process.exit(0)));
