@@ -44,7 +44,7 @@ export interface DiskImportArgs {
 export class DiskImport extends SteadyResource {
   /** Its versioned name on the hypervisor. */
   declare readonly name: pulumi.Output<string>;
-  /** What the platform knows it by: `"pool/volume"` on libvirt, and its template's id elsewhere. */
+  /** What the platform knows it by: `"pool/volume"` on libvirt, `"id/uuid"` on Proxmox, and its template's id on HyperCore. */
   declare readonly imageId: pulumi.Output<string>;
   /** Its template's id, or `undefined` on libvirt. */
   declare readonly vmId: pulumi.Output<string | undefined>;

@@ -14,7 +14,7 @@ export interface ProxmoxVmArgs {
   agent?: Input<boolean>;
   /** Such as `"host"` or `"x86-64-v2-AES"`. A change restarts. */
   cpuType?: Input<string>;
-  /** Over how many sockets `cores` is spread. A change restarts. */
+  /** Over how many sockets `cores` is spread, evenly. A change restarts. */
   sockets?: Input<number>;
   /** Hardware virtualisation. A change restarts. */
   kvm?: Input<boolean>;
@@ -26,7 +26,7 @@ export interface ProxmoxVmArgs {
   vga?: Input<string>;
   /** Such as `"q35"`. A change restarts. */
   machine?: Input<string>;
-  /** What may be plugged into the running VM. A change restarts. */
+  /** What may be plugged into the running VM. With `"memory"`, or `"cpu"` and spare `vcpus`, those rise live. A change restarts. */
   hotplug?: OneOrMore<"network" | "disk" | "cpu" | "memory" | "usb" | "cloudinit">;
   /** Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once. */
   config?: Input<Record<string, Input<string | number | boolean>>>;
@@ -74,7 +74,7 @@ export interface HypercoreVmArgs {
 
 /** A disk's options on Proxmox VE. A change restarts, except as noted. */
 export interface ProxmoxDiskArgs {
-  /** Default: the storage's. It can't change. */
+  /** Default: the storage's. It changes only together with `storage`. */
   format?: Input<"raw" | "qcow2">;
   /** Default: `"none"`. */
   cache?: Input<CacheMode>;

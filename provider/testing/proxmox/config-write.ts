@@ -3,6 +3,7 @@ import { unescape } from "node:querystring";
 import { memoryMib, VM_CONFIG } from "./config-schema";
 import {
   bootOrder,
+  isCd,
   isDriveKey,
   isNicKey,
   isOnStorage,
@@ -110,6 +111,7 @@ export async function writeConfig(call: Call, worker: Worker, vm: Vm, change: Co
     if (isDriveKey(key)) stored = await createDrive(cluster, worker, vm, key, value);
     unstage(call, vm, key, stored);
     vm.pending[key] = stored;
+    if (isDriveKey(key) && isCd(parseDrive(stored)) && !set.boot) makeBootable(vm, key);
   }
 
   const errors = settlePending(cluster, vm, new Set([...Object.keys(set), ...remove]));
@@ -117,6 +119,12 @@ export async function writeConfig(call: Call, worker: Worker, vm: Vm, change: Co
   if (Object.values(errors).some((text) => text.includes("hot-unplugging")))
     await worker.sleep(cluster.timings.unplugTimeout);
   badParameters(errors);
+}
+
+/** A CD drive joins the end of the boot order, if there is one. */
+function makeBootable(vm: Vm, key: string): void {
+  const order = bootOrder(vm.staged);
+  if (order.length > 0 && !order.includes(key)) vm.pending.boot = printBootOrder([...order, key]);
 }
 
 /** A disk that was only ever staged becomes unused. */

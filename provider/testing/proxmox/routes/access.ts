@@ -167,7 +167,11 @@ export const accessRoutes: Route[] = [
     allow(call) {
       if (!readsUser(call, call.params.userid)) forbidden();
     },
-    handle: ({ cluster, params: { userid = "" } }) => describeUser(cluster.access.user(userid)),
+    handle({ cluster, params: { userid = "" } }) {
+      const user = cluster.access.user(userid);
+      const tokens = [...user.tokens].map(([name, { secret: _secret, ...info }]) => [name, info] as const);
+      return { ...describeUser(user), groups: [], tokens: tokens.length > 0 ? Object.fromEntries(tokens) : null };
+    },
   },
   {
     on: "POST /access/users",

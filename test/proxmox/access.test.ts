@@ -1,0 +1,165 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import path from "node:path";
+import { test } from "node:test";
+import { openProxmox } from "../../provider/drivers/proxmox";
+import type { ProxmoxSimulator } from "../../provider/testing";
+import { HOUR } from "../../provider/time";
+import { repoDir } from "../../tools/paths";
+import { tempFile, tinyRaw } from "../images/fixtures";
+import { CLUSTER, names, onBothVersions, setUp, strays, watchWrites } from "./setup";
+
+/** Carries out the commands in the docs, and gives the token that they make. */
+function pasteRoles(sim: ProxmoxSimulator) {
+  const docs = readFileSync(path.join(repoDir, "docs/proxmox.md"), "utf8");
+  const script = sim.version === "8.4" ? docs.replace("VM.GuestAgent.Audit \\", "VM.Monitor") : docs;
+  const each = (pattern: RegExp) =>
+    [...script.matchAll(pattern)].map((match) => match.slice(1) as [string, string, string]);
+  for (const [role, privileges] of each(/^pveum role add (\w+) --privs "([^"]+)"/gm))
+    sim.addRole(role, privileges.split(/[\s\\]+/));
+  for (const [user] of each(/^pveum user add (\S+)/gm)) sim.addUser(user);
+  for (const [at, user, role] of each(/^pveum acl modify (\S+) --users (\S+) --roles (\w+)/gm))
+    sim.grant(user, at, role);
+  const [user, name] = each(/^pveum user token add (\S+) (\S+) --privsep 0/gm)[0]!;
+  return sim.addToken(`${user}!${name}`);
+}
+
+function tokenWith(sim: ProxmoxSimulator, at: string, role: string) {
+  sim.addUser("narrow@pve");
+  sim.grant("narrow@pve", at, role);
+  return sim.addToken("narrow@pve!test");
+}
+
+onBothVersions("the roles in the docs are enough for a whole life", async (t, version) => {
+  const { sim, program, endpoint } = await setUp(t, { ...CLUSTER, version });
+  const hypervisor = { ...endpoint, token: pasteRoles(sim) };
+  const source = program.image("base", { hypervisor, path: tempFile(t, tinyRaw()) });
+  const disks = { boot: { size: "9GiB" }, data: { size: "1GiB" } };
+  const hardware = { cores: 1, memory: "1GiB", disks, nics: [{ vlan: 5 }], firmware: "uefi", tags: ["a"] };
+  program.vm("web", { hypervisor, source: "template", ...hardware, cloudInit: { user: "ops" }, waitFor: { ip: true } });
+  await program.up();
+  const cloudInit = { user: "dev", onChange: "rerun" };
+  await program.edit("web", { source, cores: 2, cloudInit, disks: { boot: disks.boot }, deleteDisks: ["data"] }).up();
+  await program.edit("web", { node: "pve2" }).up();
+  assert.deepEqual([sim.vm("web").running?.cores, sim.vm("web").node], ["2", "pve2"]);
+  await program.refresh();
+  await program.destroy();
+  assert.deepEqual([names(sim), strays(sim)], [["template"], []]);
+});
+
+test("an auditor can preview anything, with one login and no false alarm", async (t) => {
+  const { sim, program, hypervisor, endpoint, declare, deploy } = await setUp(t);
+  program.token("ci", { hypervisor, user: "root@pam", permissions: [{ role: "PVEAuditor" }] });
+  program.image("base", { hypervisor, path: tempFile(t, tinyRaw()) });
+  await deploy();
+  sim.addUser("auditor@pve", "password");
+  sim.grant("auditor@pve", "/", "PVEAuditor");
+  const auditor = { ...endpoint, username: "auditor@pve", password: "password" };
+  for (const name of program.declared.keys()) program.edit(name, { hypervisor: auditor });
+  program.edit("web", { cores: 2, nics: [{}, {}], disks: { data: { size: "1GiB" } }, proxmox: { args: "-no-hpet" } });
+  declare({ hypervisor: auditor, cloudInit: { user: "ops" } }, "new");
+  program.image("newer", { hypervisor: auditor, path: tempFile(t, tinyRaw("newer")) });
+
+  const writes = watchWrites(sim);
+  const { changes, messages } = await program.preview();
+  assert.deepEqual(changes.filter((change) => !change.startsWith("update")).sort(), ["create new", "create newer"]);
+  assert.match(messages, /^will restart: [^\n]*$/);
+  assert.deepEqual([writes(), sim.requests.filter((request) => request.path.endsWith("/ticket")).length], [[], 1]);
+});
+
+onBothVersions("a denied call names the privilege and its path, and the VM stays in state", async (t, version) => {
+  const { sim, program, endpoint, declare } = await setUp(t, { version });
+  const roles = (await sim.api("GET", "/access/roles/Administrator")) as object;
+  sim.addRole(
+    "NoAgent",
+    Object.keys(roles).filter((name) => !/Monitor|GuestAgent/.test(name)),
+  );
+  declare({ hypervisor: { ...endpoint, token: tokenWith(sim, "/", "NoAgent") }, waitFor: { ip: true } });
+  const { error } = await program.up({ expectFailure: true });
+  assert.match(
+    error,
+    version === "8.4" ? /lacks VM.Monitor on \/vms\/100/ : /lacks VM.GuestAgent.Audit .*on \/vms\/100/,
+  );
+  assert.equal(program.outputs("web").vmId, String(sim.vm("web").vmid));
+});
+
+test("a VM that is hidden, out of reach or on another cluster is not taken for gone", async (t) => {
+  const { sim, program, hypervisor, endpoint, deploy } = await setUp(t, CLUSTER);
+  await deploy({ node: "pve2" });
+  const verdict = async (through: object) => {
+    const { changes, error, messages } = await program
+      .edit("web", { hypervisor: through })
+      .preview({ expectFailure: "maybe" });
+    assert.ok(!changes.includes("replace web"));
+    return error + messages;
+  };
+  assert.match(
+    await verdict({ ...endpoint, token: tokenWith(sim, "/vms/9000", "PVEAuditor") }),
+    /lacks VM.Audit on \/vms\/100/,
+  );
+  assert.match(await verdict((await setUp(t, CLUSTER)).hypervisor), /not the cluster that it was made on/);
+  await sim.setOnline("pve2", false);
+  assert.match(await verdict(hypervisor), /595/);
+});
+
+test("a VM that took a deleted one's id and lagging name is not taken for it", async (t) => {
+  const { sim, program, hypervisor, deploy } = await setUp(t, CLUSTER);
+  const { vmid } = await deploy();
+  sim.vm("web").delete();
+  await sim.api("POST", "/nodes/pve1/qemu/9000/clone", { newid: vmid, name: "theirs" });
+  // Through another node, the cluster is the same one.
+  const { changes } = await program.edit("web", { hypervisor: { ...hypervisor, url: sim.urls[1] } }).up();
+  assert.deepEqual([changes, names(sim), sim.vm("theirs").starts], [["replace web"], ["template", "theirs", "web"], 0]);
+});
+
+test("no credential goes to a server whose certificate isn't trusted", async (t) => {
+  const { sim, program, root, declare, deploy } = await setUp(t);
+  for (const tls of [undefined, { fingerprint: "AB:".repeat(31) + "AB" }]) {
+    declare({ hypervisor: { ...root, tls } });
+    assert.ok((await program.up({ expectFailure: true })).error.includes(sim.fingerprint));
+  }
+  assert.deepEqual(sim.requests, []);
+  assert.equal((await deploy({ hypervisor: { ...root, tls: { ca: sim.ca } } })).power, "running");
+});
+
+test("URLs work as they are copied, and a dead node's is passed over", async (t) => {
+  const { sim, hypervisor, deploy } = await setUp(t, { nodes: ["pve1", "pve2", "pve3"] });
+  await sim.setOnline("pve3", false);
+  await deploy({ hypervisor: { ...hypervisor, url: [`${sim.urls[2]}/`, `${sim.urls[1]}/api2/json/`] } });
+  assert.deepEqual([...new Set(sim.requests.map(({ listener }) => listener))], ["pve2"]);
+});
+
+test("a rejected login says what to check, and the environment's stands in for a revoked one", async (t) => {
+  const { sim, program, root, declare, deploy } = await setUp(t);
+  declare({ hypervisor: { ...root, username: "root" } });
+  assert.match((await program.up({ expectFailure: true })).error, /add the realm, as in "root@pam"/);
+  await deploy();
+  sim.deleteToken("root@pam!test");
+  assert.match((await program.destroy({ expectFailure: true })).error, /rejected the token root@pam!test: check/);
+  await program.destroy({ env: { PROXMOX_VE_ENDPOINT: sim.url, PROXMOX_VE_API_TOKEN: sim.addToken("root@pam!new") } });
+  assert.deepEqual(names(sim), ["template"]);
+});
+
+test("a ticket is renewed before it runs out, and replaced if it is rejected", async (t) => {
+  const { sim, clock } = await setUp(t, { virtual: true });
+  const logins = [{ username: sim.username, password: sim.password }];
+  const driver = openProxmox(
+    { platform: "proxmox", urls: sim.urls, logins, tls: { ca: sim.ca }, onUnreachable: "fail" },
+    { clock: clock! },
+  );
+  t.after(() => driver.close());
+  const statuses = async () => {
+    const from = sim.requests.length;
+    await Promise.all([driver.identity(), driver.identity()]);
+    return sim.requests
+      .slice(from)
+      .map(({ method, status }) => `${method} ${status}`)
+      .sort();
+  };
+  const renewal = ["GET 200", "GET 200", "POST 200"];
+  assert.deepEqual(await statuses(), renewal);
+  await clock!.sleep(3 * HOUR);
+  assert.deepEqual(await statuses(), renewal);
+  sim.expireLogins();
+  assert.deepEqual(await statuses(), ["GET 200", "GET 200", "GET 401", "GET 401", "POST 200"]);
+});
