@@ -72,7 +72,7 @@ export class Hypervisor {
       return [];
     });
     // On a cluster that is mostly other people's, reading everything would cost more than it saves.
-    const worthIt = listed.filter(({ observed }) => observed ?? listed.length <= 3 * fleetSize);
+    const worthIt = listed.filter(({ observed }) => observed ?? listed.length <= 1.25 * fleetSize);
     const limit = pLimit(READ_AHEAD_CONCURRENCY);
     const look = async (vm: VmSummary): Promise<ObservedVm | undefined> =>
       vm.observed ?? limit(() => vms.observe(vm)).catch(() => undefined);
