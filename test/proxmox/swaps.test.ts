@@ -86,7 +86,7 @@ test("a reimage whose every write loses its reply once leaves nothing behind", a
     sim.faults.loseReply({ method: "DELETE", path: "/qemu/*" }),
     sim.faults.loseReply({ when: ({ params }) => "scsi0" in params }),
     sim.faults.loseReply({ path: "/upload" }),
-    sim.faults.loseReply({ when: ({ params }) => /^unused/.test(String(params.delete)) }),
+    sim.faults.loseReply({ when: ({ params }) => String(params.delete).startsWith("unused") }),
     sim.faults.loseReply({ method: "DELETE", path: "/content/*" }),
   ];
   await program.edit("web", { source: "next", cloudInit: { user: "dev", onChange: "reimage" } }).up();

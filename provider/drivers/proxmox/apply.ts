@@ -20,7 +20,7 @@ import {
 import { berthFor, deliver, reimage, restoreBootDisk } from "./delivery";
 import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
-import { HOTPLUG_FAILED, refusal, says } from "./failures";
+import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
 import { migrate } from "./migrate";
 import { type ProxmoxVm, readConfigs } from "./observe";
 import { reseed, restoreSeed } from "./seeds";
@@ -43,12 +43,13 @@ export async function apply(
 
 /** The keys of the detached TPM states, which only their size tells from disks. */
 export async function looseTpmStates({ cluster, vm, current }: Editor): Promise<string[]> {
-  const found = keysLike(current, UNUSED_KEY).map(async (key) => {
+  const looks = keysLike(current, UNUSED_KEY).map(async (key) => {
     const volume = volumeIn(current, key) ?? "";
     const path = route`/nodes/${vm.node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
-    return (await cluster.api.get<{ size: number }>(path)).size === TPM_STATE_SIZE ? [key] : [];
+    const found = await cluster.api.get<{ size: number }>(path).catch(ignoring(/volume_size_info|not exist|no such/i));
+    return found?.size === TPM_STATE_SIZE ? [key] : [];
   });
-  return (await Promise.all(found)).flat();
+  return (await Promise.all(looks)).flat();
 }
 
 class Application {

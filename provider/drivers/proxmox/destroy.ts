@@ -89,12 +89,11 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
  * own is the one way to make the VM forget it.
  */
 async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): Promise<void> {
+  const tpmStates = await looseTpmStates(editor);
   await editor.write(Object.fromEntries(endangered(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   const own = ours.map(({ volume }) => volume);
   const { current } = editor;
   const unused = keysLike(current, UNUSED_KEY).filter((key) => !isBerth(key) && !own.includes(volumeIn(current, key)));
-  if (unused.length === 0) return;
-  const tpmStates = await looseTpmStates(editor);
   const foreign = unused.filter((key) => !tpmStates.includes(key));
   const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
   if (foreign.length === 0) return;

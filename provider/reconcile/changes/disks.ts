@@ -88,7 +88,13 @@ function remove({ desired, record }: Situation, plan: DiskPlan, key: string, fro
 
 function edited({ desired, record }: Situation, key: string, base: Disk): Disk {
   const declared = desired.disks[key];
-  const given = { ...declared?.settings, bus: declared?.bus, slot: declared?.slot };
+  // On another bus, the slot from before means nothing.
+  const changesBus = declared?.bus && declared.bus !== record.flight?.disks[key]?.was?.bus;
+  const given = {
+    ...declared?.settings,
+    bus: declared?.bus,
+    slot: declared?.slot ?? (changesBus ? base.slot : undefined),
+  };
   const wanted = wantedFields(given, record.flight?.disks[key], Boolean(desired.rollback));
   const { bus, slot, ...settings } = { ...fieldsOf(base), ...wanted };
   return { ...base, bus: String(bus), slot: Number(slot), settings };
