@@ -163,3 +163,17 @@ test("a ticket is renewed before it runs out, and replaced if it is rejected", a
   sim.expireLogins();
   assert.deepEqual(await statuses(), ["GET 200", "GET 200", "GET 401", "GET 401", "POST 200"]);
 });
+
+test("an error with no JSON in it is still told, and no request has a body that pveproxy rejects", async (t) => {
+  const { sim, program, declare } = await setUp(t, { virtual: true });
+  declare({ cloudInit: { user: "ops" } });
+  sim.faults.refuse({ path: "/cluster/nextid", times: Infinity }, 595, "No route to host");
+  assert.match((await program.up({ expectFailure: true })).error, /595 No route to host/);
+  sim.faults.clear();
+  await program.up();
+  await program.destroy();
+  const bodies = sim.requests.filter(({ method, headers }) => {
+    return headers["transfer-encoding"] ?? (method === "DELETE" && Number(headers["content-length"]));
+  });
+  assert.deepEqual([bodies, names(sim)], [[], ["template"]]);
+});

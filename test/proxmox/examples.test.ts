@@ -7,9 +7,6 @@ import { createStack } from "../support/stack";
 import { webServer } from "../transport/servers";
 import { setUp } from "./setup";
 
-// The examples are type-checked elsewhere.
-const QUICKLY = { PULUMI_NODEJS_TRANSPILE_ONLY: "true" };
-
 test("examples/proxmox-stack", needs("pulumi"), async (t) => {
   const { sim, hypervisor } = await setUp(t, {
     nodes: [{ name: "pve1", bridges: ["vmbr0", "vmbr1"] }],
@@ -21,7 +18,7 @@ test("examples/proxmox-stack", needs("pulumi"), async (t) => {
     example: "examples/proxmox-stack",
     name: "blue",
     config: { fingerprint: sim.fingerprint, pool: "lab" },
-    env: { ...QUICKLY, PROXMOX_VE_ENDPOINT: sim.url, PROXMOX_VE_API_TOKEN: hypervisor.token },
+    env: { PROXMOX_VE_ENDPOINT: sim.url, PROXMOX_VE_API_TOKEN: hypervisor.token },
   });
   await stack.up();
 
@@ -55,7 +52,6 @@ test("examples/proxmox-talos", needs("pulumi", "xz"), async (t) => {
     example: "examples/proxmox-talos",
     config: { fingerprint: sim.fingerprint, releases: url, version: "v1", ccmUser: "kubernetes@pve" },
     env: {
-      ...QUICKLY,
       PROXMOX_VE_ENDPOINT: sim.url,
       PROXMOX_VE_USERNAME: sim.username,
       PROXMOX_VE_PASSWORD: sim.password,
