@@ -8,6 +8,8 @@ interface Command {
 }
 
 const COMMANDS: Record<string, Command> = {
+  report: { summary: "Turn a preview into a comment for a pull request", load: () => import("./report/index.js") },
+  doctor: { summary: "Check access to a hypervisor, and show what it offers", load: () => import("./doctor/index.js") },
   simulate: { summary: "Serve a simulated hypervisor on loopback", load: () => import("./simulate.js") },
 };
 

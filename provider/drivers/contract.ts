@@ -42,7 +42,21 @@ export interface Driver {
   readonly images: ImageDriver;
   /** Missing on a platform that has nothing like a token. */
   readonly tokens?: TokenDriver;
+  /** For `steadyvm doctor`. It writes nothing. */
+  survey?(): Promise<Survey>;
   close(): Promise<void>;
+}
+
+/** What a hypervisor offers to one login. */
+export interface Survey {
+  /** As in "Acme 9.2". */
+  version: string;
+  /** Why this version can't be relied on, with the remedy. */
+  versionProblem?: string;
+  /** For each resource that the platform has, what the login lacks, each worded with its remedy. */
+  lacks: Partial<Record<"ClonedVm" | "DiskImport" | "PowerState" | "ApiToken", string[]>>;
+  /** Names by kind, such as "storages". */
+  offers: Record<string, string[]>;
 }
 
 export interface DriverContext {

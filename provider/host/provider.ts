@@ -1,4 +1,5 @@
 import { failedAs, messageOf, SteadyError } from "../errors";
+import { NOT_CHECKED, OFFLINE_NOTE } from "../reconcile/wording";
 import { APPLIED_KEY, isOffline } from "../spec/hidden";
 import { asJson, differingPaths, overlaps } from "../spec/paths";
 import { argumentsIn, Exchange, failure, hiddenIn, RecordedFailure } from "./exchange";
@@ -33,10 +34,6 @@ interface DiffResult {
   replaces?: string[];
   deleteBeforeReplace?: boolean;
 }
-
-/** Begins every warning that a preview didn't see the hypervisor, so that `steadyvm report` can tell. */
-export const NOT_CHECKED = "not checked:";
-export const OFFLINE_NOTE = "offline: forecast from state alone, so drift is not shown.";
 
 export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memory>, session: () => Session): Provider {
   const open = (inputs: Properties, earlier?: Properties): Exchange<Spec, Memory> =>

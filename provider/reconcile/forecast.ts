@@ -4,10 +4,7 @@ import { type Difference, erasesDisk } from "./changes";
 import { describeChange } from "./describe";
 import type { Desired } from "./desired";
 import { needsRestart, type Plan } from "./plan";
-
-/** Worst first. Each line of a forecast is "will <verb>: <reasons>.", which `steadyvm report` reads back. */
-export const VERBS = ["replace", "delete disk", "reimage", "stop", "restart", "start", "change live"] as const;
-export type Verb = (typeof VERBS)[number];
+import { type Verb, VERBS } from "./wording";
 
 export interface Viewpoint {
   isSecret: (path: string) => boolean;

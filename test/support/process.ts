@@ -77,6 +77,7 @@ export function start(program: string, args: string[], options: { cwd: string; e
   }
 
   return {
+    pid: child.pid!,
     done,
     waitFor,
     survivors,

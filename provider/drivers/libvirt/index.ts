@@ -12,6 +12,7 @@ import { Client } from "./rpc/client";
 import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
 import { findDomains, resolveSource } from "./sources";
+import { survey } from "./survey";
 import { vet } from "./vet";
 import { Volumes } from "./volumes";
 
@@ -29,6 +30,7 @@ export function openLibvirt(connection: LibvirtConnection, { clock }: DriverCont
     },
     vms: vmDriver(host),
     images: new Images(host),
+    survey: () => survey(host),
     close: () => client.close(),
   };
 }

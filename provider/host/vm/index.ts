@@ -128,6 +128,7 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
     id: prior.id,
     outputs: {
       ...vmOutputs(call, vm, interfaces),
+      adopted: record.adopted,
       pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
     },
     memory: { ...prior.memory, vm: { ...vm, record: recordOn(vm) ? vm.record : prior.memory.vm.record } },

@@ -57,7 +57,11 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
   const interfaces = withLastKnown(reported, outcome.vm, subject.prior);
   const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
     id: vmIdOf(seen, record.claim),
-    outputs: { ...vmOutputs(call, seen, interfaces), pendingChanges: pendingChanges(call, outcome.plan) },
+    outputs: {
+      ...vmOutputs(call, seen, interfaces),
+      pendingChanges: pendingChanges(call, outcome.plan),
+      adopted: record.adopted,
+    },
     memory: { cluster, vm: seen, seedMemo },
   });
   if (record.creation === "finished") return resultOf(outcome.vm);

@@ -1,0 +1,3 @@
+name: provision
+description: Provisions a guest over SSH, and again after each reimage
+runtime: nodejs

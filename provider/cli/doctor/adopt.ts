@@ -1,0 +1,70 @@
+import { type Disk, diskAddress, nameOf, type Nic, type ObservedVm } from "../../drivers/model";
+import type { Platform } from "../../spec/hypervisor";
+import { asJson, isPlainObject } from "../../spec/paths";
+import { formatSize, MIB } from "../../spec/scalars";
+import { hardwareShape } from "../../spec/vm";
+
+/** A program that takes the VM over as it is. It uses what the guest has now, so that adopting needs no restart. */
+export function declarationOf(vm: ObservedVm, platform: Platform, connection: object): string {
+  const { settings, disks, nics } = vm.running ?? vm.stored;
+  const { cores, memory, firmware, description, tags, autostart, template } = settings;
+  const hardware = {
+    cores,
+    memory: wholeMib(memory),
+    firmware,
+    disks: Object.fromEntries(
+      disks.flatMap((disk, index) =>
+        declarable("disks", index === 0 ? "boot" : diskAddress(disk), diskArguments(disk)),
+      ),
+    ),
+    nics: nics.map(nicArguments),
+    description: description || undefined,
+    tags: (tags as string[] | undefined)?.length ? tags : undefined,
+  };
+  const accepted = Object.entries(hardware).filter(
+    ([key, value]) => hardwareShape[key as keyof typeof hardware].safeParse(value).success,
+  );
+  const power = template
+    ? { template }
+    : { autostart, power: vm.power === "running" ? "running" : vm.power === "stopped" ? "stopped" : "unmanaged" };
+  const args = asJson({ adopt: vm.vmId, name: nameOf(vm), ...Object.fromEntries(accepted), ...power });
+
+  return [
+    `import { ClonedVm, ${platform} } from "pulumi-steadyvm";\n`,
+    `const hypervisor = ${platform}(${source(connection)});\n`,
+    `new ClonedVm(${source(nameOf(vm))}, {\n  hypervisor,`,
+    ...Object.entries(args).map(([key, value]) => `  ${key}: ${source(value, "  ")},`),
+    "});",
+  ].join("\n");
+}
+
+function declarable(argument: "disks", key: string, value: object): [string, object][] {
+  return hardwareShape[argument].safeParse(asJson({ [key]: value })).success ? [[key, value]] : [];
+}
+
+/** A size that we would have to round up is left out, since declaring it would grow the disk. */
+function wholeMib(bytes: unknown): string | undefined {
+  return typeof bytes === "number" && bytes > 0 && bytes % MIB === 0 ? formatSize(bytes) : undefined;
+}
+
+function diskArguments({ size, bus, slot }: Disk): object {
+  return { size: wholeMib(size), bus, slot };
+}
+
+function nicArguments({ slot, mac, settings: { network, vlan } }: Nic, index: number): object {
+  return { slot: slot === index ? undefined : slot, network, vlan: vlan || undefined, mac };
+}
+
+/** As TypeScript. Every string goes through JSON, so a VM's name can't become code. */
+function source(value: unknown, indent = ""): string {
+  if (!Array.isArray(value) && !isPlainObject(value)) return JSON.stringify(value);
+  const [open, close] = Array.isArray(value) ? ["[", "]"] : ["{ ", " }"];
+  const items = Object.entries(value).map(
+    ([key, each]) => (Array.isArray(value) ? "" : `${key}: `) + source(each, `${indent}  `),
+  );
+  if (items.length === 0) return open.trim() + close.trim();
+  const flat = open + items.join(", ") + close;
+  return flat.length <= 100
+    ? flat
+    : [open.trim(), ...items.map((item) => `${indent}  ${item},`), indent + close.trim()].join("\n");
+}
