@@ -27,6 +27,7 @@ export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site>
     clock,
     hypervisor: hypercore({ url, username, password, tls: { fingerprint } }) as never,
     args: { image: {}, vm: {}, nic: { vlan: 0 }, token: { permissions: [{ role: "Read" }] } },
+    template: sim.template,
     async facts(name) {
       if (named(name).length === 0) return undefined;
       const vm = sim.vm(name);

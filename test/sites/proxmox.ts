@@ -38,6 +38,7 @@ export async function proxmoxSite(version: "8.4" | "9.2"): Promise<Site> {
       nic: { network },
       token: { permissions: [{ path: "/vms", role: "PVEAuditor" }] },
     },
+    template: sim.template,
     async facts(name) {
       if (named(name).length === 0) return undefined;
       const vm = sim.vm(name);

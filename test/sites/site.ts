@@ -55,6 +55,8 @@ export interface Site {
   hypervisor: Record<string, unknown>;
   /** What an image, a VM and a NIC need here, and the arguments of a token where there are any. */
   args: { image: object; vm: object; nic: object; token?: object };
+  /** A VM to clone that is there from the start, which is quicker than importing an image. */
+  template?: string;
   /** Throws if two VMs have the name. */
   facts(name: string): Promise<VmFacts | undefined>;
   inventory(): Promise<Inventory>;

@@ -125,6 +125,9 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
     fails,
     `the next up: ${next.error || "it should have failed"}\nthe first: ${run.error}`,
   );
+  // A dead run's first write, to the record, may land after a next run that found nothing to do. It touches no setting.
+  const lateRecord = run.killed && next.changes.length === 0;
+  if (lateRecord) assert.equal((await program.up()).messages, "");
   if (!fails) await program.assertSettled();
 
   const expected =

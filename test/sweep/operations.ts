@@ -17,6 +17,7 @@ export interface Operation {
   /** Whether taking it out of the program before Pulumi has heard of it can undo it. */
   revertible: boolean;
   needsTokens?: boolean;
+  needsImage?: boolean;
 }
 
 const restore = (name: string) => (program: Program, _site: Site, declared: Program["declared"]) =>
@@ -64,6 +65,7 @@ export const OPERATIONS: Record<string, Operation> = {
     revertible: true,
   },
   reimage: {
+    needsImage: true,
     begin: (program, { hypervisor, args }) => program.image("next", { hypervisor, path: OTHER_IMAGE, ...args.image }),
     change: (program) => program.edit("web", { source: program.handle("next") }),
     starts: 1,
@@ -91,6 +93,7 @@ export const OPERATIONS: Record<string, Operation> = {
     revertible: true,
   },
   "image import": {
+    needsImage: true,
     begin: (program) => program.remove("web").remove("base"),
     change: restore("base"),
     expect: null,
@@ -115,6 +118,7 @@ export const OPERATIONS: Record<string, Operation> = {
 /** Applies the operation's starting point, and declares its change. */
 export async function stage(site: Site, operation: Operation) {
   const { program } = declareWeb(site);
+  if (site.template && !operation.needsImage) program.remove("base").edit("web", { source: site.template });
   const whole = new Map(program.declared);
   await operation.begin?.(program, site);
   await program.up();

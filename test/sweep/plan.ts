@@ -1,3 +1,5 @@
+import assert from "node:assert/strict";
+import { setTimeout } from "node:timers/promises";
 import fc from "fast-check";
 import type { Site } from "../sites/site";
 import { type Baseline, type Case, FAULTS, type Outcome, recordBaseline, runCase } from "./case";
@@ -5,9 +7,16 @@ import { OPERATIONS } from "./operations";
 
 export type Tally = Record<Outcome, number> & { failures: string[] };
 
+/** Real milliseconds. A run that never ends breaks the promise too. */
+const STUCK_AFTER = 90_000;
+
 export async function withSite<T>(open: () => Promise<Site>, use: (site: Site) => Promise<T>): Promise<T> {
   const site = await open();
-  return use(site).finally(() => site.close());
+  const timer = new AbortController();
+  const stuck = setTimeout(STUCK_AFTER, undefined, timer).then(() =>
+    assert.fail(`stuck after ${site.calls().at(-1)?.label}`),
+  );
+  return Promise.race([use(site), stuck]).finally(() => (timer.abort(), site.close()));
 }
 
 /** Every call, with every fault that can strike it, and then with the change kept and with it reverted. */
