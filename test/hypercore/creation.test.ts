@@ -157,3 +157,10 @@ onBoth("a VM that is gone is made anew, unless the address leads to another clus
   assert.deepEqual((await program.up()).changes, ["replace web"]);
   assert.equal(sim.vm("web").state, "RUNNING");
 });
+
+test("a clone stays on the node that its source is bound to", async (t) => {
+  const { sim, web } = await setUp(t, { nodes: 3 });
+  const { uuid } = sim.nodes[2]!;
+  sim.vm("template").edit({ affinityStrategy: { strictAffinity: true, preferredNodeUUID: uuid } });
+  assert.equal((await web()).nodeUUID, uuid);
+});

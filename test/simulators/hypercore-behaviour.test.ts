@@ -133,3 +133,18 @@ test("an upload's task ends before its conversion, and until then the image can'
   pass(60);
   assert.deepEqual([sim.images()[0]?.name, await attach()], ["os.img", "COMPLETE"]);
 });
+
+test("a VM that has run has an affinity, which its clone lacks", async (t) => {
+  const { sim, booted, clone } = await givenCluster(t);
+  const source = booted();
+  const preferred = [source, await clone({ name: "copy" }, source)].map(
+    (vm) => vm.stored.affinityStrategy.preferredNodeUUID,
+  );
+  assert.deepEqual(preferred, [sim.nodes[0]!.uuid, ""]);
+});
+
+test("a POST to an object patches it", async (t) => {
+  const { sim, done } = await givenCluster(t);
+  await done(`POST /VirDomain/${sim.vm("template").uuid}`, { tags: "x" });
+  assert.equal(sim.vm("template").stored.tags, "x");
+});

@@ -97,8 +97,14 @@ export async function create(
     : blankVm(fields, settings, origin);
   const vm = unfinished ?? (await bringAbout(site, record, { ...write, progress }));
 
-  // A clone may ignore the size that it was given, and may come with no boot order.
-  await site.patch(vm, "finish the new VM", (made) => ({ ...size, bootDevices: inheritedBootDevices(origin, made) }));
+  // A clone may ignore the size that it was given, and may come with no boot order and no affinity.
+  // Only a strict affinity is handed down: any other may be the cluster's own note of where the source ran.
+  const affinityStrategy = origin.affinityStrategy?.strictAffinity ? origin.affinityStrategy : undefined;
+  await site.patch(vm, "finish the new VM", (made) => ({
+    ...size,
+    affinityStrategy,
+    bootDevices: inheritedBootDevices(origin, made),
+  }));
   return { uuid: vm.uuid, vmId: vm.uuid };
 }
 

@@ -66,7 +66,7 @@ export interface HypercoreVmArgs {
   machineType?: Input<string>;
   /** `"os_other"` or `"os_windows_server_2012"`. A change restarts. */
   operatingSystem?: Input<string>;
-  /** Which nodes it runs on. Changes live. */
+  /** Which nodes it runs on. Only a strict one is inherited. Changes live. */
   affinity?: Input<AffinityArgs>;
   /** A snapshot schedule's name, or `""` for none. Changes live. */
   snapshotSchedule?: Input<string>;

@@ -109,7 +109,8 @@ function findRoute(method: string, path: string): { route: Route; id: string } {
   const [, resource = "", id = "", rest = ""] = /^\/rest\/v1(\/\w+)(?:\/([^/]+))?(\/\w+)?\/?$/.exec(path) ?? [];
   const named = routes.get(`${method} ${resource}${id && `/${id}`}${rest}`);
   if (named && id !== "*") return { route: named, id: "" };
-  const route = routes.get(`${method} ${resource}/*${rest}`);
+  // A POST to an object is another way to write its PATCH.
+  const route = routes.get(`${method === "POST" && !rest ? "PATCH" : method} ${resource}/*${rest}`);
   if (!route || !id) throw new HttpFailure(404, "Path not found");
   return { route, id };
 }

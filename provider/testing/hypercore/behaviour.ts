@@ -55,6 +55,8 @@ export interface HypercoreBehaviour {
   stateWhileStopping: "SHUTDOWN" | "RUNNING";
   /** With "silent", the task completes and `desiredDisposition` is RUNNING, but the VM stays off. */
   failedStart: "task-error" | "silent" | "500";
+  /** Whether a VM starts only if its memory is a whole number of MiB, as on 9.2.8. */
+  needsWholeMiB: boolean;
 
   /** `numVCPU` and `mem`. What is "stored" takes effect at the next cold start, and nothing shows that it waits. */
   resizeWhileRunning: "stored" | "refused";
@@ -115,6 +117,7 @@ const lenient: HypercoreBehaviour = {
   shutdownSetsDisposition: true,
   stateWhileStopping: "SHUTDOWN",
   failedStart: "task-error",
+  needsWholeMiB: false,
   resizeWhileRunning: "stored",
   showsStoredSize: true,
   machineTypeWhileRunning: "stored",
@@ -161,6 +164,7 @@ const strict: HypercoreBehaviour = {
   shutdownSetsDisposition: false,
   stateWhileStopping: "RUNNING",
   failedStart: "silent",
+  needsWholeMiB: true,
   resizeWhileRunning: "refused",
   showsStoredSize: false,
   machineTypeWhileRunning: "refused",

@@ -8,10 +8,11 @@ import { NO_TASK, type Result } from "./tasks";
 
 const TINY_VMDK = 64 * 1024;
 
-/** A qcow2 header states the size of the disk. For the other formats, the file's size stands in. */
+/** A qcow2 or vmdk header states the size of the disk. For the other formats, the file's size stands in. */
 function virtualSize({ head, size }: Received): number {
-  const isQcow2 = head.length >= 32 && head.toString("latin1", 0, 4) === "QFI\xfb";
-  return isQcow2 ? Number(head.readBigUInt64BE(24)) : Math.ceil(size / MiB) * MiB;
+  const magic = head.length >= 32 && head.toString("latin1", 0, 4);
+  if (magic === "QFI\xfb") return Number(head.readBigUInt64BE(24));
+  return magic === "KDMV" ? Number(head.readBigUInt64LE(12)) * 512 : Math.ceil(size / MiB) * MiB;
 }
 
 export function uploadImage(cluster: Cluster, query: Query, data: Received): Result {

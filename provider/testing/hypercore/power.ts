@@ -28,7 +28,7 @@ export function startObstacle(cluster: Cluster, vm: Vm): string | undefined {
   const lacks = (type: string): boolean => !disks.some((disk) => disk.type === type);
   if (vm.sourceVirDomainUUID) return "It is a replica";
   if (numVCPU === 0) return "It has no CPUs";
-  if (mem === 0 || mem % MiB !== 0) return "Its memory size is invalid";
+  if (mem === 0 || (cluster.behaviour.needsWholeMiB && mem % MiB !== 0)) return "Its memory size is invalid";
   if (/uefi|^scale-8\.10$/.test(machineType) && lacks("NVRAM")) return "It has no NVRAM device";
   if (machineType.includes("tpm") && lacks("VTPM")) return "It has no VTPM device";
   if (affinity.strictAffinity && !affinity.preferredNodeUUID && !affinity.backupNodeUUID) return "No node is allowed";
@@ -63,6 +63,9 @@ export function powerOn(cluster: Cluster, vm: Vm): void {
   const reason = startObstacle(cluster, vm);
   if (reason !== undefined) throw failStart(cluster, vm, reason);
   beginRun(cluster, vm, storedHardware(vm), chooseNode(cluster, vm)?.uuid ?? "");
+  // The vendor's tests show that a VM which runs has an affinity that nobody gave it. This is our guess at which.
+  const affinity = vm.stored.affinityStrategy;
+  if (!affinity.strictAffinity) affinity.preferredNodeUUID ||= vm.lastNodeUUID;
   vm.history.push({ at: cluster.timeline.now, event: "boot" });
 }
 

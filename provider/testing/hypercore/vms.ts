@@ -167,6 +167,7 @@ export function cloneVm(cluster: Cluster, uuid: string, { snapUUID, template }: 
   const source = cluster.vm(uuid);
   const vm = makeVm(cluster, copySettings(cluster, settingsAt(source, snapUUID)));
   vm.stored.name += "-clone";
+  vm.stored.affinityStrategy = blankSettings(cluster).affinityStrategy;
   if (!cluster.behaviour.cloneKeepsTags) vm.stored.tags = "";
   if (!cluster.behaviour.cloneKeepsBootOrder) vm.stored.bootDevices = [];
   vm.guest = structuredClone(source.guest);
