@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { hypercore } from "../../provider";
-import type { HypercoreSimulator } from "../../provider/testing";
+import type { HypercoreSimulator, LoggedRequest } from "../../provider/testing";
 import { Program } from "../support/program";
 import { CLONE, connectionTo, onBoth, setUp } from "./support";
 
@@ -68,10 +68,11 @@ for (const symptom of ["hang", "502"] as const) {
   test(`a node that is being updated (${symptom}) is passed over, even in the middle of a restart`, async (t) => {
     const { sim, clock, program, web } = await setUp(t, { preset: "strict", nodes: 3 });
     // The virtual clock lets no deadline pass by itself while the process is busy, so each hang walks it past one.
-    sim.server.onRequest = async (request) => {
+    const outlast = async (request: LoggedRequest) => {
       await clock.sleep(1);
       for (let step = 0; step < 6 && request.fault === "hang"; step++) await clock.sleep(5000);
     };
+    sim.server.onRequest = (request) => void outlast(request);
     const first = sim.updateNode(0, symptom);
     const vm = await web({ hypervisor: connectionTo(sim, { url: sim.urls }) });
     assert.ok(first.hits > 0);

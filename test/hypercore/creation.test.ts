@@ -25,19 +25,23 @@ onBoth("static addresses travel in the meta-data, tied to the MACs that the NICs
     waitFor: { ip: true },
   });
   const [first, second] = vm.running!.nics.map(({ macAddress }) => macAddress.toLowerCase());
-  const dns = "  dns-nameservers 192.0.2.53";
-  assert.deepEqual(parse(vm.cloudInit!.metaData)["network-interfaces"].split("\n"), [
-    ...[
-      "auto eth0",
-      "iface eth0 inet static",
-      `  hwaddress ${first}`,
-      "  address 192.0.2.10/24",
-      "  gateway 192.0.2.254",
-      dns,
-    ],
-    ...["auto eth0:1", "iface eth0:1 inet6 static", `  hwaddress ${first}`, "  address 2001:db8::10/64", dns],
-    ...["auto eth1", "iface eth1 inet dhcp", `  hwaddress ${second}`, dns, ""],
-  ]);
+  const expected = `auto eth0
+iface eth0 inet static
+  hwaddress ${first}
+  address 192.0.2.10/24
+  gateway 192.0.2.254
+  dns-nameservers 192.0.2.53
+auto eth0:1
+iface eth0:1 inet6 static
+  hwaddress ${first}
+  address 2001:db8::10/64
+  dns-nameservers 192.0.2.53
+auto eth1
+iface eth1 inet dhcp
+  hwaddress ${second}
+  dns-nameservers 192.0.2.53
+`;
+  assert.equal(parse(vm.cloudInit!.metaData)["network-interfaces"], expected);
   assert.equal(parse(vm.cloudInit!.userData).user.name, "ops");
   assert.equal(program.outputs("web").ipv4, "192.0.2.10");
 });

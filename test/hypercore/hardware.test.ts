@@ -87,7 +87,15 @@ onBoth("a NIC that we added goes when it is dropped, and the source's stays", as
 
 onBoth("a blank VM gets its firmware's devices and a boot order, and no guest tools", async ({ web, program }) => {
   const disks = { data: { size: "2GiB" }, boot: { size: "1GiB" } };
-  const { running } = await web({ source: undefined, cores: 1, memory: "1GiB", firmware: "uefi", disks, nics: [{}] });
+  const { running } = await web({
+    source: undefined,
+    cores: 1,
+    memory: "1GiB",
+    firmware: "uefi",
+    disks,
+    nics: [{}],
+    hypercore: { operatingSystem: "os_windows_server_2012" },
+  });
   assert.deepEqual(
     running!.disks.map(({ type }) => type),
     ["NVRAM", "VIRTIO_DISK", "VIRTIO_DISK"],

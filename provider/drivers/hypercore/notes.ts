@@ -13,7 +13,7 @@ export interface Notes extends SharedText {
 
 type Fields = Pick<DomainFields, "description" | "numVCPU">;
 
-export function notesOf({ description = "", numVCPU }: Fields): Notes {
+export function notesOf({ description, numVCPU }: Fields): Notes {
   const noted = [...description.matchAll(CORES)].at(-1)?.[1];
   const cores = numVCPU || Number(noted) || undefined;
   return { ...splitDescription(description.replace(CORES, "")), template: numVCPU === 0, cores };

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { DiskCopy, DiskPatch, NewDisk } from "./bodies";
 import { changeLive, type Cluster, copyGiven, differs, needOff } from "./cluster";
 import { Refusal, required } from "./failures";
-import type { Contents, Disk, DiskType, Hardware, Iso, Vm } from "./model";
+import { type Contents, type Disk, type DiskType, type Hardware, type Iso, MiB, type Vm } from "./model";
 import type { Result } from "./tasks";
 
 const NVRAM_SIZE = 540_672;
@@ -110,11 +110,11 @@ export function createDisk(cluster: Cluster, fields: NewDisk, filling: Partial<D
   });
 }
 
-/** A new disk with the contents of an image, or of a disk in a snapshot. It is never smaller than they are. */
+/** A new disk with the contents of an image, or of a disk in a snapshot. It is never smaller, and is whole MiB. */
 export function copyDisk(cluster: Cluster, source: Contents & { capacity: number }, copy: DiskCopy): Result {
   const { regenerateDiskID = true, readOnly = false } = copy.options;
   const bootable = source.bootable && !(regenerateDiskID && cluster.behaviour.newDiskIdBreaksBoot);
-  const capacity = Math.max(copy.template.capacity, source.capacity);
+  const capacity = Math.ceil(Math.max(copy.template.capacity, source.capacity) / MiB) * MiB;
   return createDisk(cluster, { ...copy.template, capacity }, { content: source.content, bootable, readOnly });
 }
 

@@ -147,7 +147,8 @@ export function bringIntoBeing(
 export function createVm(cluster: Cluster, { dom, options }: NewVm): Result {
   const settings = blankSettings(cluster);
   for (const disk of dom.blockDevs ?? []) settings.disks.push(makeDisk(cluster, settings.disks, disk));
-  if (options.attachGuestToolsISO ?? true) addPlatformCd(cluster, settings, GUEST_TOOLS_ISO);
+  const isWindows = dom.operatingSystem?.includes("windows");
+  if (isWindows && (options.attachGuestToolsISO ?? true)) addPlatformCd(cluster, settings, GUEST_TOOLS_ISO);
   const keyword = options.machineTypeKeyword;
   const machineType = keyword ? (MACHINE_TYPES[keyword] ?? keyword) : dom.machineType;
   return bringIntoBeing(
