@@ -155,7 +155,7 @@ test("what HyperCore can't honour is refused in preview, with only the Read role
     [{ disks: { boot: { slot: 3 } } }, /disks.boot.slot: is decided when the disk is made/],
     [{ hypercore: { snapshotSchedule: "hourly" } }, /no schedule "hourly". It has none/],
     [{ hypercore: { operatingSystem: "linux" } }, /no operating system "linux"/],
-    [{ hypercore: { affinity: { strict: true } } }, /nowhere to start/],
+    [{ hypercore: { affinity: { strict: true, preferredNode: "" } } }, /nowhere to start/],
     [{ hypercore: { affinity: { backupNode: "192.0.2.9" } } }, /no node at "192.0.2.9". It has "192.0.2.1"/],
     [{ source: "tempalte" }, /source: .*has no VM "tempalte". It has "guarded", "template"/],
   ];
