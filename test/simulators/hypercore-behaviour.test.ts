@@ -148,3 +148,14 @@ test("a POST to an object patches it", async (t) => {
   await done(`POST /VirDomain/${sim.vm("template").uuid}`, { tags: "x" });
   assert.equal(sim.vm("template").stored.tags, "x");
 });
+
+test("a new VM gets the guest tools only if it is for Windows", async (t) => {
+  const { sim, done } = await givenCluster(t);
+  for (const name of ["os_other", "os_windows_server_2012"]) {
+    await done("POST /VirDomain", { dom: { name, operatingSystem: name }, options: {} });
+  }
+  assert.deepEqual(
+    [sim.vm("os_other").stored.disks.length, sim.vm("os_windows_server_2012").stored.disks.length],
+    [0, 1],
+  );
+});
