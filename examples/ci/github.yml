@@ -30,7 +30,7 @@ jobs:
           PROXMOX_VE_API_TOKEN: ${{ secrets.PROXMOX_READ_ONLY_TOKEN }}
         run: |
           pulumi preview --stack prod --json > preview.json || true
-          npx steadyvm report preview.json --fail-on stop,reimage,replace,delete > report.md
+          npx --no-install steadyvm report preview.json --fail-on stop,reimage,replace,delete > report.md
 
       - name: Comment
         if: ${{ !cancelled() && hashFiles('report.md') != '' }}

@@ -11,7 +11,7 @@ preview:
   script:
     - npm ci
     - pulumi preview --stack prod --json > preview.json || true
-    - npx steadyvm report preview.json --fail-on stop,reimage,replace,delete > report.md
+    - npx --no-install steadyvm report preview.json --fail-on stop,reimage,replace,delete > report.md
   after_script:
     - |
       node --input-type=module <<'SCRIPT'

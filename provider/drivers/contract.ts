@@ -43,7 +43,7 @@ export interface Driver {
   /** Missing on a platform that has nothing like a token. */
   readonly tokens?: TokenDriver;
   /** For `steadyvm doctor`. It writes nothing. */
-  survey?(): Promise<Survey>;
+  survey(): Promise<Survey>;
   close(): Promise<void>;
 }
 
@@ -53,8 +53,8 @@ export interface Survey {
   version: string;
   /** Why this version can't be relied on, with the remedy. */
   versionProblem?: string;
-  /** For each resource that the platform has, what the login lacks, each worded with its remedy. */
-  lacks: Partial<Record<"ClonedVm" | "DiskImport" | "PowerState" | "ApiToken", string[]>>;
+  /** For each resource that the platform has, what the login lacks, each worded with its remedy; `undefined` if it can't be told. */
+  lacks: Partial<Record<"ClonedVm" | "DiskImport" | "PowerState" | "ApiToken", string[] | undefined>>;
   /** Names by kind, such as "storages". */
   offers: Record<string, string[]>;
 }

@@ -1,21 +1,34 @@
-import { type Disk, diskAddress, nameOf, type Nic, type ObservedVm } from "../../drivers/model";
+import { isDeepStrictEqual } from "node:util";
+import { type Disk, diskAddress, nameOf, type Nic, type ObservedVm, type VmConfig } from "../../drivers/model";
 import type { Platform } from "../../spec/hypervisor";
 import { asJson, isPlainObject } from "../../spec/paths";
 import { formatSize, MIB } from "../../spec/scalars";
 import { hardwareShape } from "../../spec/vm";
 
-/** A program that takes the VM over as it is. It uses what the guest has now, so that adopting needs no restart. */
+/** What both configs agree on. Declaring either side of a staged change would restart the VM, or undo the change. */
+function settled({ stored, running = stored }: ObservedVm): VmConfig {
+  const keep = <T>(items: T[], others: T[], view: (item: T) => unknown): T[] =>
+    items.filter((item) => others.some((other) => isDeepStrictEqual(view(item), view(other))));
+  return {
+    settings: Object.fromEntries(keep(Object.entries(stored.settings), Object.entries(running.settings), (it) => it)),
+    disks: keep(stored.disks, running.disks, diskArguments),
+    nics: keep(stored.nics, running.nics, (nic) => nicArguments(nic, -1)),
+  };
+}
+
+/** A program that takes the VM over as it is. */
 export function declarationOf(vm: ObservedVm, platform: Platform, connection: object): string {
-  const { settings, disks, nics } = vm.running ?? vm.stored;
+  const { settings, disks, nics } = settled(vm);
   const { cores, memory, firmware, description, tags, autostart, template } = settings;
+  const keyed = disks.map(
+    (disk) => [disk === vm.stored.disks[0] ? "boot" : diskAddress(disk), diskArguments(disk)] as const,
+  );
   const hardware = {
     cores,
     memory: wholeMib(memory),
     firmware,
     disks: Object.fromEntries(
-      disks.flatMap((disk, index) =>
-        declarable("disks", index === 0 ? "boot" : diskAddress(disk), diskArguments(disk)),
-      ),
+      keyed.filter(([key, disk]) => hardwareShape.disks.safeParse(asJson({ [key]: disk })).success),
     ),
     nics: nics.map(nicArguments),
     description: description || undefined,
@@ -36,10 +49,6 @@ export function declarationOf(vm: ObservedVm, platform: Platform, connection: ob
     ...Object.entries(args).map(([key, value]) => `  ${key}: ${source(value, "  ")},`),
     "});",
   ].join("\n");
-}
-
-function declarable(argument: "disks", key: string, value: object): [string, object][] {
-  return hardwareShape[argument].safeParse(asJson({ [key]: value })).success ? [[key, value]] : [];
 }
 
 /** A size that we would have to round up is left out, since declaring it would grow the disk. */

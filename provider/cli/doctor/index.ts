@@ -62,6 +62,8 @@ export async function run(args: string[]): Promise<void> {
   const platform = named ?? platformFor(address);
 
   const { fingerprint, insecure, oidc } = values;
+  if (platform === "libvirt" && (values.ca ?? insecure ?? oidc))
+    throw new Error("--ca, --insecure and --oidc have no meaning on libvirt. Pin a host key with --fingerprint.");
   const ca = values.ca && (await readFile(values.ca, "utf8"));
   const tls = (fingerprint ?? ca ?? insecure) && { fingerprint, ca, insecure };
   const typed = asJson(
@@ -79,12 +81,12 @@ export async function run(args: string[]): Promise<void> {
   const scrub = scrubber([], [], process.env);
   const driver = await openDriver(connectionFor(spec!.hypervisor, process.env), { clock: systemClock });
   try {
-    if (values.adopt)
+    if (values.adopt !== undefined)
       return console.log(declarationOf(await findOne(driver.vms, "--adopt", values.adopt.trim()), platform, typed));
     const findings = await examine(driver);
-    for (const { ok, subject, text } of findings)
-      console.log(scrub(`${ok ? "ok  " : "FAIL"}  ${subject.padEnd(11)} ${text}`));
-    process.exitCode = Number(findings.some(({ ok }) => !ok));
+    for (const { status, subject, text } of findings)
+      console.log(scrub(`${status.padEnd(5)} ${subject.padEnd(11)} ${text}`));
+    process.exitCode = Number(findings.some(({ status }) => status === "FAIL"));
   } catch (error) {
     throw Object.assign(error as Error, { message: scrub(messageOf(error)) });
   } finally {

@@ -27,6 +27,9 @@ It exits with 2 if the preview failed, is empty or cut off, or couldn't reach a 
 
 function gatesIn(lists: string[]): string[] {
   const words = lists.flatMap((list) => list.toLowerCase().split(/[\s,]+/)).filter(Boolean);
+  // An unset variable in a workflow must not open the gate.
+  if (lists.length > 0 && words.length === 0)
+    throw new Error(`--fail-on needs some of ${Object.keys(GATES).join(", ")}.`);
   const wrong = words.find((word) => !Object.hasOwn(GATES, word));
   if (wrong)
     throw new Error(`--fail-on takes ${Object.keys(GATES).join(", ")}, and not "${wrong.replace(/\W/g, "")}".`);

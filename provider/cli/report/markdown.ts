@@ -16,6 +16,7 @@ const PHRASES: Record<Effect, [string, string]> = {
   restart: ["restarts", "restart"],
   start: ["starts", "start"],
   create: ["is created", "are created"],
+  adopt: ["is adopted", "are adopted"],
   "change live": ["changes live", "change live"],
   forget: ["is kept but no longer managed", "are kept but no longer managed"],
   "update state": ["changes in state only", "change in state only"],
@@ -92,8 +93,6 @@ export function toMarkdown(summary: Summary): string {
 }
 
 export function failureMarkdown(why: string): string {
-  const [first, ...details] = why.split("\n");
-  return [`${MARKER}\n### No forecast`, first, ...details.slice(0, 20).map((line) => `> ${literal(line)}`)].join(
-    "\n\n",
-  );
+  const lines = why.split("\n").map(literal).filter(Boolean).slice(0, 20);
+  return [`${MARKER}\n### No forecast`, ...lines.map((line) => `> ${line}`)].join("\n\n");
 }

@@ -7,6 +7,7 @@ export const EFFECTS = [
   ...VERBS.slice(0, -2),
   "start",
   "create",
+  "adopt",
   "change live",
   "forget",
   "update state",
@@ -41,7 +42,9 @@ export interface Summary {
 
 const OURS = /(?:::|\$)pulumi-nodejs:dynamic\/steadyvm:(\w+)::/;
 const QUOTED = String.raw`"(?:[^"\\\n]|\\.)*"`;
-/** The parts of a replacement, and what changes nothing. */
+/** With "s", since JSON leaves U+2028 in users' text as it is. */
+const FORECAST = new RegExp(`^will (${VERBS.join("|")}): (.*)$`, "s");
+/** Steps that change nothing. */
 const PASSED_OVER = ["same", "read", "refresh", "discard", "remove-pending-replace"];
 
 function nameIn(urn: string): string {
@@ -95,53 +98,63 @@ export function summarise({ steps, diagnostics }: Preview): Summary {
   };
 }
 
-function rowFor(step: PreviewStep, lines: string[]): Row {
-  const { urn, op, oldState, newState } = step;
-  const type = OURS.exec(urn)?.[1] ?? "";
-  const inputs = (newState ?? oldState)?.inputs ?? {};
-  const word = (value: unknown): string | undefined =>
-    typeof value === "string" ? value.trim().toLowerCase() : undefined;
+function word(value: unknown): string | undefined {
+  return typeof value === "string" ? value.trim().toLowerCase() : undefined;
+}
 
+/** What dropping the old resource does. What can't be read, such as a secret, counts at its worst. */
+function removalOf(type: string, { oldState }: PreviewStep): Effect {
+  const byDefault = type === "PowerState" || oldState?.outputs?.adopted === true ? "keep" : "destroy";
+  if (oldState?.retainOnDelete || (word(oldState?.inputs?.onDelete) ?? byDefault) === "keep") return "forget";
+  return type === "PowerState" ? "stop" : "delete";
+}
+
+function effectsOf(type: string, step: PreviewStep, verbs: Verb[]): Effect[] {
+  const removal = removalOf(type, step);
+  const byOp: Record<string, Effect[]> = {
+    create: [step.newState?.inputs?.adopt ? "adopt" : "create"],
+    delete: [removal],
+    replace: removal === "stop" ? ["replace", "stop"] : ["replace"],
+  };
+  // Making or replacing a PowerState does neither to its VM.
+  const found = [...(byOp[step.op] ?? []), ...verbs].filter(
+    (effect) => type !== "PowerState" || (effect !== "create" && effect !== "replace"),
+  );
+  return found.length > 0 ? EFFECTS.filter((effect) => found.includes(effect)) : ["update state"];
+}
+
+/** The power state at the end, where no forecast names one. */
+function declaredEnd(type: string, step: PreviewStep): string | undefined {
+  const { template, power, state, adopt } = step.newState?.inputs ?? {};
+  if (step.op === "delete") return removalOf(type, step) === "stop" ? "stopped" : undefined;
+  if (step.op === "update" || adopt) return undefined;
+  const declared = word(power ?? state) ?? "running";
+  return template === true || declared === "unmanaged" ? "stopped" : declared;
+}
+
+function rowFor(step: PreviewStep, lines: string[]): Row {
+  const { urn, op } = step;
+  const type = OURS.exec(urn)?.[1] ?? "";
   const forecasts = lines.flatMap((line) => {
-    const [, verb, reasons = ""] = new RegExp(`^will (${VERBS.join("|")}): (.*)$`).exec(line) ?? [];
+    const [, verb, reasons = ""] = FORECAST.exec(line) ?? [];
     return verb ? [{ verb: verb as Verb, reasons }] : [];
   });
-  const notes = lines.filter(
-    (line) => !line.startsWith("will ") && !line.startsWith(NOT_CHECKED) && line !== OFFLINE_NOTE,
-  );
+  const notes = lines.filter((line) => !FORECAST.test(line) && !line.startsWith(NOT_CHECKED) && line !== OFFLINE_NOTE);
   const text = [...forecasts.map(({ reasons }) => reasons), ...notes].join(" ");
   const ours = text.replace(new RegExp(QUOTED, "g"), '""');
 
-  const removal = word(oldState?.inputs?.onDelete);
-  const kept =
-    oldState?.retainOnDelete ||
-    (type === "PowerState" ? removal !== "stop" : removal ? removal === "keep" : oldState?.outputs?.adopted === true);
-  const removed: Effect = kept ? "forget" : type === "PowerState" ? "stop" : "delete";
-  const byOp: Record<string, Effect[]> = {
-    create: ["create"],
-    delete: [removed],
-    replace: removed === "stop" ? ["replace", "stop"] : ["replace"],
-  };
-  const found = [...(byOp[op] ?? []), ...forecasts.map(({ verb }) => verb)];
-  const effects = EFFECTS.filter((effect) => (found.length > 0 ? found.includes(effect) : effect === "update state"));
-
-  const declared = inputs.template === true ? "stopped" : (word(inputs.power ?? inputs.state) ?? "running");
-  const made = op === "create" || op === "replace" ? (declared === "unmanaged" ? "stopped" : declared) : undefined;
-  const ends =
-    op === "delete"
-      ? removed === "stop"
-        ? "stopped"
-        : undefined
-      : (/Ends (\w+)\./.exec(ours)?.[1] ?? (inputs.adopt ? undefined : made));
-  const erasesVm =
-    type === "ClonedVm" && !kept && (op === "delete" || (op === "replace" && !ours.includes("the VM is gone")));
+  const verbs = forecasts.map(({ verb }) => verb);
+  const effects = effectsOf(type, step, verbs);
+  const ends = /Ends (\w+)\./.exec(ours)?.[1] ?? declaredEnd(type, step) ?? "";
+  const dropsVm = op === "delete" || (op === "replace" && !ours.includes("the VM is gone"));
+  const erasesVm = type === "ClonedVm" && dropsVm && removalOf(type, step) === "delete";
   return {
     urn,
     name: nameIn(urn),
     type,
     effects,
     because: text.replace(new RegExp(`(${QUOTED})| Ends \\w+\\.`, "g"), "$1") || plainReason(step),
-    ends: ["ClonedVm", "PowerState"].includes(type) && ["running", "stopped"].includes(ends ?? "") ? ends : undefined,
+    ends: ["ClonedVm", "PowerState"].includes(type) && ["running", "stopped"].includes(ends) ? ends : undefined,
     drift: ours.includes("(drift)"),
     losesDisk: erasesVm || effects.includes("delete disk") || effects.includes("reimage"),
   };

@@ -16,7 +16,7 @@ import type { Site } from "./site";
 import { vet } from "./vet";
 import type { Domain, VirtualDisk } from "./wire";
 
-const FIRST_WITH_UPLOADS = "9.2.10";
+export const FIRST_WITH_UPLOADS = "9.2.10";
 const TRANSFER_TIMEOUT = 24 * HOUR;
 /** A VM has to have some. */
 const DEFAULT_MEMORY = 1024 * MIB;

@@ -13,6 +13,7 @@ import type { Vm } from "./observe";
 import { forceOff, requestShutdown, start } from "./power";
 import { rules } from "./rules";
 import { Site } from "./site";
+import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { vet } from "./vet";
 import type { Domain } from "./wire";
@@ -26,6 +27,7 @@ export function openHypercore(connection: HypercoreConnection, { clock }: Driver
     vms: vmDriver(site),
     images: new Images(site),
     tokens: new Tokens(api),
+    survey: () => survey(site),
     close: () => api.close(),
   };
 }

@@ -11,6 +11,7 @@ import { find, list, observe, type ProxmoxVm } from "./observe";
 import { Power } from "./power";
 import { rules } from "./rules";
 import { resolveSource } from "./sources";
+import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { vet } from "./vet";
 
@@ -22,6 +23,7 @@ export function openProxmox(connection: ProxmoxConnection, { clock }: DriverCont
     vms: vmDriver(cluster),
     images: new Images(cluster),
     tokens: new Tokens(cluster.api),
+    survey: () => survey(cluster),
     close: async () => cluster.api.close(),
   };
 }
