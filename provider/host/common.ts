@@ -9,7 +9,6 @@ import type { Surroundings } from "../reconcile/job";
 import { type LifecycleSpec, type RestartPolicy, restartPolicy } from "../spec/lifecycle";
 import { overlaps, valueAt } from "../spec/paths";
 import type { Call, Properties } from "./kind";
-import { asSecret } from "./secrets";
 
 // What ClonedVm, PowerState and a template's DiskImport have in common.
 
@@ -82,17 +81,15 @@ export function withLastKnown(
   return interfaces.map((each) => (silent(each) && known.find(({ mac }) => mac === each.mac)) || each);
 }
 
-export function vmOutputs({ hidden }: Call<unknown>, vm: ObservedVm, interfaces: GuestInterface[]): Properties {
-  const guard = (argument: string, value: unknown): unknown =>
-    value !== undefined && overlaps(argument, hidden.secrets) ? asSecret(value) : value;
+export function vmOutputs(vm: ObservedVm, interfaces: GuestInterface[]): Properties {
   return {
     name: nameOf(vm),
     vmId: vm.vmId,
     uuid: vm.uuid,
     node: vm.stored.settings.node,
     powerState: powerStateOf(vm),
-    ipv4: guard("nics", firstAddress(interfaces, "ipv4")),
-    ipv6: guard("nics", firstAddress(interfaces, "ipv6")),
-    interfaces: guard("nics", interfaces),
+    ipv4: firstAddress(interfaces, "ipv4"),
+    ipv6: firstAddress(interfaces, "ipv6"),
+    interfaces: interfaces,
   };
 }

@@ -166,6 +166,6 @@ async function run(call: PowerCall, vm: ObservedVm, desired: Desired): Promise<O
 async function resultOf(call: PowerCall, vm: ObservedVm, restartedOn: unknown): Promise<Result<PowerMemory>> {
   const hypervisor = await call.hypervisor();
   const job = { vms: hypervisor.driver.vms, desired: onlyPower("unmanaged"), record: borrowedRecord(call) };
-  const outputs = vmOutputs(call, vm, await currentInterfaces(job, vm));
+  const outputs = vmOutputs(vm, await currentInterfaces(job, vm));
   return { id: vm.uuid, outputs, memory: { cluster: await hypervisor.identity(), vm, restartedOn } };
 }

@@ -111,7 +111,7 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
         } catch (error) {
           if (!isSilence(error) || prior.spec.hypervisor.onUnreachable !== "skip") throw error;
           exchange.say("warning", `${NOT_CHECKED} ${error.message} It is passed over.`);
-          return { id, props: stored };
+          return { id, props: encodeState(kind.name, exchange.inputs, prior) };
         }
       });
     },

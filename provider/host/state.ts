@@ -1,9 +1,12 @@
 import { SteadyError } from "../errors";
-import { APPLIED_KEY, type KindName, loaderFor } from "../spec/hidden";
-import { asJson } from "../spec/paths";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, type KindName, loaderFor } from "../spec/hidden";
+import { asJson, overlaps } from "../spec/paths";
 import type { Properties, Result } from "./kind";
+import { asSecret } from "./secrets";
 
 const FORMAT = 1;
+/** The engine encrypts an output only if a secret input has the same name, and these hold what `nics` declares. */
+const FROM_NICS = ["ipv4", "ipv6", "interfaces"];
 
 /** Inputs are kept as typed, because a program that one release accepted is accepted by every later one. */
 export interface Applied<Memory> {
@@ -18,7 +21,10 @@ export function encodeState<Memory>(
 ): Properties {
   const { __provider: _loader, ...typed } = inputs;
   const applied = JSON.stringify({ inputs: typed, memory } satisfies Applied<Memory>);
-  return asJson({ ...outputs, format: FORMAT, [APPLIED_KEY]: applied, __provider: loaderFor(kind) });
+  const { secrets = [] } = (inputs[HIDDEN_KEY] ?? {}) as Partial<Hidden>;
+  const derived = overlaps("nics", secrets) ? FROM_NICS.filter((key) => outputs[key] !== undefined) : [];
+  const guarded = Object.fromEntries(derived.map((key) => [key, asSecret(outputs[key])]));
+  return asJson({ ...outputs, ...guarded, format: FORMAT, [APPLIED_KEY]: applied, __provider: loaderFor(kind) });
 }
 
 export function decodeState<Memory>(stored: Properties): Applied<Memory> & { outputs: Properties } {

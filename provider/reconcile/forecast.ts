@@ -56,7 +56,11 @@ export function forecast(plan: Plan, desired: Desired, vm: ObservedVm, view: Vie
   };
   const named = (each: Difference): boolean =>
     erasesDisk(each.change) || swapsBoot(each) || (planned && needsRestart(each)) || plan.deferred.includes(each);
-  const rest = [...reasons((each) => !named(each)), ...undecided.live, ...(mayRestart ? [] : undecided.restart)];
+  const rest = [
+    ...reasons((each) => !named(each)),
+    ...undecided.live,
+    ...(mayRestart ? [] : undecided.restart.filter((each) => !undecided.reimage.includes(each))),
+  ];
   const disrupts = [lines.stop, lines.restart, lines.start].some((each) => each?.length);
   if (!disrupts) lines["change live"] = rest;
 

@@ -42,7 +42,8 @@ export function parseArguments<Schema extends z.ZodObject>(
     const sound = result.data ?? wellFormedPart(schema, known, malformed);
     const given = (path: string): boolean => path in known || overlaps(path, [...unknown, ...malformed]);
     const problems = [...mistakes.flatMap((issue) => explain(issue, schema)), ...crossCheck(sound, given)];
-    return { spec: problems.length === 0 ? result.data : undefined, unknown, problems };
+    const outermost = unknown.filter((path) => !unknown.some((other) => other !== path && isWithin(path, other)));
+    return { spec: problems.length === 0 ? result.data : undefined, unknown: outermost, problems };
   }
 }
 

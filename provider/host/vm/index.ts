@@ -127,7 +127,7 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
   return {
     id: prior.id,
     outputs: {
-      ...vmOutputs(call, vm, interfaces),
+      ...vmOutputs(vm, interfaces),
       adopted: record.adopted,
       pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
     },

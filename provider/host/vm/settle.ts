@@ -3,7 +3,6 @@ import { messageOf, SteadyError } from "../../errors";
 import { interfacesOf } from "../../reconcile/addresses";
 import { converge, type Outcome, Unconverged } from "../../reconcile/converge";
 import { describeChange } from "../../reconcile/describe";
-import { onlyPower } from "../../reconcile/desired";
 import type { Plan } from "../../reconcile/plan";
 import { currentInterfaces } from "../../reconcile/ready";
 import { encodeRecord, isNew, type OwnerRecord } from "../../reconcile/record";
@@ -58,7 +57,7 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
   const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
     id: vmIdOf(seen, record.claim),
     outputs: {
-      ...vmOutputs(call, seen, interfaces),
+      ...vmOutputs(seen, interfaces),
       pendingChanges: pendingChanges(call, outcome.plan),
       adopted: record.adopted,
     },
@@ -92,11 +91,10 @@ export async function recordFailure(
   if (record.creation === "unfinished" && !handsOff && (await call.session.engine.isAlive())) {
     await vms.writeRecord(seen, encodeRecord(failed)).catch(() => {});
   }
-  const interfaces = interfacesOf(seen, {}, onlyPower("stopped").nics, record);
-  const { ipv4: _ipv4, ipv6: _ipv6, interfaces: _interfaces, ...facts } = vmOutputs(call, seen, interfaces);
+  const interfaces = withLastKnown(interfacesOf(seen, {}, [], record), seen, prior);
   return new PartialFailure(message, {
     id: vmIdOf(seen, record.claim),
-    outputs: { interfaces: [], pendingChanges: [], ...prior?.outputs, ...facts },
+    outputs: { pendingChanges: [], ...prior?.outputs, ...vmOutputs(seen, interfaces) },
     memory: {
       cluster: prior?.memory.cluster ?? (await hypervisor.identity().catch(() => "")),
       vm: { ...seen, record: encodeRecord(failed) },
