@@ -1,5 +1,5 @@
 import { hypercore } from "../../provider/resources/hypervisors";
-import { type HypercoreVm, startHypercore } from "../../provider/testing";
+import { type HypercoreSimulator, type HypercoreVm, startHypercore } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";
 import type { Hardware, Site } from "./site";
@@ -16,7 +16,7 @@ function hardwareOf({ numVCPU, mem, nics, disks }: NonNullable<HypercoreVm["runn
   };
 }
 
-export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site> {
+export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site & { sim: HypercoreSimulator }> {
   const clock = new VirtualClock();
   const sim = await startHypercore({ preset, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
@@ -24,6 +24,7 @@ export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site>
   const { url, username, password, fingerprint } = sim;
   return {
     platform: "hypercore",
+    sim,
     clock,
     hypervisor: hypercore({ url, username, password, tls: { fingerprint } }) as never,
     args: { image: {}, vm: {}, nic: { vlan: 0 }, token: { permissions: [{ role: "Read" }] } },

@@ -1,12 +1,15 @@
 import { proxmox } from "../../provider/resources/hypervisors";
-import { startProxmox } from "../../provider/testing";
+import { type ProxmoxOptions, type ProxmoxSimulator, startProxmox } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";
 import { type Hardware, MIB, type Site } from "./site";
 
-export async function proxmoxSite(version: "8.4" | "9.2"): Promise<Site> {
+export async function proxmoxSite(
+  version: "8.4" | "9.2",
+  options: ProxmoxOptions = {},
+): Promise<Site & { sim: ProxmoxSimulator }> {
   const clock = new VirtualClock();
-  const sim = await startProxmox({ version, clock });
+  const sim = await startProxmox({ ...options, version, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: ReturnType<typeof sim.vm>) => unknown) => async (name: string) =>
     void named(name).forEach(action);
@@ -30,6 +33,7 @@ export async function proxmoxSite(version: "8.4" | "9.2"): Promise<Site> {
   const { url, username, password, fingerprint, node, storage, network } = sim;
   return {
     platform: "proxmox",
+    sim,
     clock,
     hypervisor: proxmox({ url, username, password, node, tls: { fingerprint } }) as never,
     args: {
