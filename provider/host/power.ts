@@ -134,10 +134,16 @@ async function diff(call: PowerCall, prior: PriorPower, fromState: boolean): Pro
   const vm = await target(call, vms, prior);
   announce(call, { vms, vm, meantToRun: spec.state === "running" });
   if (vm.uuid === prior.memory.vm.uuid) return outlook(call, vm, vms, prior);
-  const because = "vm is another VM now";
-  return spec.onDelete === "stop"
-    ? { changes: true, replace: { path: "vm", because, deleteFirst: true } }
-    : { ...outlook(call, vm, vms), changes: true };
+  if (spec.onDelete !== "stop") return { ...outlook(call, vm, vms), changes: true };
+  const left = prior.spec.onDelete === "stop" ? await vms.observe(prior.memory.vm) : undefined;
+  const stops = left && left.power !== "stopped" && !recordOn(left)?.managesPower;
+  return {
+    changes: true,
+    replace: { path: "vm", because: "vm is another VM now", deleteFirst: true },
+    forecast: stops
+      ? `will stop: ${JSON.stringify(nameOf(left))}, the earlier vm, since onDelete is "stop".`
+      : undefined,
+  };
 }
 
 async function bringAbout(call: PowerCall, earlier?: PriorPower): Promise<Result<PowerMemory>> {

@@ -89,7 +89,7 @@ export async function libvirtSite(): Promise<Site> {
     freeze: proxy.freeze,
     async close() {
       await proxy.close();
-      const removals = (await domains()).map((name) => `destroy ${name}; undefine ${name} --managed-save;`);
+      const removals = (await domains()).map((name) => `destroy ${name}; undefine ${name} --managed-save --nvram;`);
       await tolerant(`${removals.join(" ")} pool-destroy ${pool.name}; pool-undefine ${pool.name}`);
       rmSync(pool.dir, { recursive: true });
       for (const name of lifecycles.keys())

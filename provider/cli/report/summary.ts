@@ -140,7 +140,10 @@ function rowFor(step: PreviewStep, lines: string[]): Row {
     return verb ? [{ verb: verb as Verb, reasons }] : [];
   });
   const notes = lines.filter((line) => !FORECAST.test(line) && !line.startsWith(NOT_CHECKED) && line !== OFFLINE_NOTE);
-  const text = [...forecasts.map(({ reasons }) => reasons), ...notes].join(" ");
+  // A reimage is also the reason for its restart.
+  const said = forecasts.map(({ reasons }) => reasons);
+  const once = said.filter((one, index) => !said.slice(index + 1).some((other) => other.includes(one.slice(0, -1))));
+  const text = [...once, ...notes].join(" ");
   const ours = text.replace(new RegExp(QUOTED, "g"), '""');
 
   const verbs = forecasts.map(({ verb }) => verb);
