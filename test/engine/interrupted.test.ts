@@ -1,6 +1,7 @@
 // The real engine is killed or interrupted at a chosen call to real libvirt. Each step builds on the one before.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { factsOf } from "../contract/setting";
 import { eventually, guestAddress, guestExec, lab } from "../lab/libvirt";
 import { libvirtSite } from "../sites/libvirt";
@@ -53,6 +54,8 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
   }
 
   const never = () => new Promise(() => {});
+  // Off a terminal, the CLI gives no sign of having heard.
+  const interrupt = (running: Running) => (running.interrupt(), setTimeout(1000));
   const killBoth = (running: Running) => (running.killTree(), never());
   const killCli = async (running: Running) => {
     running.kill();
@@ -67,8 +70,8 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
     assert.equal((await factsOf(site)).id, id);
   });
 
-  await t.test("the CLI alone dies while the VM is off, and the host starts it before it exits", async () => {
-    await upUntil("destroy", 2, killCli);
+  await t.test("the CLI alone dies as the VM goes down, and the host starts it before it exits", async () => {
+    await upUntil("shutdown", 2, killCli);
     assert.equal((await factsOf(site)).power, "running");
     await assertConverges(2);
   });
@@ -80,15 +83,14 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
   });
 
   await t.test("one Ctrl-C lets the restart finish", async () => {
-    await upUntil("start", 1, (running) => (running.interrupt(), running.waitFor(/cancel/i)));
+    await upUntil("start", 1, interrupt);
     const { power, cores } = await factsOf(site);
     assert.deepEqual([power, cores], ["running", 1]);
   });
 
   await t.test("a second Ctrl-C ends it at once, and the next up starts the guest", async () => {
     await upUntil("start", 2, async (running) => {
-      running.interrupt();
-      await running.waitFor(/cancel/i);
+      await interrupt(running);
       running.interrupt();
       await never();
     });

@@ -13,8 +13,8 @@ export class VirtualClock {
   private readonly timers = new Set<{ at: number; fire: () => void }>();
   private pumping = false;
 
-  /** `patience` is how many real milliseconds of silence it takes for a deadline to pass. */
-  constructor(public patience = 250) {}
+  /** `patience` is about how many milliseconds of silence it takes for a deadline to pass. */
+  constructor(public patience = 150) {}
 
   now = () => this.time;
 
@@ -38,19 +38,20 @@ export class VirtualClock {
   private async pump() {
     if (this.pumping) return;
     this.pumping = true;
-    for (let quietSince = performance.now(); this.timers.size > 0;) {
+    // Silence is counted in rounds, not by the wall clock, which also runs while this process is kept off the CPU.
+    for (let quiet = 0; this.timers.size > 0; quiet++) {
       const before = performance.eventLoopUtilization();
       await realSleep(1);
       const { idle, active } = performance.eventLoopUtilization(before);
       if (active > idle) {
-        quietSince = performance.now();
+        quiet = 0;
         continue;
       }
       const at = Math.min(...[...this.timers].map((timer) => timer.at));
-      if (at === Infinity || (at - this.time > SHORT && performance.now() - quietSince < this.patience)) continue;
+      if (at === Infinity || (at - this.time > SHORT && quiet < this.patience)) continue;
       this.time = Math.max(this.time, at);
       for (const timer of this.timers) if (timer.at <= this.time && this.timers.delete(timer)) timer.fire();
-      quietSince = performance.now();
+      quiet = 0;
     }
     this.pumping = false;
   }

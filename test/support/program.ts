@@ -200,7 +200,7 @@ export class Program {
     ).catch((error) => run.errors.push(error.message));
     await Promise.race([done, run.death]);
     if (run.killed) run.errors.push("killed");
-    else await session.close();
+    else await Promise.race([session.close(), run.death]);
     if (options.expectFailure !== "maybe")
       assert.equal(run.errors.length > 0, Boolean(options.expectFailure), run.error || "it should have failed");
     return run;

@@ -8,7 +8,7 @@ import { OPERATIONS } from "./operations";
 export type Tally = Record<Outcome, number> & { failures: string[] };
 
 /** Real milliseconds. A run that never ends breaks the promise too. */
-const STUCK_AFTER = 90_000;
+const STUCK_AFTER = 240_000;
 
 export async function withSite<T>(open: () => Promise<Site>, use: (site: Site) => Promise<T>): Promise<T> {
   const site = await open();

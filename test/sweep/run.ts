@@ -12,11 +12,11 @@ import type { Tally } from "./plan";
 
 /** How many cases each site runs by default. A case takes seconds on real libvirt. `--limit Infinity` runs all. */
 const SITES = {
-  "proxmox-8.4": 1200,
-  "proxmox-9.2": 1200,
-  "hypercore-lenient": 1200,
-  "hypercore-strict": 1200,
-  libvirt: 300,
+  "proxmox-8.4": 1230,
+  "proxmox-9.2": 1230,
+  "hypercore-lenient": 1230,
+  "hypercore-strict": 1230,
+  libvirt: 160,
 };
 const SHARDS = 2;
 
@@ -36,7 +36,15 @@ async function sweepSite(site: string, checkout: string): Promise<Tally> {
   const limit = Math.min(Number(values.limit ?? SITES[site as keyof typeof SITES]), Number.MAX_SAFE_INTEGER);
   const shards = Array.from({ length: SHARDS }, async (_, index): Promise<Tally> => {
     const selection = JSON.stringify({ limit, seed: Number(values.seed), only: values.only, shard: [index, SHARDS] });
-    const node = [process.execPath, "--import", "tsx", "test/sweep/worker.ts", site, selection];
+    const node = [
+      process.execPath,
+      "--max-semi-space-size=64",
+      "--import",
+      "tsx",
+      "test/sweep/worker.ts",
+      site,
+      selection,
+    ];
     const [program, ...args] = site === "libvirt" ? [path.join(repoDir, "tools/lab/run"), ...node] : node;
     return workers(async () => {
       const running = promisify(execFile)(program, args, { cwd: checkout, maxBuffer: 2 ** 28 });

@@ -5,6 +5,8 @@ import type { ClusterNode, Guest, Hardware, Image, Iso, Share, Vm } from "./mode
 import { Tasks } from "./tasks";
 import type { Timeline } from "./timeline";
 
+const VERSION_ORDER = new Intl.Collator("en", { numeric: true });
+
 /** Everything that the cluster holds, except its users. */
 export class Cluster {
   uuid: string = randomUUID();
@@ -35,7 +37,7 @@ export class Cluster {
   }
 
   isAtLeast(version: string): boolean {
-    return this.behaviour.version.localeCompare(version, "en", { numeric: true }) >= 0;
+    return VERSION_ORDER.compare(this.behaviour.version, version) >= 0;
   }
 
   isListed(vm: Vm): boolean {
