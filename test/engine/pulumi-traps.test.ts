@@ -124,7 +124,7 @@ test("Pulumi's own options work as on any resource", engine, async (t) => {
   assert.deepEqual(
     sim
       .vms()
-      .map(({ name }) => name)
+      .map(({ name }) => String(name))
       .sort(),
     ["retained", "template"],
   );

@@ -20,7 +20,7 @@ export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site 
   const clock = new VirtualClock();
   const sim = await startHypercore({ preset, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
-  const act = (action: (vm: HypercoreVm) => unknown) => async (name: string) => void named(name).forEach(action);
+  const act = (action: (vm: HypercoreVm) => unknown) => async (name: string) => named(name).forEach(action);
   const { url, username, password, fingerprint } = sim;
   return {
     platform: "hypercore",

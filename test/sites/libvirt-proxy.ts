@@ -43,7 +43,7 @@ function refusalOf(call: Buffer) {
 export async function startProxy(
   socketPath: string,
   clock: VirtualClock,
-): Promise<Pick<Site, "calls" | "strike" | "freeze" | "close"> & { idle(): Promise<void> }> {
+): Promise<Pick<Site, "calls" | "strike" | "freeze" | "close"> & { idle: () => Promise<unknown> }> {
   const calls: Call[] = [];
   const clients = new Set<Socket>();
   const inFlight = new Set<Promise<unknown>>();
@@ -121,7 +121,7 @@ export async function startProxy(
         frozen = false;
       };
     },
-    idle: async () => void (await Promise.all(inFlight)),
+    idle: () => Promise.all(inFlight),
     async close() {
       server.close();
       for (const client of clients) client.destroy();

@@ -76,13 +76,12 @@ export async function libvirtSite(): Promise<Site> {
         );
         await virsh(`define ${file}; start ${name}`);
       },
-      attachDisk: async (name) =>
-        void (await virsh("attach-disk", name, await volume("foreign.raw"), "vdj", "--persistent")),
-      stop: async (name) => void (await tolerant("destroy", name)),
-      start: async (name) => void (await tolerant("start", name)),
-      lock: async (name) => void (await tolerant("suspend", name)),
-      edit: async (name) => void (await tolerant(`setvcpus ${name} 3 --config --maximum; setvcpus ${name} 3 --config`)),
-      delete: async (name) => void (await tolerant(`destroy ${name}; undefine ${name} --remove-all-storage`)),
+      attachDisk: (name) => virsh("attach-disk", name, await volume("foreign.raw"), "vdj", "--persistent"),
+      stop: (name) => tolerant("destroy", name),
+      start: (name) => tolerant("start", name),
+      lock: (name) => tolerant("suspend", name),
+      edit: (name) => tolerant(`setvcpus ${name} 3 --config --maximum; setvcpus ${name} 3 --config`),
+      delete: (name) => tolerant(`destroy ${name}; undefine ${name} --remove-all-storage`),
     },
     calls: proxy.calls,
     strike: proxy.strike,

@@ -12,7 +12,7 @@ export async function proxmoxSite(
   const sim = await startProxmox({ ...options, version, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: ReturnType<typeof sim.vm>) => unknown) => async (name: string) =>
-    void named(name).forEach(action);
+    named(name).forEach(action);
   const releases: (() => void)[] = [];
 
   function hardwareOf(config: Record<string, string | undefined>): Hardware {
@@ -62,8 +62,8 @@ export async function proxmoxSite(
     },
     byHand: {
       make: async (name) => void sim.addVm({ name, running: true }),
-      attachDisk: async (name) =>
-        void (await sim.api("POST", `/nodes/${node}/qemu/${sim.vm(name).vmid}/config`, { virtio9: `${storage}:1` })),
+      attachDisk: (name) =>
+        sim.api("POST", `/nodes/${node}/qemu/${sim.vm(name).vmid}/config`, { virtio9: `${storage}:1` }),
       stop: act((vm) => vm.power !== "stopped" && vm.stop()),
       start: act((vm) => vm.power === "stopped" && !vm.config.lock && Number(vm.stored.memory) < 2 ** 20 && vm.start()),
       edit: act((vm) => vm.edit({ cores: 3 })),

@@ -61,12 +61,12 @@ export interface Site {
   facts(name: string): Promise<VmFacts | undefined>;
   inventory(): Promise<Inventory>;
   /** Resolves once nothing is under way. */
-  settle(): Promise<void>;
+  settle(): Promise<unknown>;
   byHand: {
     /** A running VM with one CPU, one disk and one NIC. */
-    make(name: string): Promise<void>;
-    attachDisk(name: string): Promise<void>;
-  } & Record<"stop" | "start" | "lock" | "edit" | "delete", (name: string) => Promise<void>>;
+    make(name: string): Promise<unknown>;
+    attachDisk(name: string): Promise<unknown>;
+  } & Record<"stop" | "start" | "lock" | "edit" | "delete", (name: string) => Promise<unknown>>;
   /** Every call so far. */
   calls(): Call[];
   /** Returns whether it has struck, and lifts it. */

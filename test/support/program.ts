@@ -176,8 +176,9 @@ export class Program {
   private async run(options: RunOptions = {}, work: (providers: Providers, run: Run) => Promise<void>) {
     const run = (this.current = new Run());
     const engine = {
-      log: async (_urn: string, severity: string, text: string) =>
-        void (severity !== "progress" && run.said.push(text)),
+      log: async (_urn: string, severity: string, text: string) => {
+        if (severity !== "progress") run.said.push(text);
+      },
       isAlive: async () => run.alive,
     };
     const clock = mortal(this.options.clock ?? systemClock, run);

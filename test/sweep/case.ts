@@ -15,7 +15,7 @@ export interface Case {
   nth: number;
   fault: string;
   /** What the program says in the run after the fault. */
-  then: "kept" | "reverted";
+  afterwards: "kept" | "reverted";
 }
 
 /** What the operation does when nothing goes wrong. */
@@ -101,7 +101,7 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
     assert.equal((await site.facts(name))?.power, "running", run.error);
   }
 
-  const reverted = test.then === "reverted";
+  const reverted = test.afterwards === "reverted";
   if (reverted) revert();
   const wrecked = test.fault === "someone: delete";
   const next = await program.up({ expectFailure: "maybe" });

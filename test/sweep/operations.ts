@@ -5,7 +5,7 @@ import type { Program } from "../support/program";
 
 export interface Operation {
   /** What the first, clean `up` declares. Default: an image, and a running VM called "web". */
-  begin?(program: Program, site: Site): Promise<unknown> | unknown;
+  begin?(program: Program, site: Site): unknown;
   change(program: Program, site: Site, declared: Program["declared"]): unknown;
   /** The VM to watch, if not "web". */
   watches?: string;

@@ -30,12 +30,12 @@ function casesOf(operation: string, { calls }: Baseline, platform: Site["platfor
       // Dying after a read is the same as dying before the next call.
       .filter((fault) => writes || fault !== "die after")
       .flatMap((fault) =>
-        (revertible ? (["kept", "reverted"] as const) : (["kept"] as const)).map((then) => ({
+        (revertible ? (["kept", "reverted"] as const) : (["kept"] as const)).map((afterwards) => ({
           operation,
           label,
           nth,
           fault,
-          then,
+          afterwards,
         })),
       ),
   );
@@ -51,8 +51,8 @@ export interface Selection {
   shard?: [number, number];
 }
 
-export const describeCase = ({ operation, label, nth, fault, then }: Case) =>
-  `${operation} | ${label} #${nth} | ${fault} | ${then}`;
+export const describeCase = ({ operation, label, nth, fault, afterwards }: Case) =>
+  `${operation} | ${label} #${nth} | ${fault} | ${afterwards}`;
 
 export async function sweep(
   open: () => Promise<Site>,

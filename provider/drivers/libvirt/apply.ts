@@ -111,7 +111,9 @@ export class Application {
     const recipe = { format, size: to.size, from: (source as LibvirtSource | undefined)?.volume };
     const { path } =
       (to.id && (await this.located(volume))) || (await this.volumes.make(volume, recipe, this.reporter));
-    return (domain) => void (find(domain) ?? addDisk(domain, to, path, volume.endsWith(".raw") ? "raw" : format));
+    return (domain) => {
+      if (!find(domain)) addDisk(domain, to, path, volume.endsWith(".raw") ? "raw" : format);
+    };
   }
 
   private async swapEdit(change: SwapChange): Promise<Edit> {

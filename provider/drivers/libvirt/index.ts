@@ -59,7 +59,9 @@ function vmDriver(host: Host): VmDriver {
 
     writeRecord: ({ uuid }, record) =>
       domains.setMetadata(uuid, RECORD.prefix, RECORD.namespace, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`),
-    prepare: async (vm, change, reporter) => void (await volumes.forSwap(vm as Domain, change, reporter)),
+    async prepare(vm, change, reporter) {
+      await volumes.forSwap(vm as Domain, change, reporter);
+    },
     apply: (vm, changes, when, reporter) => new Application(host, volumes, vm as Domain, reporter).run(changes, when),
     discard: (vm, leftovers) => volumes.discard(vm as Domain, leftovers),
 
@@ -78,7 +80,9 @@ function vmDriver(host: Host): VmDriver {
       if (askedBefore.has(vm.uuid) && (vm as Domain).plugs.agent) domains.shutdown(vm.uuid, "agent").catch(() => {});
       askedBefore.add(vm.uuid);
     },
-    forceOff: async ({ uuid }) => void (await domains.destroy(uuid).catch(ignoring(Code.wrongState))),
+    async forceOff({ uuid }) {
+      await domains.destroy(uuid).catch(ignoring(Code.wrongState));
+    },
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
     addresses: (vm) => addresses.of(vm as Domain),
 

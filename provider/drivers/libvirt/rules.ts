@@ -45,7 +45,7 @@ export const rules: VmRules = {
 };
 
 export function familyOf(machine: string): string {
-  return /^pc-q35-/.test(machine) ? "q35" : machine.replace(/^(pc|virt)-.*/, "$1");
+  return machine.startsWith("pc-q35-") ? "q35" : machine.replace(/^(pc|virt)-.*/, "$1");
 }
 
 function classifySetting({ key, from, to }: SettingChange, { running, stored, plugs }: Domain, all: Change[]): Effect {

@@ -144,27 +144,33 @@ export function writeSetting(domain: Element, key: string, value: Value | undefi
       return setMemory(domain, Math.min(memory ?? amount, amount), amount);
     case "firmware":
       remove(...["loader", "nvram", "firmware"].map((tag) => first(domain, `os/${tag}`)));
-      return void set(ensure(domain, "os"), { firmware: value === "uefi" ? "efi" : undefined });
+      set(ensure(domain, "os"), { firmware: value === "uefi" ? "efi" : undefined });
+      return;
     case "tpm":
       remove(...all(devices, "tpm"));
-      return void (value && add(add(devices, "tpm"), "backend", { type: "emulator", version: "2.0" }));
+      if (value) add(add(devices, "tpm"), "backend", { type: "emulator", version: "2.0" });
+      return;
     case "bootOrder":
       return setBootOrder(domain, (value as string[] | undefined) ?? []);
     case "description":
       remove(first(domain, "description"));
-      return void (value && add(domain, "description", {}, String(value)));
+      if (value) add(domain, "description", {}, String(value));
+      return;
     case "tags":
     case "template":
       return note(domain, { [key]: value });
     case "libvirt.type":
-      return void set(domain, { type: String(value) });
+      set(domain, { type: String(value) });
+      return;
     case "libvirt.machine":
-      return void set(ensure(domain, "os/type"), { machine: String(value) });
+      set(ensure(domain, "os/type"), { machine: String(value) });
+      return;
     case "libvirt.cpuMode":
       return setCpuMode(domain, String(value));
     case "libvirt.serialConsole":
       remove(...ptyPorts(domain));
-      return void (value && add(devices, "serial", { type: "pty" }));
+      if (value) add(devices, "serial", { type: "pty" });
+      return;
     case "libvirt.devices":
       return setRawDevices(domain, (value as string[] | undefined) ?? []);
     default:

@@ -35,8 +35,9 @@ export async function vet(host: Host, vm: ObservedVm, changes: Change[]): Promis
 export async function vetSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
   if (changed.length === 0) return [];
   const problems = changed.includes("name") ? nameProblems(String(settings.name)) : [];
-  const check = (path: string, fine: unknown, message: string): void =>
-    void (changed.includes(path) && !fine && problems.push({ path, message }));
+  const check = (path: string, fine: unknown, message: string): void => {
+    if (changed.includes(path) && !fine) problems.push({ path, message });
+  };
   const { types, machines } = await host.guests();
   const [type, machine] = [String(settings["libvirt.type"]), settings["libvirt.machine"] as string | undefined];
   check("libvirt.type", types.includes(type), `this host offers only ${types.join(" and ")}`);

@@ -68,7 +68,9 @@ export class Client {
 
   private async sharedChannel(): Promise<Channel> {
     const current = (this.shared ??= this.openWithEvents());
-    const forget = (): void => void (this.shared === current && (this.shared = undefined));
+    const forget = (): void => {
+      if (this.shared === current) this.shared = undefined;
+    };
     current.catch(forget);
     const channel = await current;
     if (!channel.closed) return channel;

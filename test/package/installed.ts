@@ -1,0 +1,27 @@
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import path from "node:path";
+import { repoDir } from "../../tools/paths";
+
+const manifest = JSON.parse(readFileSync(path.join(repoDir, "package.json"), "utf8"));
+
+/** What `npm pack` makes of the current build. It packs a copy, since building again would pull dist/ from under other tests. */
+export function pack(scratch: string): string {
+  const copy = path.join(scratch, "checkout");
+  for (const part of ["dist", "README.md", "LICENSE"])
+    cpSync(path.join(repoDir, part), path.join(copy, part), { recursive: true });
+  writeFileSync(path.join(copy, "package.json"), JSON.stringify({ ...manifest, scripts: undefined }));
+  return path.join(copy, execFileSync("npm", ["pack", "--silent"], { cwd: copy, encoding: "utf8" }).trim());
+}
+
+/** Unpacks the tarball into a project with no registry. It can reach only the packages that it declares, and `others`. */
+export function install(tarball: string, project: string, others: string[] = []) {
+  const target = path.join(project, "node_modules/pulumi-steadyvm");
+  mkdirSync(target, { recursive: true });
+  execFileSync("tar", ["-xzf", tarball, "--strip-components=1", "-C", target]);
+  for (const name of [...Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies }), ...others]) {
+    const link = path.join(project, "node_modules", name);
+    mkdirSync(path.dirname(link), { recursive: true });
+    symlinkSync(path.join(repoDir, "node_modules", name), link);
+  }
+}
