@@ -1,4 +1,4 @@
 name: steadyvm-demo
 description: The program that `npm start` runs
 runtime: nodejs
-main: examples/demo/
+main: examples/demo/index.ts

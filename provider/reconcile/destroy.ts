@@ -33,7 +33,13 @@ export function isHalfDeleted({ vm, record }: Pick<Job, "vm" | "record">): boole
 export async function destroy(job: Job): Promise<void> {
   const { vms, reporter, clock } = job;
   const tracker = new Tracker(job);
-  await tracker.waitWhileBusy();
+  try {
+    await tracker.waitWhileBusy();
+  } catch (error) {
+    // What kept it busy may have been the deletion that a killed run began.
+    if (!(await vms.observe(job.vm))) return;
+    throw error;
+  }
   const obstacle = await vms.vetDestroy(tracker.vm, ownDisks(tracker));
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
 

@@ -15,6 +15,7 @@ import type { Tracker } from "./tracker";
 /** How often one step is tried, whether it fails or has no effect. */
 const MAX_TRIES = 6;
 const MAX_STARTS = 3;
+const MAX_ROLLBACK_TRIES = 3;
 
 type Action = Step | { do: "saveRecord" };
 
@@ -140,10 +141,16 @@ export class Loop {
       if (action.do === "saveRecord" && this.desired.rollback && error instanceof SteadyError) return;
       if (error instanceof StaysUp) this.tracker.record = withFlight(this.tracker.record, { stoppingUntil: undefined });
       if (error instanceof HandsOff || error instanceof StaysUp || action.do === "awaitReady") throw error;
-      if (failedAs(error, "refused")) this.refusal = { action: key, error };
+      // A rollback asks only for what worked before, and has nothing to fall back on, so it doesn't take the first no.
+      if (this.desired.rollback && error instanceof SteadyError && tries < MAX_ROLLBACK_TRIES) await this.pause(tries);
+      else if (failedAs(error, "refused")) this.refusal = { action: key, error };
       else if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
-      else await this.job.clock.sleep((SECOND / 4) * 2 ** (tries - 1));
+      else await this.pause(tries);
     }
+  }
+
+  private pause(tries: number): Promise<void> {
+    return this.job.clock.sleep((SECOND / 4) * 2 ** (tries - 1));
   }
 
   private async perform(action: Action): Promise<void> {

@@ -76,7 +76,7 @@ export async function libvirtSite(): Promise<Site> {
         );
         await virsh(`define ${file}; start ${name}`);
       },
-      attachDisk: (name) => virsh("attach-disk", name, await volume("foreign.raw"), "vdj", "--persistent"),
+      attachDisk: async (name) => virsh("attach-disk", name, await volume("foreign.raw"), "vdj", "--persistent"),
       stop: (name) => tolerant("destroy", name),
       start: (name) => tolerant("start", name),
       lock: (name) => tolerant("suspend", name),
