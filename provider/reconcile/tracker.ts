@@ -17,14 +17,14 @@ export class Tracker {
   record: OwnerRecord;
   /** Whether the VM was up when this run began, or when the run that it takes over began. */
   readonly wasRunning: boolean;
-  private readonly predecessor: string;
+  private readonly predecessor?: OwnerRecord;
 
   constructor(private readonly job: Job) {
     this.vm = job.vm;
     this.record = structuredClone(job.record);
     this.wasRunning = ["running", "paused"].includes(job.vm.power) || job.record.flight?.power === "running";
     if (this.wasRunning && this.record.flight) this.record.flight.power = "running";
-    this.predecessor = job.borrowed ? "" : holderOf(recordOn(job.vm));
+    this.predecessor = job.borrowed ? undefined : recordOn(job.vm);
   }
 
   /** Whether we have taken a running VM down, or asked it to go down, and mean to bring it back. */
@@ -35,7 +35,7 @@ export class Tracker {
 
   /** Looks again, riding out a hypervisor that is briefly away. */
   async look(): Promise<ObservedVm> {
-    const { vms, clock, reporter, borrowed, run } = this.job;
+    const { vms, clock, reporter, borrowed } = this.job;
     const timeout = this.owesPower ? PATIENCE_IN_OUTAGE : PATIENCE;
     const vm = await waitUntil({ clock, what: "the hypervisor", timeout, progress: reporter.progress }, () =>
       vms.observe(this.vm).catch((error: unknown) => {
@@ -45,11 +45,17 @@ export class Tracker {
     );
     if (!vm) throw new HandsOff("Someone deleted it meanwhile. The next `pulumi up` makes it anew.");
 
-    const holder = borrowed ? "" : holderOf(recordOn(vm));
-    if (!["", this.predecessor, holderOf(this.record), holderOf({ ...this.record, run })].includes(holder)) {
+    if (!borrowed && (await this.isInOtherHands(recordOn(vm)))) {
       throw new HandsOff("Another run has taken it over, and sees to it from here.");
     }
     return (this.vm = vm);
+  }
+
+  /** While our engine lives it holds the stack's lock, so another run's write is a dead one's that has landed late. */
+  private async isInOtherHands(stored: OwnerRecord | undefined): Promise<boolean> {
+    if (!stored) return false;
+    if (stored.claim !== this.record.claim && stored.claim !== this.predecessor?.claim) return true;
+    return stored.run !== this.job.run && stored.run !== this.predecessor?.run && this.job.abandoned();
   }
 
   async waitWhileBusy(): Promise<void> {
@@ -76,8 +82,4 @@ export class Tracker {
 
 export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {
   return isDeepStrictEqual(asJson(record), recordOn(vm));
-}
-
-function holderOf(record: OwnerRecord | undefined): string {
-  return record ? `${record.claim} ${record.run}` : "";
 }
