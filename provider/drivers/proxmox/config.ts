@@ -102,3 +102,6 @@ export function ownerOf(volume: string | undefined): string | undefined {
 export function isBase(volume: string | undefined): boolean {
   return /[:/]base-\d+-[^/]+$/.test(volume ?? "");
 }
+
+/** In place of the UUID of a VM that doesn't exist yet. */
+export const DRAFT = "draft";

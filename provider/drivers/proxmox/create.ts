@@ -4,7 +4,7 @@ import type { Disk, ObservedVm, VmRef } from "../model";
 import { joinDescription } from "../shared-text";
 import { BLANK, bringHome, type Identity, idTaken, makeBlank, makeClone } from "./allocate";
 import type { Cluster } from "./cluster";
-import type { Config } from "./config";
+import { type Config, DRAFT } from "./config";
 import { Editor } from "./editor";
 import { refusal } from "./failures";
 import { modelOf, type ProxmoxVm } from "./observe";
@@ -14,9 +14,6 @@ import { type CloneRoute, linkedFormat, routeFor } from "./sources";
 import { nodeProblem, poolProblem, storageProblem } from "./vet";
 
 type Request = Omit<NewVm, "nics">;
-
-/** Marks a VM that doesn't exist yet. */
-const DRAFT = "draft";
 
 function declaredNode({ connection }: Cluster, { settings }: Request): string | undefined {
   return (settings.node as string | undefined) ?? connection.node;

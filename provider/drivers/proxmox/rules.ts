@@ -117,12 +117,9 @@ function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Ef
       if (!hotplugs(vm, "cpu") || room === undefined) return STAGED;
       return rises && Number(to) <= Number(room) ? LIVE : OFFLINE;
     }
-    case "proxmox.hotplug": {
-      // Only these two are built into the machine that QEMU starts.
-      const flips = (kind: string): boolean =>
-        hotplugs(vm, kind) !== Boolean((to as string[] | undefined)?.includes(kind));
-      return flips("cpu") || flips("memory") ? STAGED : LIVE;
-    }
+    case "proxmox.hotplug":
+      // These two are built into the machine that QEMU starts.
+      return /cpu|memory/.test([from, to].join()) ? STAGED : LIVE;
     case "template":
     case "firmware":
     case "tpm":

@@ -5,6 +5,7 @@ import { isOn } from "./config";
 import { DEFAULT_BRIDGE } from "./devices";
 import { noStorageFor } from "./files";
 import type { ProxmoxVm } from "./observe";
+import { missingPrivileges, writersPrivileges } from "./privileges";
 import { configKeyOf, RAW } from "./settings";
 import { routeFor } from "./sources";
 
@@ -64,7 +65,7 @@ export async function vet(cluster: Cluster, observed: ObservedVm, changes: Chang
     const [message, field] = (await check.of(change)) ?? [];
     return message ? [{ path: field ? `${pathOf(change)}.${field}` : pathOf(change), message }] : [];
   });
-  return (await Promise.all(found)).flat();
+  return (await Promise.all([...found, missingPrivileges(cluster, vm, changes)])).flat();
 }
 
 type Finding = [message: string | undefined, field?: string] | undefined;
@@ -138,9 +139,7 @@ class Check {
     if (!ROOT_ONLY.test(name) && !(HOST_DEVICE.test(name) && onHost)) return undefined;
     const login = await this.cluster.api.caller();
     if (login === ROOT) return undefined;
-    // A login that can change no VM is only previewing for another one.
-    const privileges = Object.values(await this.cluster.grantsAt("").recent()).flatMap((held) => Object.keys(held));
-    if (!privileges.some((privilege) => /^VM\.(Allocate|Config)/.test(privilege))) return undefined;
+    if (!(await writersPrivileges(this.cluster))) return undefined;
     const mapping = /^(hostpci|usb)/.test(name) ? 'name a resource mapping, as in "mapping=gpu", ' : "";
     const remedy = `Log in that way, ${mapping}or set it by hand on the template and leave it out: clones keep it`;
     return `only ${ROOT} with its password may set this, which ${login} is not. ${remedy}`;

@@ -26,7 +26,7 @@ export interface ProxmoxVmArgs {
   vga?: Input<string>;
   /** Such as `"q35"`. A change restarts. */
   machine?: Input<string>;
-  /** What may be plugged into the running VM. With `"memory"`, or `"cpu"` and spare `vcpus`, those rise live. Adding or dropping one of the two restarts. */
+  /** What may be plugged into the running VM. With `"memory"`, or `"cpu"` and spare `vcpus`, those rise live. A change restarts if it has or had either. */
   hotplug?: OneOrMore<"network" | "disk" | "cpu" | "memory" | "usb" | "cloudinit">;
   /** Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once. */
   config?: Input<Record<string, Input<string | number | boolean>>>;
