@@ -155,7 +155,7 @@ test("--adopt on libvirt", needs("libvirt"), async (t) => {
   const site = await libvirtSite();
   t.after(() => site.close());
   await site.byHand.make("old");
-  await site.byHand.attachDisk("old");
+  for (const step of ["stop", "attachDisk", "start"] as const) await site.byHand[step]("old");
   const settings = async () => [
     (await virsh("dumpxml", "old", "--inactive")).replace(/\s*<metadata>[^]*<\/metadata>/, ""),
     await virsh("list", "--name", "--autostart"),

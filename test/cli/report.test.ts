@@ -54,7 +54,6 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
   const quiet = (await stack.preview()).stdout;
   sim.vm("cache").stop();
   const busy = (await stack.declare(after).preview()).stdout;
-  if (process.env.KEEP) (await import("node:fs")).writeFileSync(process.env.KEEP, busy);
   const { stdout: markdown, code } = await report(busy);
 
   await t.test("the headline counts, and the table goes from worst to least", () => {

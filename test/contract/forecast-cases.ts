@@ -63,7 +63,7 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
       "libvirt.cache": "writeback",
       "libvirt.discard": false,
       "hypercore.tieringPriority": 8,
-      "hypercore.cache": "none",
+      "hypercore.cache": "writeback",
     }),
     change("disks.extra.bus", here({ proxmox: "virtio", hypercore: "ide" }, "scsi")),
     change("nics[1].slot", 2, { unplugs: true }),
@@ -111,9 +111,9 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
     change("hypercore.machineType", "scale-7.2", { also: { firmware: undefined, tpm: undefined } }),
     ...each("hypercore.", {
       operatingSystem: "os_windows_server_2012",
-      "affinity.preferredNode": "192.0.2.1",
-      "affinity.strict": true,
       "affinity.backupNode": "192.0.2.1",
+      "affinity.preferredNode": "",
+      "affinity.strict": true,
       snapshotSchedule: "nightly",
     }),
   ];
@@ -177,7 +177,7 @@ export function imageCases(site: Site, spares: Spares): Case[] {
       note,
       also: inHardware(also),
       undo: inHardware(undo),
-      unlisted: !["cores", "disks.data.size"].includes(path),
+      unlisted: path !== "cores" && note !== "grow",
     }),
   );
   return [

@@ -66,7 +66,6 @@ export class Trial {
       if (platform === site.platform) await program.up({ expectFailure: true });
       assert.deepEqual(writesOn(site).slice(written), [], "a refused change wrote");
       program.declared.set(subject, declared);
-      if (process.env.WHY && platform === site.platform) console.log(site.platform, path, preview.error);
       return platform === site.platform ? "refused" : NOT_THERE;
     }
 

@@ -33,7 +33,7 @@ export interface StaticAddress {
 
 /** One NIC. What is left out stays as it is, and it keeps its MAC across edits. */
 export interface NicArgs {
-  /** Which of the VM's NICs this is. Default: its place in the list. */
+  /** Which of the VM's NICs this is. Default: its place in the list. A change removes the NIC and adds another. */
   slot?: Input<number>;
   /** A Proxmox bridge (default `"vmbr0"`; changes live) or a libvirt network (default `"default"`; a change restarts). */
   network?: Input<string>;
@@ -57,9 +57,9 @@ export interface NicArgs {
 
 /** What a VM and a template have in common. Only what is declared is managed: the rest keeps the source's value. */
 export interface HardwareArgs {
-  /** The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts. */
+  /** The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts, unless the platform's block leaves room to hot-plug. */
   cores?: Input<number>;
-  /** Such as `"8GiB"`. Required if the source has none to inherit. A change restarts. */
+  /** Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, unless the platform's block leaves room to hot-plug. */
   memory?: Input<Size>;
   /** By a name of your choice; `boot` is the source's own. Adding one is live where the platform can. Dropping a key needs `deleteDisks`. */
   disks?: Input<Record<string, Input<DiskArgs>>>;
