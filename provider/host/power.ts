@@ -8,7 +8,7 @@ import { type Desired, onlyPower } from "../reconcile/desired";
 import { forecast } from "../reconcile/forecast";
 import { plan } from "../reconcile/plan";
 import { currentInterfaces } from "../reconcile/ready";
-import { newRecord, type OwnerRecord, recordOn } from "../reconcile/record";
+import { newFlight, newRecord, type OwnerRecord, recordOn } from "../reconcile/record";
 import { checkPowerState } from "../spec/cross-checks";
 import { parseArguments } from "../spec/parse";
 import { overlaps } from "../spec/paths";
@@ -163,7 +163,7 @@ async function run(call: PowerCall, vm: ObservedVm, desired: Desired): Promise<O
   const record = borrowedRecord(call);
   // Nothing remembers that an earlier run started it and gave up waiting, so readiness is confirmed each time.
   if (desired.power === "running") {
-    record.flight = { power: "stopped", settings: {}, nics: {}, disks: {}, loose: [], swaps: [], awaitsReady: true };
+    record.flight = { ...newFlight("stopped"), awaitsReady: true };
   }
   const job = { ...around, vm, desired, record, borrowed: true, lifecycle: call.spec };
   return (await converge({ ...job, group: joinGroup(call, around, vm) })).vm;

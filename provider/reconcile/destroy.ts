@@ -3,8 +3,8 @@ import { failedAs, messageOf, SteadyError } from "../errors";
 import { SECOND } from "../time";
 import { findDisk } from "./changes/disks";
 import type { Job } from "./job";
-import type { OwnerRecord } from "./record";
-import { stop } from "./stop";
+import { encodeRecord, newFlight, type OwnerRecord, recordOn } from "./record";
+import { stop, stoppingUntil } from "./stop";
 import { Tracker } from "./tracker";
 
 const MAX_TRIES = 6;
@@ -46,8 +46,6 @@ export async function destroy(job: Job): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       await takeDown(job, tracker);
-      tracker.record = { ...tracker.record, deleting: true };
-      if (!tracker.isSaved) await tracker.save();
       const leftovers = leftoversOf(tracker.record);
       if (leftovers.length > 0) await vms.discard(tracker.vm, leftovers);
       reporter.progress("deleting");
@@ -68,6 +66,8 @@ export async function destroy(job: Job): Promise<void> {
             () => vm.power,
           )
         : vm.power;
+      // A guest that is up again must not be taken for one that is still going down.
+      if (power.startsWith("running")) await vms.writeRecord(vm, encodeRecord(job.record)).catch(() => {});
       throw new SteadyError("refused", `${messageOf(error)} The VM is ${power}. Fix the cause, and try again.`);
     }
   }
@@ -77,8 +77,17 @@ export async function destroy(job: Job): Promise<void> {
 async function takeDown(job: Job, tracker: Tracker): Promise<void> {
   await tracker.waitWhileBusy();
   const { vm } = tracker;
-  if (vm.power === "stopped" || vm.power === "saved") return;
+  // Some platforms take no write while a VM's memory is saved.
+  if (vm.power === "saved") return;
+  if (!recordOn(vm)?.deleting) {
+    const going = vm.power !== "stopped" && { stoppingUntil: stoppingUntil(job), awaitsReady: true as const };
+    tracker.record = { ...tracker.record, deleting: true };
+    if (going) tracker.record.flight = { ...(tracker.record.flight ?? newFlight("running")), ...going };
+    await tracker.save();
+    await tracker.look();
+  }
+  if (tracker.vm.power === "stopped") return;
   const gently = job.lifecycle.shutdown ?? ownDisks(tracker).length < vm.stored.disks.length;
-  await (gently ? stop(job, vm, () => tracker.look()) : job.vms.forceOff(vm));
+  await (gently ? stop(job, tracker.vm, () => tracker.look()) : job.vms.forceOff(tracker.vm));
   await tracker.look();
 }

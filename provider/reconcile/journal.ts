@@ -5,14 +5,14 @@ import { findNic } from "./changes/nics";
 import { lowerCased, tagsOf } from "./changes/settings";
 import { isUntouched, swapTargets } from "./changes/swaps";
 import type { Situation } from "./desired";
-import type { Before, Flight, OpenSwap, OwnerRecord } from "./record";
+import { type Before, type Flight, newFlight, type OpenSwap, type OwnerRecord } from "./record";
 
 // How the record follows a flight: written ahead of each change, and closed once the VM is as declared.
 
 /** The record as it has to be on the VM before any of `changes` is made. */
 export function withJournal(situation: Situation, changes: Change[], power: Flight["power"]): OwnerRecord {
   const record = structuredClone(situation.record);
-  const flight = (record.flight ??= { power, settings: {}, nics: {}, disks: {}, loose: [], swaps: [] });
+  const flight = (record.flight ??= newFlight(power));
   if (!situation.desired.rollback) for (const change of changes) note(situation, record, flight, change);
   return record;
 }

@@ -1,15 +1,14 @@
 import { pathOf } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
-import { DEFAULT_SHUTDOWN } from "../spec/lifecycle";
 import { refuseIfAny } from "../spec/problem";
-import { MINUTE, SECOND } from "../time";
+import { SECOND } from "../time";
 import type { Desired } from "./desired";
 import { HandsOff, type Job, outOfTime } from "./job";
 import { withFlight, withSwapMade } from "./journal";
 import { needsRestart, type Plan, plan, type Step } from "./plan";
 import { awaitReady, drain } from "./ready";
 import { isNew } from "./record";
-import { StaysUp, stop } from "./stop";
+import { StaysUp, stop, stoppingUntil } from "./stop";
 import type { Tracker } from "./tracker";
 
 /** How often one step is tried, whether it fails or has no effect. */
@@ -107,8 +106,7 @@ export class Loop {
   private announceStop(): void {
     const { tracker, job } = this;
     if (this.mustDrain() || (tracker.record.flight?.stoppingUntil ?? 0) > job.clock.now()) return;
-    const { timeout } = job.lifecycle.shutdown ?? DEFAULT_SHUTDOWN;
-    tracker.record = withFlight(tracker.record, { stoppingUntil: job.clock.now() + timeout + 5 * MINUTE });
+    tracker.record = withFlight(tracker.record, { stoppingUntil: stoppingUntil(job) });
   }
 
   private mustDrain(): boolean {

@@ -89,6 +89,10 @@ export function newRecord(owner: string, claim: string = randomId()): OwnerRecor
   return { owner, claim, salt: claim, creation: "unfinished", ...empty };
 }
 
+export function newFlight(power: Flight["power"]): Flight {
+  return { power, settings: {}, nics: {}, disks: {}, loose: [], swaps: [] };
+}
+
 /** Deflated, because some platforms keep it in a description of a few KiB. */
 export function encodeRecord(record: OwnerRecord): string {
   return `${FORMAT}.${deflateRawSync(JSON.stringify(record)).toString("base64url")}`;

@@ -11,6 +11,11 @@ const FORCE_TIMEOUT = 2 * MINUTE;
 /** The guest is still up, and there is no request left for it to obey. */
 export class StaysUp extends SteadyError {}
 
+/** Until when a guest that is asked now may still be on its way down. */
+export function stoppingUntil({ clock, lifecycle }: Job): number {
+  return clock.now() + (lifecycle.shutdown ?? DEFAULT_SHUTDOWN).timeout + 5 * MINUTE;
+}
+
 /** Takes the VM down: politely until the deadline, then by force if that is allowed. */
 export async function stop(job: Job, first: ObservedVm, look: () => Promise<ObservedVm>): Promise<void> {
   const { vms, clock, reporter } = job;
