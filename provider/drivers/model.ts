@@ -137,6 +137,8 @@ export interface DiskChange {
   from?: Disk;
   to?: Disk;
   source?: Source;
+  /** We have set out to add this disk before, so whatever holds the name `to.volume` is ours. */
+  again?: true;
 }
 
 export interface GrowChange {

@@ -97,8 +97,9 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
       const earlier = appliedIn(olds);
       const exchange = open(news, earlier);
       const call = (): Call<Spec> => online(exchange.call(exchange.known(), [], exchange.hidden.timeouts.update));
-      const reachable = { ...earlier, hypervisor: news.hypervisor };
-      return exchange.run("update", async () => write(news, reachable, kind.update(call(), exchange.prior(id, olds))));
+      // These two say how to reach it and how to delete it, which holds whether or not the update does.
+      const onFailure = { ...earlier, hypervisor: news.hypervisor, onDelete: news.onDelete };
+      return exchange.run("update", async () => write(news, onFailure, kind.update(call(), exchange.prior(id, olds))));
     },
 
     async read(id, stored) {

@@ -59,6 +59,7 @@ export function plan(observed: Situation, now: number): Plan {
   const handled = possible.filter((each) => !deferred.includes(each) || (canWait(each) && each.toStore));
 
   if (!desired.rollback) problems.push(...refused.map(refusal));
+  if (!desired.rollback && off && ends === "running" && staysTemplate(situation)) problems.push(TEMPLATE_STARTED);
   if (policy === "deny" && forcing.length > 0) problems.push(denial(forcing));
   if (vm.power === "saved" && ends === "stopped") problems.push(...possible.flatMap(unsafeWhileSaved));
   const result = { differences: handled, deferred, irreversible: refused, ends, problems };
@@ -115,6 +116,16 @@ function changeSteps(handled: Difference[], power: { up: boolean; stops: boolean
     ...apply(sealing, "nextStart"),
   ];
 }
+
+/** Where the hypervisor would let it start, its guest would write to the base of every linked clone. */
+function staysTemplate({ vm, desired }: Situation): boolean {
+  return Boolean(desired.settings.template ?? vm.stored.settings.template) && !desired.untouched.includes("template");
+}
+
+const TEMPLATE_STARTED: Problem = {
+  path: "template",
+  message: "the VM is a template, which is never started. Set this to true, or to false to make it a VM again",
+};
 
 function refusal({ change, effect }: Difference): Problem {
   const { reason = "", field } = effect.when === "never" ? effect : {};

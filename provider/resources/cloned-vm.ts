@@ -32,7 +32,8 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   /** Start it with its host. Default: `true` for a new VM that is meant to run. Changes live; HyperCore can't turn it off. */
   autostart?: pulumi.Input<boolean>;
   /**
-   * Default: `"running"`. With `"unmanaged"`, people or a `PowerState` decide: a new VM stays off, and a restart
+   * Default: `"running"`, or `"unmanaged"` for a VM that was off when it was adopted.
+   * With `"unmanaged"`, people or a `PowerState` decide: a new VM stays off, and a restart
    * returns to the state that it found.
    */
   power?: pulumi.Input<"running" | "stopped" | "unmanaged">;

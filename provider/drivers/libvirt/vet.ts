@@ -1,7 +1,7 @@
 import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
 import type { Problem } from "../../spec/problem";
-import { type Change, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
+import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
 import type { Host } from "./host";
 import { DEFAULT_POOL } from "./rules";
 import { isLinked, type LibvirtSource } from "./sources";
@@ -95,9 +95,11 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
       case "nic":
         return await vetNic(host, change);
       case "disk":
-        return change.to && !change.from && !change.to.id
-          ? await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage)
-          : [];
+        if (!change.to || change.from) return [];
+        return [
+          ...(change.to.id ? [] : await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage)),
+          ...(await vetVolume(host, vm, change)),
+        ];
       case "grow":
         return poolOf(change.disk.volume ?? "")
           ? []
@@ -117,6 +119,23 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
     if (!failedAs(error, "refused")) throw error;
     return [{ path: "", message: messageOf(error).replace(/\.$/, "") }];
   }
+}
+
+/** A new disk's volume is made over whatever has its name, and one that comes back is attached as it is. */
+async function vetVolume(host: Host, { stored, running }: ObservedVm, change: DiskChange): Promise<Problem[]> {
+  const { id, volume = "" } = change.to ?? {};
+  const problem = (message: string): Problem[] => [{ path: pathOf(change), message }];
+  if (!change.again) {
+    const remedy = "Delete that volume, or choose another key";
+    return (await host.storage.find(volume)) ? problem(`${volume} exists already, and may hold data. ${remedy}`) : [];
+  }
+  if (!id || [...stored.disks, ...(running?.disks ?? [])].some((disk) => disk.volume === volume)) return [];
+  // A snapshot's overlay is made behind the pool's back.
+  for (const disk of stored.disks) if (poolOf(disk.volume ?? "")) await host.storage.findRefreshing(disk.volume ?? "");
+  host.usage.changed();
+  const users = await host.usage.usersOf(volume);
+  const remedy = "If that is an external snapshot, merge it with `virsh blockcommit`. If not, detach it there";
+  return users.length > 0 ? problem(`${volume} can't be attached again while ${users[0]} uses it. ${remedy}`) : [];
 }
 
 async function vetNic(host: Host, change: NicChange): Promise<Problem[]> {

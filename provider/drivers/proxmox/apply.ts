@@ -5,18 +5,7 @@ import type { Reporter } from "../contract";
 import { type Change, type Disk, diskAddress, type DiskChange, type Settings, type SwapChange } from "../model";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
-import {
-  type Config,
-  DRIVE_KEY,
-  isBase,
-  isOn,
-  keyOf,
-  keysLike,
-  ownerOf,
-  storageOf,
-  UNUSED_KEY,
-  volumeIn,
-} from "./config";
+import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { berthFor, deliver, reimage, restoreBootDisk } from "./delivery";
 import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
@@ -24,7 +13,7 @@ import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
 import { migrate } from "./migrate";
 import { type ProxmoxVm, readConfigs } from "./observe";
 import { reseed, restoreSeed } from "./seeds";
-import { writeSettings } from "./settings";
+import { joinNotes, writeSettings } from "./settings";
 import type { ProxmoxSource } from "./sources";
 
 const TPM_STATE_SIZE = 4 * MIB;
@@ -41,15 +30,13 @@ export async function apply(
   await new Application(editor, vm, changes).run(when);
 }
 
-/** The keys of the detached TPM states, which only their size tells from disks. */
-export async function looseTpmStates({ cluster, vm, current }: Editor): Promise<string[]> {
-  const looks = keysLike(current, UNUSED_KEY).map(async (key) => {
-    const volume = volumeIn(current, key) ?? "";
-    const path = route`/nodes/${vm.node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
-    const found = await cluster.api.get<{ size: number }>(path).catch(ignoring(/volume_size_info|not exist|no such/i));
-    return found?.size === TPM_STATE_SIZE ? [key] : [];
-  });
-  return (await Promise.all(looks)).flat();
+/** The key of the TPM state that we detached. Its name may have been used again since, so its size has to fit too. */
+export async function looseTpmState({ cluster, vm, current, notes: { tpm } }: Editor): Promise<string | undefined> {
+  const key = tpm && keyOf(current, tpm, UNUSED_KEY);
+  if (!key) return undefined;
+  const path = route`/nodes/${vm.node}/storage/${storageOf(tpm) ?? ""}/content/${tpm}`;
+  const found = await cluster.api.get<{ size: number }>(path).catch(ignoring(/volume_size_info|not exist|no such/i));
+  return found?.size === TPM_STATE_SIZE ? key : undefined;
 }
 
 class Application {
@@ -214,10 +201,15 @@ class Application {
     };
     const edits: Config = {};
     if (settings.firmware === "uefi" && !editor.stored.efidisk0) edits.efidisk0 = `${await home()}:1,efitype=4m`;
-    if (settings.tpm === false) edits.tpmstate0 = undefined;
+    if (settings.tpm === false && editor.stored.tpmstate0) {
+      edits.tpmstate0 = undefined;
+      edits.description = joinNotes({ ...editor.notes, tpm: volumeIn(editor.stored, "tpmstate0") });
+    }
     if (settings.tpm && !editor.stored.tpmstate0) {
-      const [loose] = await looseTpmStates(editor);
-      edits.tpmstate0 = `${loose ? volumeIn(editor.current, loose) : `${await home()}:1`},version=v2.0`;
+      const volume = (await looseTpmState(editor)) ? editor.notes.tpm : `${await home()}:1`;
+      // A removal that was only staged is withdrawn.
+      edits.tpmstate0 = editor.current.tpmstate0 ?? `${volume},version=v2.0`;
+      edits.description = joinNotes({ ...editor.notes, tpm: undefined });
     }
     return edits;
   }

@@ -1,7 +1,7 @@
 import type { Reporter } from "../contract";
 import { type Disk, diskAddress, type Leftover } from "../model";
 import { route } from "./api";
-import { looseTpmStates } from "./apply";
+import { looseTpmState } from "./apply";
 import { type Cluster, vmPath } from "./cluster";
 import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { berthFor, cancelDelivery, eraseDoomed, isBerth } from "./delivery";
@@ -89,12 +89,12 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
  * own is the one way to make the VM forget it.
  */
 async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): Promise<void> {
-  const tpmStates = await looseTpmStates(editor);
+  const tpmState = await looseTpmState(editor);
   await editor.write(Object.fromEntries(endangered(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   const own = ours.map(({ volume }) => volume);
   const { current } = editor;
   const unused = keysLike(current, UNUSED_KEY).filter((key) => !isBerth(key) && !own.includes(volumeIn(current, key)));
-  const foreign = unused.filter((key) => !tpmStates.includes(key));
+  const foreign = unused.filter((key) => key !== tpmState);
   const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
   if (foreign.length === 0) return;
   if (!own[0])

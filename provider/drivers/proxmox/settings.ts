@@ -154,16 +154,19 @@ export interface Notes {
   record?: string;
   /** A volume that is to be erased, noted in the same write that detaches it: nothing else would show it to be ours. */
   doomed?: string;
+  /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
+  tpm?: string;
 }
 
 const DOOMED = /\s*<!-- steadyvm-erase:(\S+) -->/;
+const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/;
 
-export function splitNotes(field: string | undefined): Notes {
-  return { ...splitDescription(field?.replace(DOOMED, "")), doomed: DOOMED.exec(field ?? "")?.[1] };
+export function splitNotes(field = ""): Notes {
+  const shared = splitDescription(field.replace(DOOMED, "").replace(TPM, ""));
+  return { ...shared, doomed: DOOMED.exec(field)?.[1], tpm: TPM.exec(field)?.[1] };
 }
 
-export function joinNotes({ doomed, ...shared }: Notes): string | undefined {
-  return (
-    [joinDescription(shared), doomed && `<!-- steadyvm-erase:${doomed} -->`].filter(Boolean).join("\n") || undefined
-  );
+export function joinNotes({ doomed, tpm, ...shared }: Notes): string | undefined {
+  const marks = [doomed && `<!-- steadyvm-erase:${doomed} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
+  return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
 }

@@ -13,6 +13,11 @@ function originOf({ url, path = "" }: DiskImportSpec): ImageOrigin {
   return url ? { url } : { path: resolve(path.replace(/^~(?=\/)/, homedir())) };
 }
 
+/** A new password brings no new content, and the key ends up in a name that anyone can read. */
+function withoutLogin(url = ""): string {
+  return Object.assign(new URL(url), { username: "", password: "" }).href;
+}
+
 /**
  * Says what the image holds, without a download: its checksum, a local file's own digest, or else where it comes from.
  * `known` is what it held when it was imported, which still counts once a local file has been cleared away.
@@ -21,7 +26,7 @@ export async function contentKey(spec: DiskImportSpec, known?: string): Promise<
   const { checksum, smb } = spec;
   if (checksum && "hex" in checksum) return digest(`${checksum.algorithm}:${checksum.hex}`);
   const origin = originOf(spec);
-  if (smb || "url" in origin) return digest(JSON.stringify([smb?.url ?? spec.url, smb?.definitionFile]));
+  if (smb || "url" in origin) return digest(JSON.stringify([smb?.url ?? withoutLogin(spec.url), smb?.definitionFile]));
   try {
     return digest(`sha256:${await (await images()).fileDigest(origin.path, "sha256")}`);
   } catch (error) {

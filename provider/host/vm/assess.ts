@@ -1,17 +1,15 @@
 import type { Driver, VmRules } from "../../drivers/contract";
-import { nameOf, type ObservedVm } from "../../drivers/model";
-import { findDisk } from "../../reconcile/changes/disks";
+import type { ObservedVm } from "../../drivers/model";
 import { holdersOf, nameTaken, withInitialSettings } from "../../reconcile/create";
 import type { Desired } from "../../reconcile/desired";
 import { type Plan, plan } from "../../reconcile/plan";
 import { isNew, type OwnerRecord } from "../../reconcile/record";
 import type { SeedMemo } from "../../reconcile/seed";
-import { isWithinAny } from "../../spec/paths";
-import { type Problem, refuseIfAny } from "../../spec/problem";
-import { formatSize } from "../../spec/scalars";
+import { refuseIfAny } from "../../spec/problem";
 import type { VmSpec } from "../../spec/vm";
 import type { Call, Prior } from "../kind";
-import { desire, type Resolver, withSources } from "./desire";
+import { desire, powerOf, type Resolver, withSources } from "./desire";
+import { ineffectiveEdits } from "./edits";
 
 export interface VmMemory {
   cluster: string;
@@ -38,7 +36,7 @@ export interface Subject {
 /** The record, saying what the program says now about who the VM belongs to. */
 export function stamped(call: Call<VmSpec>, record: OwnerRecord): OwnerRecord {
   const { spec, session, hidden, owner, unknown } = call;
-  const power = spec.template ? "stopped" : (spec.power ?? "running");
+  const power = powerOf(spec, record);
   const group =
     spec.restartGroup && power === "running" ? session.group(spec.restartGroup.name, hidden.urn).id : undefined;
   return unknown.includes("power")
@@ -65,45 +63,9 @@ export async function assess(
   const source = record.adopted && !prior && key && resolved ? { key, id: resolved.id } : record.source;
   const current = { ...stamped(call, record), source, deleting: undefined };
   const planned = plan({ desired, record: current, vm, rules }, call.session.clock.now());
-  const history = prior && !isNew(record) ? againstLastApplied(call.spec, prior.spec, vm, planned) : [];
-  refuseIfAny([...history, ...planned.problems].filter(({ path }) => !isWithinAny(path, desired.untouched)));
+  const history = prior ? ineffectiveEdits(call.spec, prior.spec, vm, desired, planned) : [];
+  refuseIfAny([...history, ...planned.problems]);
   return { desired, record: current, plan: planned, seedMemo: wanted.seedMemo };
-}
-
-function againstLastApplied(spec: VmSpec, last: VmSpec, vm: ObservedVm, { record, differences }: Plan): Problem[] {
-  const reimages = differences.some(({ change }) => change.kind === "reimage");
-  const problems = Object.entries(spec.disks ?? {}).flatMap(([key, { size }]): Problem[] => {
-    const before = Math.min(last.disks?.[key]?.size ?? 0, findDisk(vm.stored, record, key)?.size ?? 0);
-    if (!size || size >= before || (key === "boot" && reimages)) return [];
-    const message = `${formatSize(size)} is less than its ${formatSize(before)}, and a disk can't shrink. Put the size back`;
-    return [{ path: `disks.${key}.size`, message }];
-  });
-
-  const boot = findDisk(vm.stored, record, "boot");
-  const mode = boot?.linked === undefined ? last.clone : boot.linked ? "linked" : "full";
-  if (spec.clone && spec.clone !== last.clone && spec.clone !== mode && !reimages) {
-    problems.push({
-      path: "clone",
-      message: "is decided when the boot disk is made. Put it back, or change it together with source",
-    });
-  }
-  if (
-    spec.storage &&
-    spec.storage !== last.storage &&
-    boot?.settings.storage !== spec.storage &&
-    !reimages &&
-    !spec.disks?.boot?.storage
-  ) {
-    const remedy = "Put it back, or pin the existing disks with disks.boot.storage and the like";
-    problems.push({ path: "storage", message: `says where disks are made, and doesn't move them. ${remedy}` });
-  }
-  if (spec.adopt && spec.adopt !== last.adopt && ![vm.uuid, vm.vmId, nameOf(vm)].includes(spec.adopt)) {
-    problems.push({
-      path: "adopt",
-      message: "names another VM than this resource holds. Declare a new resource for that one",
-    });
-  }
-  return problems;
 }
 
 /** Refuses what takes a look-up to know. */

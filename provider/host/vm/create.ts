@@ -105,7 +105,8 @@ async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): P
   const disks = Object.fromEntries(Object.entries(known.disks).filter(declared));
   // What an earlier owner added now counts as having come with the VM, so that leaving it out doesn't remove it.
   const kept = earlier?.owner === call.owner ? {} : { disks, nics: {}, tags: [], inherited: undefined };
-  return { vm, record: { ...known, ...kept, creation: "unfinished", adopted: true } };
+  const managesPower = vm.power === "running" || earlier?.flight?.power === "running";
+  return { vm, record: { ...known, ...kept, managesPower, creation: "unfinished", adopted: true } };
 }
 
 export async function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {

@@ -21,7 +21,7 @@ export function desire(call: Call<VmSpec>, record: OwnerRecord, ignored: string[
   const { spec, unknown } = call;
   const { hypervisor: _hypervisor, adopt: _adopt, onDelete: _onDelete, shutdown: _shutdown, ...rest } = spec;
   const { waitFor: _waitFor, guest: _guest, restartGroup: _group, source, cloudInit, ...more } = rest;
-  const { clone, storage, deleteDisks = [], power, restart, ...hardware } = more;
+  const { clone, storage, deleteDisks = [], power: _power, restart, ...hardware } = more;
   const base = desiredHardware(hardware, [...ignored, ...unknown]);
 
   const seedUnknown = unknown.some((path) => isWithin(path, "cloudInit") || /^nics($|\[\d+\]\.(ipv|mac))/.test(path));
@@ -38,11 +38,17 @@ export function desire(call: Call<VmSpec>, record: OwnerRecord, ignored: string[
     storage,
     source: source && { key: sourceKey(source) },
     seed: seedMemo && { cloudInit: cloudInit ?? {}, digest: seedMemo.slow },
-    power: spec.template ? "stopped" : unmanaged ? "unmanaged" : (power ?? "running"),
+    power: unmanaged && !spec.template ? "unmanaged" : powerOf(spec, record),
     restart: restartPolicyFor(call, restart),
   };
   if (overlaps("restart", unknown)) desired.restart = "allow";
   return { desired, seedMemo };
+}
+
+/** An adopted VM whose power nobody has declared is kept running only if it was found running. */
+export function powerOf({ template, power }: VmSpec, record: OwnerRecord): Desired["power"] {
+  if (template) return "stopped";
+  return power ?? (record.adopted && !record.managesPower ? "unmanaged" : "running");
 }
 
 export function sourceKey(source: NonNullable<VmSpec["source"]>): string {

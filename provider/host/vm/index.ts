@@ -19,6 +19,8 @@ import { createVm, finishCreation, vetNewVm } from "./create";
 import { desire, resolverFor, unresolved } from "./desire";
 import { pendingChanges, settle } from "./settle";
 
+const BEGUN_WITH = ["source", "clone", "storage", "node", "adopt"] as const;
+
 export const vmKind: Kind<VmSpec, VmMemory> = {
   name: "clonedVm",
   noun: "VM",
@@ -72,7 +74,7 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
   if (isHalfDeleted({ vm, record })) {
     return { changes: true, replace: { path: "name", because: "its deletion was cut short", deleteFirst: true } };
   }
-  if (!record.vm) return { changes: true, forecast: "will start: its creation is unfinished." };
+  if (!record.vm) return halfMade(call, prior);
 
   let assessment: Assessment;
   if (fromState) {
@@ -107,6 +109,13 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
     changes: plan.steps.length > 0 || !isStored(plan.record, vm) || record.creation !== "finished" || outdated,
     forecast: lines.filter(Boolean).join("\n"),
   };
+}
+
+/** It has never run, and what it was begun from can't be changed midway. */
+function halfMade({ spec }: Call<VmSpec>, prior: PriorVm): Verdict {
+  const path = BEGUN_WITH.find((key) => !isDeepStrictEqual(spec[key], prior.spec[key]));
+  if (!path) return { changes: true, forecast: "will start: its creation is unfinished." };
+  return { changes: true, replace: { path, because: `it is half made, and ${path} has changed`, deleteFirst: true } };
 }
 
 async function update(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory>> {

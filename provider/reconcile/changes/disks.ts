@@ -25,7 +25,7 @@ function hasKey(disk: Disk, record: OwnerRecord): boolean {
 }
 
 /** The record, knowing each keyed disk as it is now, and with keys given to the disks that came with the VM. */
-export function withDisksBound({ desired, record, vm }: Situation): OwnerRecord {
+export function withDisksBound({ desired, record, vm, rules }: Situation): OwnerRecord {
   const inherited = record.inherited ?? vm.stored.disks.flatMap(({ id }) => id ?? []);
   const bound = { ...record, inherited, disks: { ...record.disks } };
   const cameWithIt = (disk: Disk): boolean => inherited.includes(disk.id ?? "") && !hasKey(disk, bound);
@@ -33,10 +33,14 @@ export function withDisksBound({ desired, record, vm }: Situation): OwnerRecord 
   for (const key of new Set([...Object.keys(record.disks), "boot", ...Object.keys(desired.disks)])) {
     const { bus, slot, source } = desired.disks[key] ?? {};
     const declaredHere = (disk: Disk): boolean => disk.slot === slot && disk.bus === (bus ?? vm.stored.disks[0]?.bus);
-    const disk =
-      key in record.disks
-        ? findDisk(vm.stored, record, key)
-        : (key === "boot" ? vm.stored.disks.slice(0, 1) : vm.stored.disks.filter(declaredHere)).find(cameWithIt);
+    // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
+    const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
+      volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
+    const candidates = (): Disk[] =>
+      key === "boot"
+        ? vm.stored.disks.slice(0, 1)
+        : [...vm.stored.disks.filter(namedAfterKey), ...vm.stored.disks.filter(declaredHere)];
+    const disk = key in record.disks ? findDisk(vm.stored, record, key) : candidates().find(cameWithIt);
     if (disk)
       bound.disks[key] = { ...placeOf(disk), source: key in record.disks ? record.disks[key]?.source : source?.key };
   }
@@ -113,7 +117,8 @@ function edit(situation: Situation, plan: DiskPlan, key: string, from: Disk): vo
   if (declared?.size && declared.size > from.size)
     plan.changes.push({ kind: "grow", key, disk: to, to: declared.size });
   if (declared?.source && declared.source.key !== record.disks[key]?.source) {
-    const message = "fills a disk once, when it is made. For new content, declare a disk under a new key";
+    const message =
+      "fills a disk once, when it is made. Leave it out, or for new content declare a disk under a new key";
     plan.problems.push({ path: `disks.${key}.source`, message });
   }
   plan.after[key] = to;
@@ -128,7 +133,8 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
   const to = staged ? edited(situation, key, staged) : declared && newDisk(situation, plan, key, declared);
   if (!to) return;
   refuseTakenPlace(plan, key, to, config);
-  plan.changes.push({ kind: "disk", key, to, source });
+  const trashed = record.trash?.some((leftover) => "disk" in leftover && leftover.disk.volume === to.volume);
+  plan.changes.push({ kind: "disk", key, to, source, ...((key in record.disks || trashed) && { again: true }) });
   plan.after[key] = to;
   if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
   if (!staged && !declared?.size && !declared?.source && !overlaps(`disks.${key}`, desired.untouched)) {

@@ -1,4 +1,5 @@
 import { type Change, type Effect, OFFLINE, pathOf, STAGED, type SwapChange, type VmConfig } from "../../drivers/model";
+import { isWithinAny } from "../../spec/paths";
 import type { Problem } from "../../spec/problem";
 import type { Situation } from "../desired";
 import { diskChanges } from "./disks";
@@ -64,7 +65,10 @@ export function differences(situation: Situation): { found: Difference[]; proble
     const adjusted = whileOff ? OFFLINE : !guestLacks || (effect.when === "live" && !live) ? STAGED : effect;
     return { change, toStore, guestLacks, effect: adjusted };
   });
-  return { found: found.map((each) => afterItsDevices(each, found)), problems: stored.problems };
+  return {
+    found: found.map((each) => afterItsDevices(each, found)),
+    problems: stored.problems.filter(({ path }) => !isWithinAny(path, situation.desired.untouched)),
+  };
 }
 
 function shapeOf(change: Change): string {
