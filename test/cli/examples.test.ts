@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import type { IncomingMessage, ServerResponse } from "node:http";
 import path from "node:path";
 import { json } from "node:stream/consumers";
 import { test } from "node:test";
@@ -25,7 +26,7 @@ test("the GitLab job keeps one note up to date, and fails on what it gates", asy
   const MARKER = "<!-- steadyvm report -->";
   // More than a page, and all of them imitations by somebody else.
   const notes = Array.from({ length: 120 }, (_, id) => ({ id, author: { id: 2 }, body: MARKER }));
-  const server = await webServer(t, async (request, response) => {
+  async function gitlab(request: IncomingMessage, response: ServerResponse) {
     const { pathname, searchParams } = new URL(request.url!, "http://localhost");
     const route = `${request.method} ${pathname.replace("/projects/7/merge_requests/3", "")}`;
     const reply = (body: unknown) => response.end(JSON.stringify(body));
@@ -37,7 +38,8 @@ test("the GitLab job keeps one note up to date, and fails on what it gates", asy
     if (route === "POST /notes") return reply(notes.push({ id: notes.length, author: { id: 1 }, body }));
     const note = notes.find(({ id, author }) => route === `PUT /notes/${id}` && author.id === 1);
     return note ? reply(Object.assign(note, { body })) : response.writeHead(403).end();
-  });
+  }
+  const server = await webServer(t, (request, response) => void gitlab(request, response));
 
   const cwd = tempDir(t);
   mkdirSync(path.join(cwd, "node_modules/.bin"), { recursive: true });

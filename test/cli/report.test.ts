@@ -116,6 +116,8 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
       const result = await report(only(busy, name), "--fail-on", all);
       assert.deepEqual([result.code, result.stderr], [1, `steadyvm: --fail-on caught: ${words}.\n`], name);
     }
+    const pasted = only(busy, "db").replace("will restart", "\\u001b[33mwill\u00a0restart");
+    assert.equal((await report(pasted, "--fail-on", "restart")).code, 1);
     assert.equal((await report(only(busy, "web", "cache", "fresh", "kept", "legacy"), "--fail-on", all)).code, 0);
     assert.equal((await report(only(busy, "db"), "--fail-on", "Stop, delete", "--fail-on=replace")).code, 0);
     for (const wrong of ["reboot", ""]) assert.equal((await report(quiet, "--fail-on", wrong)).code, 2);

@@ -52,7 +52,7 @@ const STAGES: Record<Site["platform"], () => Promise<Stage>> = {
     const settle = site.settle.bind(site);
     site.settle = async () => {
       await settle();
-      for (const vm of site.sim.vms().filter(({ running }) => running))
+      for (const vm of site.sim.vms().filter(({ stored }) => stored.numVCPU > 0))
         for (const { uuid, bootable, content } of vm.stored.disks)
           if (bootable && !content.startsWith("used")) vm.editDisk(uuid, { content: `used ${randomUUID()}` });
     };
@@ -121,7 +121,7 @@ async function tryAll(t: TestContext, platform: Site["platform"], resource: keyo
   t.after(() => stage.site.close());
   const files = await serveFiles(t, { "third.qcow2": tinyQcow2("third", 64 * MIB) });
   const checksum = `sha256:${digestOf(readFileSync(OTHER_IMAGE)).hex}`;
-  const { schema, cases, scene } = RESOURCES[resource];
+  const { schema, cases } = RESOURCES[resource];
   const all = cases(stage.site, { ...stage.spares, imageUrl: files.url("third.qcow2"), checksum });
 
   const tried = all.flatMap(covered);
@@ -130,7 +130,7 @@ async function tryAll(t: TestContext, platform: Site["platform"], resource: keyo
   );
   assert.deepEqual(untried, [], "these arguments need a case in forecast-cases.ts");
 
-  const trial = new Trial(await scene(stage));
+  const trial = new Trial(await RESOURCES[resource].scene(stage));
   await trial.begin();
   const outcomes = new Map<string, string>();
   for (const each of all) {

@@ -6,6 +6,8 @@ import fc from "fast-check";
 import { readError } from "../../provider/drivers/libvirt/rpc/errors";
 import { FrameReader, headerOf } from "../../provider/drivers/libvirt/rpc/frames";
 import { Reader } from "../../provider/drivers/libvirt/rpc/xdr";
+import { parseProperties, printProperties, sameMeaning } from "../../provider/drivers/proxmox/config";
+import { readDisks, readNics } from "../../provider/drivers/proxmox/devices";
 import { joinDescription, splitDescription } from "../../provider/drivers/shared-text";
 import { SteadyError } from "../../provider/errors";
 import { imageKind } from "../../provider/host/image";
@@ -122,4 +124,25 @@ test("a mangled record counts as none, and people's text around a whole one is k
   fc.assert(property, runs);
   assert.deepEqual(decodeRecord(encoded), record);
   assert.equal(decodeRecord(`1.${deflateRawSync(Buffer.alloc(2 ** 26, " ")).toString("base64url")}`), undefined);
+});
+
+test("any Proxmox property string can be read, and a well-formed one is written back as it was", () => {
+  const parts = fc.constantFrom(",", "=", " ", "\n", "file", "size", "serial", "svm-", "local:1", "__proto__", "é");
+  const noise = fc.oneof(text, fc.string({ unit: parts }));
+  const readable = fc.property(noise, (value) => {
+    assert.ok(Object.values(parseProperties(value, "scsi0")).every((part) => value.includes(part!)));
+    assert.equal(readDisks({ scsi0: value }, "100").length, 1);
+    assert.equal(readNics({ net0: value }).length, 1);
+  });
+  fc.assert(readable, runs);
+
+  const [head, name, value] = [/^[\w.-]+:[\w./-]+$/, /^x[\w-]*$/, /^[\w:;=./-]*$/].map((it) => fc.stringMatching(it));
+  const faithful = fc.property(head, fc.dictionary(name, value), (volume, options) => {
+    const properties = { "": volume, ...options };
+    const printed = printProperties(properties);
+    assert.deepEqual(parseProperties(printed, "scsi0"), properties);
+    assert.ok(sameMeaning("scsi0", printed, `file=${printed}`.split(",").reverse().join()));
+    assert.ok(!sameMeaning("scsi0", printed, `${printed},ssd=1`));
+  });
+  fc.assert(faithful, runs);
 });

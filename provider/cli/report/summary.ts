@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from "node:util";
 import { NOT_CHECKED, OFFLINE_NOTE, type Verb, VERBS } from "../../reconcile/wording";
 import type { Preview, PreviewStep } from "./preview";
 
@@ -56,7 +57,8 @@ export function summarise({ steps, diagnostics }: Preview): Summary {
   for (const { urn = "", message } of diagnostics.filter((each) => OURS.test(each.urn ?? ""))) {
     said.set(urn, [
       ...(said.get(urn) ?? []),
-      ...message
+      ...stripVTControlCharacters(message)
+        .replaceAll("\u00a0", " ")
         .replace(/^warning: /, "")
         .trim()
         .split("\n"),
