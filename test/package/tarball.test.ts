@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
@@ -9,10 +9,10 @@ import { tempDir } from "../images/fixtures";
 import { IMAGE } from "../sites/site";
 import { needs } from "../support/needs";
 import { createStack } from "../support/stack";
-import { install, pack } from "./installed";
+import { install, pack, packNext } from "./installed";
 
 test(
-  "the tarball does the main job outside the checkout, as CommonJS, an ES module and with tsx",
+  "the tarball does the main job outside the checkout, as CommonJS, an ES module and with tsx, and is upgraded",
   needs("pulumi"),
   async (t) => {
     const scratch = tempDir(t);
@@ -48,14 +48,33 @@ test(
     stack.write('{ "type": "module", "main": "main.ts" }', "package.json");
     stack.write(`import ${names} from "pulumi-steadyvm"; const typed: number = 1;${body(2)}`, "main.ts");
     stack.write('throw new Error("the TypeScript program was to run");');
+    const next = packNext(scratch);
+    install(next.tarball, dir);
+    const requests = sim.requests.length;
     assert.deepEqual((await stack.preview({ env: { NODE_OPTIONS: "--import tsx" } })).changes, []);
-    await stack.destroy();
+    await next.runs(() => stack.refresh());
+    assert.ok(sim.requests.slice(requests).every(({ method }) => method === "GET"));
+    await next.runs(() => stack.destroy());
     assert.deepEqual(
       sim.vms().map(({ name }) => name),
       ["template"],
     );
   },
 );
+
+test("the tarball holds the built code and no more, and publint and attw find nothing", (t) => {
+  const tool = (name: string, ...args: string[]) =>
+    spawnSync(path.join(repoDir, "node_modules/.bin", name), args, { encoding: "utf8" });
+  const tarball = pack(tempDir(t));
+  const files = execFileSync("tar", ["-tzf", tarball], { encoding: "utf8" }).trim().split("\n");
+  const others = files.filter((file) => !/^package\/dist\/.*\.(js|d\.ts)$/.test(file));
+  assert.deepEqual(others.sort(), ["package/LICENSE", "package/README.md", "package/package.json"]);
+  for (const { status, stdout } of [
+    tool("publint", "--strict", tarball),
+    tool("attw", "--no-definitely-typed", tarball),
+  ])
+    assert.equal(status, 0, stdout);
+});
 
 test("the examples, and the manual's programs, compile against the tarball's types", async (t) => {
   const scratch = tempDir(t);

@@ -16,8 +16,10 @@ function hardwareOf({ numVCPU, mem, nics, disks }: NonNullable<HypercoreVm["runn
   };
 }
 
-export async function hypercoreSite(preset: "lenient" | "strict"): Promise<Site & { sim: HypercoreSimulator }> {
-  const clock = new VirtualClock();
+export async function hypercoreSite(
+  preset: "lenient" | "strict",
+  clock: Site["clock"] = new VirtualClock(),
+): Promise<Site & { sim: HypercoreSimulator }> {
   const sim = await startHypercore({ preset, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: HypercoreVm) => unknown) => async (name: string) => named(name).forEach(action);

@@ -20,7 +20,7 @@ function liveProcesses(): ProcessInfo[] {
   return [...rows].map(([, pid, parent, command]) => ({ pid: Number(pid), parent: Number(parent), command }));
 }
 
-function descendantsOf(pid: number, all = liveProcesses()): ProcessInfo[] {
+export function descendantsOf(pid: number, all = liveProcesses()): ProcessInfo[] {
   return all.filter(({ parent }) => parent === pid).flatMap((child) => [child, ...descendantsOf(child.pid, all)]);
 }
 

@@ -5,13 +5,13 @@ import { command } from "../command";
 const packages = readFileSync(path.join(__dirname, "packages"), "utf8").trim().split(/\s+/);
 
 /** Installs the Debian packages that the lab and the tests use, if any is missing, without starting a service. */
-export async function installPackages(): Promise<void> {
+export async function installPackages(others: string[] = []): Promise<void> {
   if (process.getuid?.() !== 0 || !existsSync("/etc/debian_version")) {
     throw new Error("It takes root on Debian 12. A privileged container will do.");
   }
   const known = await command("dpkg-query", ["--show", "--showformat=${db:Status-Status} ${Package}\n"]);
   const states = new Set(known.split("\n"));
-  const missing = packages.filter((name) => !states.has(`installed ${name}`));
+  const missing = [...packages, ...others].filter((name) => !states.has(`installed ${name}`));
   if (missing.length === 0) return;
 
   console.log(`Installing ${missing.join(" ")}`);
