@@ -155,8 +155,15 @@ export interface VmDriver extends VmRules {
    * Makes changes, and touches nothing else. It never stops or starts the VM.
    * With "now" they are all live, and show in both configs afterwards. With "nextStart" they have to reach `stored`,
    * and reach the guest too only if the platform can't help it. A disk grows at once either way.
+   * A platform whose writes are slow may store `record` in the same write. Otherwise `writeRecord` follows.
    */
-  apply(vm: ObservedVm, changes: Change[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
+  apply(
+    vm: ObservedVm,
+    changes: Change[],
+    when: "now" | "nextStart",
+    reporter: Reporter,
+    record?: string,
+  ): Promise<void>;
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
   discard(vm: ObservedVm, leftovers: Leftover[]): Promise<void>;
 

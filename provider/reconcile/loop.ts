@@ -7,7 +7,7 @@ import { HandsOff, type Job, outOfTime } from "./job";
 import { withFlight, withSwapMade } from "./journal";
 import { needsRestart, type Plan, plan, type Step } from "./plan";
 import { awaitReady, drain } from "./ready";
-import { isNew } from "./record";
+import { encodeRecord, isNew } from "./record";
 import { StaysUp, stop, stoppingUntil } from "./stop";
 import type { Tracker } from "./tracker";
 
@@ -45,9 +45,8 @@ export class Loop {
 
       this.tracker.record = next.record;
       if (step?.do === "stop") this.announceStop();
-      // Some platforms take no write while a VM's memory is saved.
-      const wakesFirst = step?.do === "resume" && this.tracker.vm.power === "saved";
-      const action: Action | undefined = this.needsSaving() && !wakesFirst ? { do: "saveRecord" } : step;
+      const action: Action | undefined =
+        this.needsSaving() && !this.goesAheadOfRecord(step) ? { do: "saveRecord" } : step;
       if (!action) return next;
       await this.attempt(action);
       await this.tracker.look();
@@ -123,6 +122,13 @@ export class Loop {
     return !givenUp && (!tracker.isSaved || Boolean(unstamped));
   }
 
+  private goesAheadOfRecord(step?: Step): boolean {
+    // Some platforms take no write while a VM's memory is saved.
+    if (step?.do === "resume") return this.tracker.vm.power === "saved";
+    // That the guest has gone down is plain to see while it is off, so the news can travel with a change.
+    return step?.do === "apply" && this.tracker.lacksOnlyTheStop;
+  }
+
   private async attempt(action: Action): Promise<void> {
     const key = keyOf(action);
     // A refusal can mean that someone else just did the job. If the same step is still needed, it stands.
@@ -191,7 +197,8 @@ export class Loop {
     const { job, tracker } = this;
     const wasOff = tracker.vm.power === "stopped";
     job.reporter.progress(`changing ${changes.map(pathOf).join(", ")}`);
-    await job.vms.apply(tracker.vm, changes, when, job.reporter);
+    const record = tracker.lacksOnlyTheStop ? encodeRecord(tracker.record) : undefined;
+    await job.vms.apply(tracker.vm, changes, when, job.reporter, record);
     tracker.record = changes.reduce(withSwapMade, tracker.record);
 
     // If someone started it during the write, and the platform can't say what the guest got, only a restart can tell.

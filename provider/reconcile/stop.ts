@@ -25,7 +25,7 @@ export async function stop(job: Job, first: ObservedVm, look: () => Promise<Obse
 
   const untilOff = (limit: number, nudge?: () => Promise<void>): Promise<true> => {
     const wake = vms.nextEvent && ((signal: AbortSignal): Promise<void> => vms.nextEvent!(vm, signal));
-    const wait = { clock, what: "the VM to stop", timeout: limit, progress: reporter.progress, maxPause: 250, wake };
+    const wait = { clock, what: "the VM to stop", timeout: limit, progress: reporter.progress, maxPause: 150, wake };
     return waitUntil(wait, async () => {
       await nudge?.();
       vm = await look();

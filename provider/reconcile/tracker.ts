@@ -4,6 +4,7 @@ import { failedAs } from "../errors";
 import { asJson } from "../spec/paths";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../time";
 import { HandsOff, type Job } from "./job";
+import { withFlight } from "./journal";
 import { encodeRecord, type OwnerRecord, recordOn } from "./record";
 
 const PATIENCE = 30 * SECOND;
@@ -72,6 +73,13 @@ export class Tracker {
 
   get isSaved(): boolean {
     return Boolean(this.job.borrowed) || isStored(this.record, this.vm);
+  }
+
+  /** Whether this run's record is on the VM, but for saying that the guest may still be on its way down. */
+  get lacksOnlyTheStop(): boolean {
+    const stoppingUntil = recordOn(this.vm)?.flight?.stoppingUntil;
+    if (!stoppingUntil || this.job.borrowed || this.vm.power !== "stopped") return false;
+    return this.record.run === this.job.run && isStored(withFlight(this.record, { stoppingUntil }), this.vm);
   }
 
   async save(): Promise<void> {

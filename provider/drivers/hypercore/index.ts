@@ -55,7 +55,7 @@ function vmDriver(site: Site): VmDriver {
     async prepare(vm, change) {
       if (change.kind === "reimage") await new Disks(site, vm).prepare(change);
     },
-    apply: (vm, changes) => apply(site, vm, changes),
+    apply: (vm, changes, _when, _reporter, record) => apply(site, vm, changes, record),
     async discard(vm, leftovers) {
       for (const leftover of leftovers) await new Disks(site, vm).discard(leftover);
     },
