@@ -28,7 +28,7 @@ export function formatDuration(ms: number): string {
 }
 
 /** Without a reason, each abort would build an error and its stack. */
-const NO_LONGER_NEEDED = new Error("no longer needed");
+export const NO_LONGER_NEEDED = new Error("no longer needed");
 
 /** Runs `work`, and rejects with `late()` if it takes longer than `ms`. The signal then tells `work` to let go. */
 export async function withDeadline<T>(
@@ -70,7 +70,7 @@ export interface Wait {
   wake?: (signal: AbortSignal) => Promise<void>;
 }
 
-const FIRST_PAUSE = 10;
+const FIRST_PAUSE = 40;
 
 /** Probes until there is a result. Pauses are a fifth of the time spent so far, which bounds how late we notice. */
 export async function waitUntil<T>(wait: Wait, probe: () => Promise<T | NotYet>): Promise<T> {

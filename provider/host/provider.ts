@@ -160,10 +160,10 @@ async function diff<Spec extends BaseSpec, Memory>(
   prior: Prior<Spec, Memory>,
   earlier: Properties,
 ): Promise<DiffResult> {
-  const { unknown } = exchange.parse();
+  const { unknown, spec: declared } = exchange.parse();
   // A token that is being rotated is unknown, and the old one still works.
   const standIn = overlaps("hypervisor", unknown) && { hypervisor: earlier.hypervisor };
-  const spec = exchange.parse({ ...exchange.inputs, ...standIn }).spec ?? prior.spec;
+  const spec = (standIn ? exchange.parse({ ...exchange.inputs, ...standIn }).spec : declared) ?? prior.spec;
   const call = exchange.call(spec, unknown);
   const changed = [...differingPaths(asJson(prior.spec), asJson(spec)), ...unknown];
   const { urn, secrets, timeouts } = hiddenIn(exchange.inputs);

@@ -6,12 +6,19 @@ import { HandsOff, type Job } from "./job";
 import { withFlight } from "./journal";
 import { Loop } from "./loop";
 import type { Plan } from "./plan";
+import { waitsForGuest } from "./ready";
 import { isNew, type OwnerRecord } from "./record";
 import { Tracker } from "./tracker";
 
 export interface Outcome {
   vm: ObservedVm;
   record: OwnerRecord;
+}
+
+export interface Converged extends Outcome {
+  plan: Plan;
+  /** It has only just been started, so asking it for its addresses would be a wait for nothing. */
+  booting: boolean;
 }
 
 /** A failure whose message says what state the VM is in now. */
@@ -26,13 +33,13 @@ export class Unconverged extends SteadyError {
 }
 
 /** Brings a VM to what is desired. If that fails on a VM that was running, it puts the old settings back and starts it. */
-export async function converge(job: Job): Promise<Outcome & { plan: Plan }> {
+export async function converge(job: Job): Promise<Converged> {
   const tracker = new Tracker(job);
   const loop = new Loop(job, tracker, job.desired);
   try {
     const plan = await loop.run();
     job.group?.leave("ready");
-    return { vm: tracker.vm, record: tracker.record, plan };
+    return { vm: tracker.vm, record: tracker.record, plan, booting: loop.started && !waitsForGuest(job) };
   } catch (error) {
     const handsOff = error instanceof HandsOff;
     const message = handsOff ? error.message : await recover(job, tracker, loop, messageOf(error));

@@ -6,7 +6,7 @@ import type { Desired } from "./desired";
 import { HandsOff, type Job, outOfTime } from "./job";
 import { withFlight, withSwapMade } from "./journal";
 import { needsRestart, type Plan, plan, type Step } from "./plan";
-import { awaitReady, drain } from "./ready";
+import { awaitReady, drain, waitsForGuest } from "./ready";
 import { encodeRecord, isNew } from "./record";
 import { StaysUp, stop, stoppingUntil } from "./stop";
 import type { Tracker } from "./tracker";
@@ -22,11 +22,11 @@ type Action = Step | { do: "saveRecord" };
 export class Loop {
   /** Whether the guest has been down, or was asked to go down. */
   interrupted = false;
+  started = false;
   lastPlan?: Plan;
   private readonly tries = new Map<string, number>();
   private readonly prepared = new Set<string>();
   private mayStop?: boolean;
-  private started = false;
   private refusal?: { action: string; error: SteadyError };
 
   constructor(
@@ -49,7 +49,7 @@ export class Loop {
         this.needsSaving() && !this.goesAheadOfRecord(step) ? { do: "saveRecord" } : step;
       if (!action) return next;
       await this.attempt(action);
-      await this.tracker.look();
+      if (action.do !== "awaitReady" || waitsForGuest(this.job)) await this.tracker.look();
     }
   }
 

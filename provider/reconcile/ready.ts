@@ -22,6 +22,10 @@ export async function currentInterfaces(
   return interfacesOf(vm, reported, job.desired.nics, job.record);
 }
 
+export function waitsForGuest({ lifecycle }: Job): boolean {
+  return needsAddress(lifecycle) || lifecycle.restartGroup?.healthy !== undefined;
+}
+
 /** Waits for what `waitFor` and `restartGroup.healthy` ask. It resolves to false if the VM goes down meanwhile. */
 export async function awaitReady(job: Job, tracker: Tracker): Promise<boolean> {
   const { clock, reporter, lifecycle } = job;

@@ -10,12 +10,16 @@ export interface SeedMemo {
   slow: string;
 }
 
+/** The salt of a record that is only planned with and never stored, and so needs no slow digest. */
+export const DRAFT_SALT = "draft";
+
 /** Anyone who may look at the VM can read the digest, so guessing a password from it has to be slow. */
 export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
   const { onChange: _onChange, ...content } = cloudInit;
   const addresses = addressed(nics).map(({ slot, mac, ipv4, ipv6 }) => ({ slot, mac, ipv4, ipv6 }));
   const text = JSON.stringify([content, addresses]);
   const quick = digest(salt + text);
+  if (salt === DRAFT_SALT) return { quick, slow: quick };
   return known?.quick === quick ? known : { quick, slow: scryptSync(text, salt, 8).toString("hex") };
 }
 

@@ -21,7 +21,15 @@ export abstract class SteadyResource extends pulumi.CustomResource {
     const type = `pulumi-nodejs:dynamic/steadyvm:${kind.charAt(0).toUpperCase()}${kind.slice(1)}`;
     refuseMisuse(declaration);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
-    super(type, name, propertiesOf(declaration, type), { ...options, additionalSecretOutputs });
+    const properties = propertiesOf(declaration, type);
+    // The SDK takes four stack traces for each property, which is a fifth of a large program's time.
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 1;
+    try {
+      super(type, name, properties, { ...options, additionalSecretOutputs });
+    } finally {
+      Error.stackTraceLimit = stackTraceLimit;
+    }
   }
 }
 

@@ -92,8 +92,9 @@ function userOf({ cloudInit }: ClonedVmArgs): pulumi.Input<string | undefined> {
 
 function firstStaticAddress({ nics }: ClonedVmArgs, family: "ipv4" | "ipv6"): pulumi.Output<string | undefined> {
   return pulumi.output(nics).apply(async (known) => {
-    const { addressing, staticAddress } = await import("../spec/network.js");
     const declared = Array.isArray(known) && !known[0]?.slot ? known[0]?.[family] : undefined;
+    if (!declared) return undefined;
+    const { addressing, staticAddress } = await import("../spec/network.js");
     return staticAddress(addressing(family === "ipv4" ? 4 : 6).safeParse(declared).data);
   });
 }

@@ -59,7 +59,7 @@ function without(value: unknown, paths: string[], at: PropertyKey[]): unknown {
   if (Array.isArray(value)) return value.map((each, index) => without(each, paths, [...at, index]));
   if (!isPlainObject(value)) return value;
   const kept = Object.entries(value).filter(
-    ([key, each]) => each !== null && each !== undefined && !paths.includes(formatPath([...at, key])),
+    ([key, each]) => each !== null && each !== undefined && !paths.some((path) => path === formatPath([...at, key])),
   );
   return Object.fromEntries(kept.map(([key, each]) => [key, without(each, paths, [...at, key])]));
 }

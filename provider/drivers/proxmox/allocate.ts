@@ -72,10 +72,11 @@ async function claim(
     }
   }
   const place: Place = { node, vmId: String(vmId) };
-  const { current } = await readConfigs(cluster, place);
+  const configs = await readConfigs(cluster, place);
+  const { current } = configs;
   if (current.description?.trim() !== description)
     throw new SteadyError("busy", `VM ${vmId} is not the one that was made.`);
-  return Editor.open(cluster, { ...place, uuid: uuidOf(current, place.vmId) }, reporter);
+  return new Editor(cluster, { ...place, uuid: uuidOf(current, place.vmId) }, configs, reporter);
 }
 
 export function makeBlank(

@@ -56,6 +56,11 @@ export class Api {
     return this.call("GET", path, params);
   }
 
+  /** A read that goes to a guest, and takes three seconds if that is silent. */
+  askGuest<T>(path: string): Promise<T> {
+    return this.send(path, { method: "GET", path, slow: true });
+  }
+
   call<T>(method: Method, path: string, params: Params = {}): Promise<T> {
     const encoded = encode(params);
     const inBody = method === "POST" || method === "PUT";

@@ -31,6 +31,7 @@ export const NIC_KEY = /^net(\d+)$/;
 export const UNUSED_KEY = /^unused(\d+)$/;
 /** Every key that can refer to a volume. */
 export const VOLUME_KEY = /^(ide|sata|scsi|virtio|efidisk|tpmstate|unused)\d+$/;
+const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 
 export function parseProperties(text: string | undefined, key = ""): Properties {
   const heads = VOLUME_KEY.test(key) ? ["file", "volume"] : [HEADS[key]];
@@ -75,7 +76,7 @@ export function sameMeaning(key: string, one: string | undefined, other: string 
 
 export function keysLike(config: Config, pattern: RegExp): string[] {
   const keys = Object.keys(config).filter((key) => pattern.test(key) && config[key] !== undefined);
-  return keys.sort((one, other) => one.localeCompare(other, "en", { numeric: true }));
+  return keys.sort(NATURAL_ORDER.compare);
 }
 
 export function volumeIn(config: Config, key: string): string | undefined {

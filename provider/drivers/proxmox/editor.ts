@@ -6,7 +6,7 @@ import type { Method, Params } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
 import { type Config, keyOf, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
 import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
-import { type Configs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
+import { type Configs, configsBehind, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
 import { joinNotes, type Notes, splitNotes } from "./settings";
 
 const MAX_TRIES = 6;
@@ -18,7 +18,7 @@ const ALLOCATES = /^[^/:,]+:([\d.]+|cloudinit)(,|$)/;
  * since, and so does the repeat of a write whose reply was lost.
  */
 export class Editor {
-  private constructor(
+  constructor(
     readonly cluster: Cluster,
     public vm: VmRef & Place,
     private configs: Configs,
@@ -51,12 +51,17 @@ export class Editor {
 
   /** `undefined` deletes a key. A value that means what the guest already has drops whatever is staged instead. */
   async write(edits: Config): Promise<void> {
+    if (await this.writeLast(edits)) await this.reload();
+  }
+
+  /** Doesn't read the result, so no other write can follow. Says whether there was anything to write. */
+  async writeLast(edits: Config): Promise<boolean> {
     const { current, stored, digest } = this.configs;
     const keys = Object.keys(edits);
     const same = keys.filter((key) => sameMeaning(key, edits[key], current[key]));
     const changed = keys.filter((key) => !same.includes(key));
     const revert = same.filter((key) => stored[key] !== current[key]);
-    if (changed.length + revert.length === 0) return;
+    if (changed.length + revert.length === 0) return false;
 
     const params = {
       ...Object.fromEntries(changed.map((key) => [key, edits[key]])),
@@ -68,13 +73,19 @@ export class Editor {
     const slow = changed.some(
       (key) => UNUSED_KEY.test(key) || (VOLUME_KEY.test(key) && ALLOCATES.test(edits[key] ?? "")),
     );
-    if (slow) return this.task("POST", "/config", params, "its disks");
-    await this.guarded(() => this.cluster.api.call("PUT", vmPath(this.vm, "/config"), params));
+    const { cluster, vm, reporter } = this;
+    await this.guarded(() =>
+      slow
+        ? cluster.tasks.run("POST", vmPath(vm, "/config"), params, { what: "its disks", reporter })
+        : cluster.api.call("PUT", vmPath(vm, "/config"), params),
+    );
+    return true;
   }
 
   async task(method: Method, rest: string, params: Params, what: string): Promise<void> {
     const { cluster, vm, reporter } = this;
     await this.guarded(() => cluster.tasks.run(method, vmPath(vm, rest), params, { what, reporter }));
+    await this.reload();
   }
 
   /** Erases a detached volume. One that a snapshot still needs stays. */
@@ -90,7 +101,6 @@ export class Editor {
       if (says(error, LOCK_TIMEOUT)) await this.cluster.tasks.idle(this.vm, this.reporter);
       throw says(error, NO_SUCH_VM) ? movedAway(this.vm) : error;
     }
-    await this.reload();
   }
 }
 
@@ -116,12 +126,14 @@ export async function persistently<T>({ clock }: Cluster, work: (tries: number) 
   }
 }
 
+/** The first try goes by the caller's look, since the digest refuses it if that is out of date. */
 export async function writeRecord(cluster: Cluster, vm: ProxmoxVm, record: string | undefined): Promise<void> {
   const overtaken = await persistently(cluster, async (tries) => {
-    const editor = await Editor.open(cluster, (tries > 1 && (await observe(cluster, vm))) || vm);
+    const seen = (tries > 1 && (await observe(cluster, vm))) || vm;
+    const editor = new Editor(cluster, seen, configsBehind.get(seen) ?? (await readOwn(cluster, seen)));
     const { notes } = editor;
     if (![vm.record, record, undefined].includes(notes.record)) return true;
-    await editor.write({ description: joinNotes({ ...notes, record }) });
+    await editor.writeLast({ description: joinNotes({ ...notes, record }) });
     return false;
   });
   if (overtaken) throw new SteadyError("busy", "Another run has just written to it.");

@@ -44,6 +44,9 @@ const POWER: Record<string, Power> = {
 const TASK_HEAD_START = 2 * SECOND;
 const MAX_MOVES = 3;
 
+/** What each look was made from. It is kept apart because a look is stored in Pulumi's state. */
+export const configsBehind = new WeakMap<object, Configs>();
+
 export async function readConfigs({ api }: Cluster, place: Place): Promise<Configs> {
   type Row = { key: string; value?: string | number; pending?: string | number; delete?: number };
   const rows = await api.get<Row[]>(vmPath(place, "/pending"));
@@ -82,17 +85,18 @@ function powerOf({ status, qmpstatus = "", ha }: Status, { lock }: Config): Powe
 
 async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<ProxmoxVm> {
   const place = { node, vmId: String(vmid) };
-  const [{ current, stored, digest }, status] = await Promise.all([
+  const [configs, status] = await Promise.all([
     readConfigs(cluster, place),
     cluster.api.get<Status>(vmPath(place, "/status/current")),
   ]);
+  const { current, stored, digest } = configs;
   const { lock } = current;
   const ha = status.ha?.managed ? (status.ha.state ?? "queued") : undefined;
   const busy =
     lock && lock !== "suspended"
       ? `locked (${lock})`
       : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
-  return {
+  const vm = {
     ...place,
     uuid: uuidOf(current, place.vmId),
     digest,
@@ -103,6 +107,8 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<P
     record: splitNotes(stored.description).record,
     busy: busy || undefined,
   };
+  configsBehind.set(vm, configs);
+  return vm;
 }
 
 /** With an empty `uuid`, whichever VM has the id. */

@@ -72,7 +72,7 @@ export class Power {
   async addresses(vm: ProxmoxVm): Promise<Record<string, string[]>> {
     if (!vm.running?.settings["proxmox.agent"]) return {};
     const answer = await this.cluster.api
-      .get<{ result?: AgentInterface[] }>(vmPath(vm, "/agent/network-get-interfaces"))
+      .askGuest<{ result?: AgentInterface[] }>(vmPath(vm, "/agent/network-get-interfaces"))
       .catch((error: unknown) => {
         if (!failedAs(error, "denied") && (says(error, AGENT_SILENT) || says(error, NO_SUCH_VM))) return undefined;
         throw error;

@@ -13,13 +13,14 @@ import {
 import type { Desired } from "../../reconcile/desired";
 import { forecast } from "../../reconcile/forecast";
 import { newRecord, type OwnerRecord, randomId, recordOn } from "../../reconcile/record";
+import { DRAFT_SALT } from "../../reconcile/seed";
 import { overlaps } from "../../spec/paths";
 import { refuseIfAny } from "../../spec/problem";
 import type { VmSpec } from "../../spec/vm";
 import { announce, findOne, surroundings, viewpoint } from "../common";
 import type { Call, Result } from "../kind";
 import { assess, stamped, type Subject, vetChanges, type VmMemory } from "./assess";
-import { desire, resolverFor, sourceKey, withSources } from "./desire";
+import { desire, type Resolver, resolverFor, sourceKey, unresolved, withSources } from "./desire";
 import { recordFailure, settle } from "./settle";
 
 /** What a draft of the VM can't do without. */
@@ -43,7 +44,7 @@ export async function vetNewVm(call: Call<VmSpec>): Promise<string | undefined> 
     if (holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
     resumable(holders, owner, undefined);
   }
-  const record = newRecord(owner);
+  const record = { ...newRecord(owner), salt: DRAFT_SALT };
   if (!DRAFT_NEEDS.some((path) => overlaps(path, unknown)))
     await vetDraft(call, driver, record, await wanted(call, driver, record, true));
   else if (!overlaps("name", unknown) && !overlaps("node", unknown)) await vetBlank(call, driver, record);
@@ -68,7 +69,9 @@ async function vetDraft(call: Call<VmSpec>, driver: Driver, record: OwnerRecord,
     (key) => !(desired.settings[key] ?? vm.stored.settings[key]) && !call.unknown.includes(key),
   );
   refuseIfAny(unset.map((path) => ({ path, message: "is required, since there is no source to inherit it from" })));
-  const { plan } = await assess(call, { vm, record: first }, driver.vms, resolverFor(driver, true));
+  const sources = [desired.source, ...Object.values(desired.disks).map(({ source }) => source)];
+  const known: Resolver = async (key) => sources.find((each) => each?.key === key)?.resolved ?? unresolved(key);
+  const { plan } = await assess(call, { vm, record: first }, driver.vms, known);
   await vetChanges(driver, vm, plan);
 }
 

@@ -16,6 +16,9 @@ export interface Desire {
   seedMemo?: SeedMemo;
 }
 
+/** One call plans several times, and should pay for the slow digest once. */
+const memos = new WeakMap<Call<VmSpec>, SeedMemo | undefined>();
+
 /** The arguments in the planner's terms. `ignored` are Pulumi's `ignoreChanges`, once there is a VM to leave alone. */
 export function desire(call: Call<VmSpec>, record: OwnerRecord, ignored: string[], known?: SeedMemo): Desire {
   const { spec, unknown } = call;
@@ -28,7 +31,8 @@ export function desire(call: Call<VmSpec>, record: OwnerRecord, ignored: string[
   // Ignoring a MAC must not look like a change to the seed, so the digest is taken from what was declared.
   const { nics } = desiredHardware({ nics: spec.nics }, []);
   const seeded = !seedUnknown && (cloudInit ?? addressed(nics).length > 0);
-  const seedMemo = seeded ? digestSeed(cloudInit ?? {}, nics, record.salt, known) : undefined;
+  const seedMemo = seeded ? digestSeed(cloudInit ?? {}, nics, record.salt, memos.get(call) ?? known) : undefined;
+  memos.set(call, seedMemo);
 
   const unmanaged = isWithinAny("power", [...ignored, ...unknown]);
   const desired: Desired = {

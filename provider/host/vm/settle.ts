@@ -1,7 +1,7 @@
 import type { ObservedVm } from "../../drivers/model";
 import { messageOf, SteadyError } from "../../errors";
 import { interfacesOf } from "../../reconcile/addresses";
-import { converge, type Outcome, Unconverged } from "../../reconcile/converge";
+import { converge, type Converged, Unconverged } from "../../reconcile/converge";
 import { describeChange } from "../../reconcile/describe";
 import type { Plan } from "../../reconcile/plan";
 import { currentInterfaces } from "../../reconcile/ready";
@@ -42,7 +42,7 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
   const { desired, record, seedMemo } = assessment;
   const lifecycle = { ...call.spec, guest: { user: call.spec.cloudInit?.user, ...call.spec.guest } };
   const job = { ...around, vm, desired, record, lifecycle };
-  let outcome: Outcome & { plan: Plan };
+  let outcome: Converged;
   try {
     outcome = await converge({ ...job, group: joinGroup(call, around, vm) });
   } catch (error) {
@@ -52,7 +52,9 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
     throw await recordFailure(call, error.message, { ...subject, ...error.outcome }, error.handsOff);
   }
 
-  const reported = await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
+  const reported = outcome.booting
+    ? interfacesOf(outcome.vm, {}, desired.nics, outcome.record)
+    : await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
   const interfaces = withLastKnown(reported, outcome.vm, subject.prior);
   const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
     id: vmIdOf(seen, record.claim),

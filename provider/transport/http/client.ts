@@ -21,8 +21,9 @@ const MAX_UPLOADS = 4;
 export class HttpClient {
   private readonly nodes: ApiNode[];
   private preferred = 0;
-  // Uploads queue apart, so that they can't hold up a call to start a VM.
+  // Uploads and slow calls queue apart, so that they can't hold up a call to start a VM.
   private readonly calls = pLimit(MAX_CALLS);
+  private readonly slowCalls = pLimit(MAX_CALLS);
   private readonly uploads = pLimit(MAX_UPLOADS);
 
   constructor(private readonly options: HttpClientOptions) {
@@ -35,7 +36,7 @@ export class HttpClient {
   async request(request: HttpRequest): Promise<HttpReply> {
     // Anything else would become part of the host name.
     if (!request.path.startsWith("/")) throw new SteadyError("refused", 'An API path must begin with "/".');
-    const queue = isStreamed(request.body) ? this.uploads : this.calls;
+    const queue = isStreamed(request.body) ? this.uploads : request.slow ? this.slowCalls : this.calls;
     return queue(() => this.tryEachNode(request));
   }
 

@@ -3,7 +3,7 @@ import https from "node:https";
 import { Readable } from "node:stream";
 import axios, { type AxiosResponse, isAxiosError } from "axios";
 import { failedAs, messageOf, SteadyError } from "../../errors";
-import { type Clock, formatDuration, MINUTE } from "../../time";
+import { type Clock, formatDuration, MINUTE, NO_LONGER_NEEDED } from "../../time";
 import { networkProblem } from "../network-errors";
 import type { HttpReply, HttpRequest, StreamedBody } from "./types";
 
@@ -122,7 +122,7 @@ class Watchdog {
   }
 
   stop(): void {
-    this.stopped.abort();
+    this.stopped.abort(NO_LONGER_NEEDED);
   }
 
   private async watch(timeout: number): Promise<void> {

@@ -26,6 +26,8 @@ export interface HttpRequest {
   timeout?: number;
   /** Whether it is harmless for the server to get it twice. Default: only for GET. */
   repeatable?: boolean;
+  /** Whether the server may take seconds to answer. */
+  slow?: boolean;
 }
 
 export interface HttpReply {
