@@ -153,6 +153,7 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
       [busy.slice(0, busy.length / 2), /is cut off/],
       ["Previewing update (test):", /not JSON/],
       ["{}", /not a finished preview/],
+      [busy.replaceAll('"op": "update"', '"op": "recycle"'), /has the step "recycle"/],
       [Buffer.from(`\uFEFF${quiet}`, "utf16le"), /UTF-16/],
     ];
     for (const [input, why] of cases) {

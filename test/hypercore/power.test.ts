@@ -24,6 +24,13 @@ onBoth("a clone given two cores runs with them after one up", async ({ sim, prog
   assert.deepEqual(sim.sessions(), []);
 });
 
+onBoth("a restart has one write between the shutdown and the start", async ({ web, change, writes }) => {
+  await web();
+  await change({ cores: 2, memory: "2GiB" });
+  const sent = writes().map(({ method, params }: any) => params.body[0]?.actionType ?? method);
+  assert.deepEqual(sent.slice(sent.lastIndexOf("SHUTDOWN") + 1, sent.lastIndexOf("START")), ["PATCH"]);
+});
+
 onBoth("a stopped VM that is given two cores and told to run does both at once", async ({ web, change }) => {
   const vm = await web({ power: "stopped" });
   assert.equal(vm.boots, 0);

@@ -92,7 +92,7 @@ test("the examples, and the manual's programs, compile against the tarball's typ
       const text = readFileSync(path.join(repoDir, file), "utf8");
       const blocks = file.endsWith(".ts")
         ? [text]
-        : [...text.matchAll(/^```ts\n(import [^]*?)^```/gm)].map(([, code]) => code);
+        : [...text.matchAll(/^```ts\n([^]*?)^```/gm)].map(([, code]) => code);
       return blocks.map((code, index) => [`${file.replace(/\W/g, "-")}-${index}.mts`, code]);
     });
   const mistakes = `

@@ -29,6 +29,15 @@ test("a VM that was stopped by hand loses its NIC while off, and starts once", a
   assert.deepEqual([vm.power, vm.starts, vm.history.at(-1)?.config.net1], ["running", 2, undefined]);
 });
 
+test("a guest that was only just started is not asked for its address, unless waitFor needs it", async (t) => {
+  const { sim, program, deploy } = await setUp(t);
+  const asked = () => sim.requests.filter(({ path }) => path.includes("/agent/")).length;
+  await deploy();
+  assert.equal(asked(), 0);
+  await program.edit("web", { cores: 3, waitFor: { ip: true } }).up();
+  assert.notEqual(asked(), 0);
+});
+
 test("a new tag sends only tags, and the VM stays up", async (t) => {
   const { sim, program, deploy } = await setUp(t);
   const vm = await deploy({ tags: ["Blue"], cloudInit: { password: "hunter2" }, disks: { data: { size: "1GiB" } } });

@@ -194,6 +194,15 @@ test("an upload may outlast its timeout while it moves, but not once it stalls",
   assert.equal(source.destroyed, true);
 });
 
+test("slow calls hold up no other", async (t) => {
+  const { url } = await node(t, (request, response) => void (request.url === "/" && response.end("ok")));
+  const api = await client(t, [url]);
+  let answered = 0;
+  for (let count = 0; count < 20; count++)
+    void api.request({ ...POST, slow: true, timeout: 5 * SECOND }).catch(() => answered++);
+  assert.deepEqual([(await api.request(GET)).text, answered], ["ok", 0]);
+});
+
 test("an upload is read no faster than the server takes it, and stops at an early answer", async (t) => {
   const { url } = await node(t, (_request, response) => setTimeout(() => response.writeHead(401).end(), 200));
   const chunk = Buffer.alloc(2 ** 16);

@@ -1,4 +1,5 @@
 import { stripVTControlCharacters } from "node:util";
+import { SteadyError } from "../../errors";
 import { NOT_CHECKED, OFFLINE_NOTE, type Verb, VERBS } from "../../reconcile/wording";
 import type { Preview, PreviewStep } from "./preview";
 
@@ -117,9 +118,15 @@ function effectsOf(type: string, step: PreviewStep, verbs: Verb[]): Effect[] {
     create: [step.newState?.inputs?.adopt ? "adopt" : "create"],
     delete: [removal],
     replace: removal === "stop" ? ["replace", "stop"] : ["replace"],
+    update: [],
   };
+  const implied = byOp[step.op];
+  if (!implied) {
+    const what = `${JSON.stringify(nameIn(step.urn))} has the step ${JSON.stringify(step.op)}`;
+    throw new SteadyError("refused", `${what}, which this release doesn't know. Upgrade pulumi-steadyvm.`);
+  }
   // Making or replacing a PowerState does neither to its VM.
-  const found = [...(byOp[step.op] ?? []), ...verbs].filter(
+  const found = [...implied, ...verbs].filter(
     (effect) => type !== "PowerState" || (effect !== "create" && effect !== "replace"),
   );
   return found.length > 0 ? EFFECTS.filter((effect) => found.includes(effect)) : ["update state"];
