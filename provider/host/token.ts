@@ -48,6 +48,8 @@ export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
     const token = await retrying(session.clock, () =>
       settleToken(tokens, place, wanted(call), granted(call, prior), mark),
     );
+    const stray = await strayBeside(call, prior);
+    if (stray) await retrying(session.clock, () => tokens.revoke(stray));
     return { ...prior, memory: { ...prior.memory, token } };
   },
 
@@ -130,25 +132,30 @@ async function diff(call: TokenCall, prior: PriorToken, fromState: boolean): Pro
   if (!fromState && (differing.length > 0 || expired) && !call.hidden.waits) await vet(call, token.place);
   const reasons = differing.map((key) => key + (isDeepStrictEqual(spec[key], prior.spec[key]) ? " (drift)" : ""));
   const mark = markOn(token);
+  const stray = fromState ? undefined : await strayBeside(call, prior);
   return {
-    changes: differing.length > 0 || mark?.owner !== call.owner || !mark.finished,
+    changes: differing.length > 0 || mark?.owner !== call.owner || !mark.finished || stray !== undefined,
     forecast: differing.length > 0 ? `will change live: ${reasons.join(", ")}. The secret stays.` : undefined,
   };
 }
 
-/** Takes the first name that is free, so that a rotation makes the new token beside the old one. */
-async function freePlace(call: TokenCall, tokens: TokenDriver): Promise<TokenPlace> {
+/** The first name that is free, or held by what a killed run left, whose secret nobody has. */
+async function nextPlace(call: TokenCall, own?: string): Promise<{ place: TokenPlace; stray?: ObservedToken }> {
+  const tokens = await tokensOf(call);
   for (let attempt = 1; ; attempt++) {
     const place = placeFor(call, attempt);
-    const holder = await tokens.observe(place);
-    if (!holder) return place;
-    const mark = markOn(holder);
-    if (mark?.owner !== call.owner || mark.finished) continue;
-    await tokens.revoke(holder);
-    return place;
+    const stray = await tokens.observe(place);
+    const mark = stray && markOn(stray);
+    if (!stray || (mark?.owner === call.owner && !mark.finished && mark.claim !== own)) return { place, stray };
   }
 }
 
+/** From a rotation that was killed, and then called off. */
+async function strayBeside(call: TokenCall, prior: PriorToken): Promise<ObservedToken | undefined> {
+  return (await nextPlace(call, claimOf(prior))).stray;
+}
+
+/** A rotation makes the new token beside the old one. */
 async function create(call: TokenCall): Promise<Result<TokenMemory>> {
   const { owner, session } = call;
   const tokens = await tokensOf(call);
@@ -158,7 +165,8 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
   const mark = { owner, claim: randomId(), finished: false };
 
   const { made, secrets } = await retrying(session.clock, async () => {
-    const place = await freePlace(call, tokens);
+    const { place, stray } = await nextPlace(call);
+    if (stray) await tokens.revoke(stray);
     try {
       const created = await tokens.create(place, settings, encodeMark(mark));
       return { secrets: created, made: await settleToken(tokens, place, settings, [], mark) };

@@ -23,6 +23,7 @@ export class Loop {
   /** Whether the guest has been down, or was asked to go down. */
   interrupted = false;
   started = false;
+  /** The last one made while the flight was open: once that closes, the old settings are forgotten. */
   lastPlan?: Plan;
   private readonly tries = new Map<string, number>();
   private readonly prepared = new Set<string>();
@@ -61,7 +62,9 @@ export class Loop {
       this.interrupted = true;
     }
     const situation = { desired: this.desired, record: tracker.record, vm: tracker.vm, rules: job.vms };
-    return (this.lastPlan = plan(situation, job.clock.now()));
+    const next = plan(situation, job.clock.now());
+    if (tracker.record.flight ?? next.record.flight) this.lastPlan = next;
+    return next;
   }
 
   private async checkCourse(next: Plan): Promise<void> {

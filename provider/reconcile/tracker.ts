@@ -7,7 +7,8 @@ import { HandsOff, type Job } from "./job";
 import { withFlight } from "./journal";
 import { encodeRecord, type OwnerRecord, recordOn } from "./record";
 
-const PATIENCE = 30 * SECOND;
+/** Longer than a request may hang, so that one alone ends no run. */
+const PATIENCE = 90 * SECOND;
 /** While the VM is down on our account, giving up is the worse choice. */
 const PATIENCE_IN_OUTAGE = 5 * MINUTE;
 const LOCK_TIMEOUT = 10 * MINUTE;
@@ -55,7 +56,9 @@ export class Tracker {
   /** While our engine lives it holds the stack's lock, so another run's write is a dead one's that has landed late. */
   private async isInOtherHands(stored: OwnerRecord | undefined): Promise<boolean> {
     if (!stored) return false;
-    if (stored.claim !== this.record.claim && stored.claim !== this.predecessor?.claim) return true;
+    // Each attempt to adopt a VM brings a claim of its own.
+    const earlierAttempt = stored.owner === this.record.owner && isUnfinished(stored) && isUnfinished(this.record);
+    if (![this.record.claim, this.predecessor?.claim].includes(stored.claim) && !earlierAttempt) return true;
     return stored.run !== this.job.run && stored.run !== this.predecessor?.run && this.job.abandoned();
   }
 
@@ -86,6 +89,10 @@ export class Tracker {
     this.record = { ...this.record, run: this.job.run };
     if (!this.job.borrowed) await this.job.vms.writeRecord(this.vm, encodeRecord(this.record));
   }
+}
+
+function isUnfinished({ creation }: OwnerRecord): boolean {
+  return creation === "unfinished";
 }
 
 export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {

@@ -31,6 +31,14 @@ onBoth("a restart has one write between the shutdown and the start", async ({ we
   assert.deepEqual(sent.slice(sent.lastIndexOf("SHUTDOWN") + 1, sent.lastIndexOf("START")), ["PATCH"]);
 });
 
+onBoth("a failure before the stop costs no restart, and names the disk that stays", async ({ sim, program, web }) => {
+  const vm = await web();
+  sim.faults.failTask({ method: "PATCH", when: ({ params }: any) => params.body.tags === "new" }, "no way");
+  program.edit("web", { tags: ["new"], disks: { logs: { size: "1GiB" } } });
+  assert.match((await program.up({ expectFailure: true })).error, /could not be undone: disks\.logs/);
+  assert.deepEqual([vm.state, vm.boots], ["RUNNING", 1]);
+});
+
 onBoth("a stopped VM that is given two cores and told to run does both at once", async ({ web, change }) => {
   const vm = await web({ power: "stopped" });
   assert.equal(vm.boots, 0);

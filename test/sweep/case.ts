@@ -111,9 +111,11 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
 
   if (run.killed && isUnheard(test, baseline)) {
     const stray =
+      test.operation !== "several changes" &&
       inventory.vms + inventory.volumes + inventory.tokens >
-      Object.values(reverted ? inventoryBefore : baseline.inventory).reduce((a, b) => a + b);
-    if (stray || /another VM is called.*adopt/.test(next.error)) return "unheard";
+        Object.values(reverted ? inventoryBefore : baseline.inventory).reduce((a, b) => a + b);
+    // A disk that was added for good is not erased unasked.
+    if (stray || /another VM is called.*adopt|holds data.*deleteDisks/.test(next.error)) return "unheard";
   }
   // An adopted VM that is gone can't be made anew, and a new VM with settings that won't start has nothing to go back to.
   if (wrecked && (operation.watches || fails))
@@ -134,7 +136,9 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
     reverted || fails ? before : operation.expect === null ? undefined : { ...before, ...operation.expect };
   // Someone who stops a VM just before a change that won't start leaves nothing running to roll back.
   const leftOff = fails && ["someone: stop"].includes(test.fault) && after?.power === "stopped";
-  if (leftOff) return "held";
+  // A VM that is off when it is adopted stays off.
+  const adoptedOff = test.operation === "adopt" && test.fault === "someone: stop" && precedesWrites(test, baseline);
+  if (leftOff || (adoptedOff && after?.power === "stopped")) return "held";
   assert.equal(after?.power, expected?.power, `power, after: ${run.error}\n${next.error}`);
   if (after && expected) {
     const shape = reverted || fails ? shapeOf(before!) : baseline.shape;
@@ -158,13 +162,18 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
 
 const endsRunning = ({ expect }: Operation) => expect !== null && expect?.power !== "stopped";
 
+function precedesWrites({ label, nth }: Case, { calls }: Baseline) {
+  const at = calls.findIndex((call) => call.label === label && call.nth === nth);
+  return !calls.slice(0, at + 1).some((call) => call.writes && !/login|ticket/.test(call.label));
+}
+
 function isUnheard({ operation, label, nth, fault }: Case, { calls }: Baseline) {
   const at = calls.findIndex((call) => call.label === label && call.nth === nth);
   const writesLeft = calls
     .slice(fault === "die after" ? at + 1 : at)
     .filter((call) => call.writes && !/logout/.test(call.label)).length;
   // A rotation's last write revokes the old token, which Pulumi does know.
-  return ["create", "image import"].includes(operation)
+  return ["create", "image import", "several changes"].includes(operation)
     ? writesLeft === 0
     : operation === "token rotation" && writesLeft <= 1;
 }

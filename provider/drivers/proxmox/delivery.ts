@@ -6,7 +6,7 @@ import { DRIVE_KEY, keyOf, ownerOf, UNUSED_KEY, volumeIn } from "./config";
 import { printDisk, readDisks, SLOTS } from "./devices";
 import { Editor } from "./editor";
 import { refusal } from "./failures";
-import { find } from "./observe";
+import { find, observe } from "./observe";
 import { joinNotes } from "./settings";
 import { type CloneWish, routeFor } from "./sources";
 
@@ -58,6 +58,18 @@ async function dismiss(carrier: Editor | undefined): Promise<void> {
 
 /** Puts a copy of the source's boot disk in the berth, unless it is there, and gives its volume. */
 export async function deliver(editor: Editor, berth: string, source: Source, wish: CloneWish): Promise<string> {
+  try {
+    return await carry(editor, berth, source, wish);
+  } catch (error) {
+    // If someone has deleted the VM, no later run knows of its carrier.
+    const cleanUp = async (): Promise<unknown> =>
+      (await observe(editor.cluster, editor.vm)) ?? dismiss(await findCarrier(editor, berth));
+    await cleanUp().catch(() => {});
+    throw error;
+  }
+}
+
+async function carry(editor: Editor, berth: string, source: Source, wish: CloneWish): Promise<string> {
   const { cluster, vm, reporter } = editor;
   let carrier = await findCarrier(editor, berth);
   await editor.reload();

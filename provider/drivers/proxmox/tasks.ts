@@ -1,4 +1,4 @@
-import { failedAs } from "../../errors";
+import { failedAs, SteadyError } from "../../errors";
 import { type Clock, HOUR, MINUTE, NotYet, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
 import { type Api, type Method, type Params, route } from "./api";
@@ -53,10 +53,15 @@ export class Tasks {
 
   async finish(upid: string, waiting: Waiting): Promise<void> {
     this.watched.add(upid);
+    // A look that is refused says nothing of the task, and a rollback must not overtake it.
+    const look = (): Promise<string | undefined> =>
+      this.outcomeOf(upid).catch((error: unknown) => {
+        throw failedAs(error, "refused") ? new SteadyError("busy", error.message) : error;
+      });
     const outcome = await this.until(
       waiting,
       LONGEST_TASK,
-      async () => (await this.outcomeOf(upid)) ?? new NotYet("its task is running"),
+      async () => (await look()) ?? new NotYet("its task is running"),
     ).finally(() => this.watched.delete(upid));
     if (!succeeded(outcome)) throw await this.failureOf(upid, outcome);
   }

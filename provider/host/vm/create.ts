@@ -14,6 +14,8 @@ import type { Desired } from "../../reconcile/desired";
 import { forecast } from "../../reconcile/forecast";
 import { newRecord, type OwnerRecord, randomId, recordOn } from "../../reconcile/record";
 import { DRAFT_SALT } from "../../reconcile/seed";
+import { stop } from "../../reconcile/stop";
+import { Tracker } from "../../reconcile/tracker";
 import { overlaps } from "../../spec/paths";
 import { refuseIfAny } from "../../spec/problem";
 import type { VmSpec } from "../../spec/vm";
@@ -134,6 +136,11 @@ export async function finishCreation(
   const around = surroundings(call, driver.vms);
   const desired = await wanted(call, driver, record, false);
   if (!left) await vetDraft(call, driver, record, desired);
+  else if (left.power !== "stopped") {
+    // Someone has started it half made, and the rest can be done only while it is off.
+    const job = { ...around, vm: left, record, desired, lifecycle: call.spec };
+    await stop(job, left, () => new Tracker({ ...job, borrowed: true }).look());
+  }
 
   const first = firstRecord(record, desired, driver.vms);
   const request = newVm(desired, first, driver.vms);
@@ -142,7 +149,7 @@ export async function finishCreation(
     if (half)
       throw await recordFailure(
         call,
-        `${messageOf(error)} The VM is half made, and off. Fix the cause, and run \`pulumi up\` to finish it.`,
+        `${messageOf(error)} The VM is half made, and ${half.power}. Fix the cause, and run \`pulumi up\` to finish it.`,
         { vm: half, record: first },
       );
     throw new SteadyError(

@@ -11,6 +11,7 @@ import { isStored } from "../../reconcile/tracker";
 import { checkVm } from "../../spec/cross-checks";
 import { parseArguments } from "../../spec/parse";
 import { type VmSpec, vmSchema } from "../../spec/vm";
+import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, powerStateOf, surroundings, viewpoint, vmOutputs } from "../common";
 import { parseVmId } from "../ids";
 import type { Call, Kind, Result, Verdict } from "../kind";
@@ -41,7 +42,18 @@ async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): P
     ? hypervisor.glance(memory.vm, call.hidden.fleetSize)
     : hypervisor.driver.vms.observe(memory.vm));
   if (!vm) await hypervisor.confirmGone(memory.cluster);
-  return vm;
+  return vm?.busy && forDiff ? afterItsTask(call, vm) : vm;
+}
+
+/** The task may be a killed run's last write, or its deletion. One that is neither, such as a backup, isn't awaited. */
+async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<ObservedVm | undefined> {
+  const { vms } = (await call.hypervisor()).driver;
+  const { clock } = call.session;
+  const until = clock.now() + (recordOn(busy)?.deleting ? MINUTE : 3 * SECOND);
+  return waitUntil({ clock, what: "the VM to be free", timeout: Infinity }, async () => {
+    const vm = await vms.observe(busy);
+    return vm?.busy && clock.now() < until ? new NotYet(`it is ${vm.busy}`) : vm;
+  });
 }
 
 /** The VM's record if it is still ours. One that someone has wiped is restored from state. */
@@ -74,7 +86,7 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
   if (isHalfDeleted({ vm, record })) {
     return { changes: true, replace: { path: "name", because: "its deletion was cut short", deleteFirst: true } };
   }
-  if (!record.vm) return halfMade(call, prior);
+  if (!record.vm) return halfMade(call, prior, vm);
 
   let assessment: Assessment;
   if (fromState) {
@@ -112,9 +124,10 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
 }
 
 /** It has never run, and what it was begun from can't be changed midway. */
-function halfMade({ spec }: Call<VmSpec>, prior: PriorVm): Verdict {
+function halfMade({ spec }: Call<VmSpec>, prior: PriorVm, { power }: ObservedVm): Verdict {
   const path = BEGUN_WITH.find((key) => !isDeepStrictEqual(spec[key], prior.spec[key]));
-  if (!path) return { changes: true, forecast: "will start: its creation is unfinished." };
+  const verb = power === "stopped" ? "start" : "restart";
+  if (!path) return { changes: true, forecast: `will ${verb}: its creation is unfinished.` };
   return { changes: true, replace: { path, because: `it is half made, and ${path} has changed`, deleteFirst: true } };
 }
 
