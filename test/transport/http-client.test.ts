@@ -195,7 +195,7 @@ test("an upload may outlast its timeout while it moves, but not once it stalls",
 });
 
 test("slow calls hold up no other", async (t) => {
-  const { url } = await node(t, (request, response) => void (request.url === "/" && response.end("ok")));
+  const { url } = await node(t, (request, response) => request.url === "/" && response.end("ok"));
   const api = await client(t, [url]);
   let answered = 0;
   for (let count = 0; count < 20; count++)
