@@ -1,4 +1,4 @@
-// Usage: npm test [-- [--test-name-pattern=REGEX] FILE_OR_FOLDER...]
+// Usage: npm test [-- [--all] [--test-name-pattern=REGEX] FILE_OR_FOLDER...]
 // Sets up what the chosen test files need, then runs them two at a time.
 import path from "node:path";
 import { finished } from "node:stream/promises";
@@ -14,6 +14,8 @@ import { installPulumi } from "../tools/pulumi";
 import { findTestFiles, type TestFile } from "./support/files";
 
 const FILE_TIMEOUT_MS = 10 * 60_000;
+/** With these, two slow cores take over 20 minutes. They run with --all, or when they are named. */
+const LONG = /test\/(lab\/|engine\/(rolling|interrupted)|libvirt\/guests|sweep\/libvirt)/;
 
 function banner(title: string, lines: string[]) {
   const rule = "!".repeat(100);
@@ -77,10 +79,11 @@ async function runFiles(files: TestFile[], testNamePatterns?: string[]) {
 
 async function main() {
   const { values, positionals } = parseArgs({
-    options: { "test-name-pattern": { type: "string", multiple: true } },
+    options: { all: { type: "boolean" }, "test-name-pattern": { type: "string", multiple: true } },
     allowPositionals: true,
   });
-  const files = findTestFiles(positionals);
+  const found = findTestFiles(positionals);
+  const files = found.filter((file) => values.all || positionals.length > 0 || !LONG.test(file.path));
   if (files.length === 0) throw new Error(`There are no test files in ${positionals.join(", ")}.`);
 
   console.log("Setting up. The first time, this takes a few minutes.");
@@ -89,6 +92,8 @@ async function main() {
   const build = positionals.length === 0 || files.some((file) => file.usesBuild);
   await Promise.all([build && command("npm", ["run", "--silent", "build"]), setUpLab(files), setUpPrograms(files)]);
   await runFiles(files, values["test-name-pattern"]);
+  if (files.length < found.length)
+    console.log(`${found.length - files.length} long test files were left out. \`npm test -- --all\` runs them too.`);
 }
 
 main().catch((error: Error) => {
