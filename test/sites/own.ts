@@ -23,7 +23,8 @@ function hardwareOf({ settings, nics, disks }: VmConfig): Hardware {
     cores: Number(settings.cores),
     memory: Number(settings.memory),
     macs: nics.map(({ mac }) => mac),
-    disks: disks.map(({ id = "", size }) => ({ id, size })),
+    // Proxmox knows a boot disk by its slot, which a new one inherits.
+    disks: disks.map(({ id, volume, size }) => ({ id: `${id} ${volume}`, size })),
   };
 }
 
