@@ -33,7 +33,10 @@ onBoth("a restart has one write between the shutdown and the start", async ({ we
 
 onBoth("a failure before the stop costs no restart, and names the disk that stays", async ({ sim, program, web }) => {
   const vm = await web();
-  sim.faults.failTask({ method: "PATCH", when: ({ params }: any) => params.body.tags === "new", times: Infinity }, "no way");
+  sim.faults.failTask(
+    { method: "PATCH", when: ({ params }: any) => params.body.tags === "new", times: Infinity },
+    "no way",
+  );
   program.edit("web", { tags: ["new"], disks: { logs: { size: "1GiB" } } });
   assert.match((await program.up({ expectFailure: true })).error, /could not be undone: disks\.logs/);
   assert.deepEqual([vm.state, vm.boots], ["RUNNING", 1]);
