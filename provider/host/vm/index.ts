@@ -45,7 +45,7 @@ async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): P
   return vm?.busy && forDiff ? afterItsTask(call, vm) : vm;
 }
 
-/** The task may be a killed run's last write, or its deletion. One that is neither, such as a backup, isn't awaited. */
+/** The task may be a killed run's last write, or its deletion. Any other, such as a backup, gets 3 seconds. */
 async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<ObservedVm | undefined> {
   const { vms } = (await call.hypervisor()).driver;
   const { clock } = call.session;
