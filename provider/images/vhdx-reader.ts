@@ -1,13 +1,12 @@
 import { createReadStream } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 import { chunkExtents, type Extent } from "./extents";
-import { cutOff, damaged } from "./formats/layout";
+import { damaged, readAt } from "./formats/layout";
 import { vhdxGeometry } from "./formats/vhdx";
-import { CHUNK, KIB } from "./limits";
+import { CHUNK, KIB, MIB } from "./limits";
 import { Lookahead } from "./lookahead";
 import type { SpooledImage } from "./types";
 
-const MIB = KIB * KIB;
 const HEADERS = { offsets: [64 * KIB, 128 * KIB], sequence: 8, logGuid: 48 };
 const FULLY_PRESENT = 6;
 /** The table has an entry for a sector bitmap after each run of this many sectors. */
@@ -28,7 +27,7 @@ export async function* unpackVhdx({ path, virtualSize }: SpooledImage): AsyncGen
     for (let block = 0, offset = 0; offset < virtualSize; block++, offset += blockSize) {
       const length = Math.min(blockSize, virtualSize - offset);
       const entry = (
-        await readAt(file, table + 8 * (block + Math.floor(block / blocksPerBitmap)), 8)
+        await readAt(file, "VHDX", table + 8 * (block + Math.floor(block / blocksPerBitmap)), 8)
       ).readBigUInt64LE();
       if (Number(entry & 7n) !== FULLY_PRESENT) {
         yield { offset, hole: length };
@@ -36,7 +35,7 @@ export async function* unpackVhdx({ path, virtualSize }: SpooledImage): AsyncGen
       }
       for (let at = 0; at < length; at += CHUNK) {
         yield* chunkExtents(
-          await readAt(file, Number(entry >> 20n) * MIB + at, Math.min(CHUNK, length - at)),
+          await readAt(file, "VHDX", Number(entry >> 20n) * MIB + at, Math.min(CHUNK, length - at)),
           offset + at,
         );
       }
@@ -47,14 +46,8 @@ export async function* unpackVhdx({ path, virtualSize }: SpooledImage): AsyncGen
 }
 
 async function requireEmptyLog(file: FileHandle): Promise<void> {
-  const headers = await Promise.all(HEADERS.offsets.map((offset) => readAt(file, offset, 64)));
+  const headers = await Promise.all(HEADERS.offsets.map((offset) => readAt(file, "VHDX", offset, 64)));
   const sequence = (header: Buffer): number => Number(header.readBigUInt64LE(HEADERS.sequence));
   const [current] = headers.sort((one, other) => sequence(other) - sequence(one));
   if (current?.subarray(HEADERS.logGuid).some(Boolean)) throw damaged("VHDX", "it was not closed cleanly");
-}
-
-async function readAt(file: FileHandle, position: number, length: number): Promise<Buffer> {
-  const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(length), 0, length, position);
-  if (bytesRead < length) throw cutOff("VHDX");
-  return buffer;
 }

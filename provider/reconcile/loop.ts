@@ -1,4 +1,5 @@
-import { pathOf } from "../drivers/model";
+import { isDeepStrictEqual } from "node:util";
+import { type ObservedVm, pathOf } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
 import { refuseIfAny } from "../spec/problem";
 import { SECOND } from "../time";
@@ -7,7 +8,7 @@ import { HandsOff, type Job, outOfTime } from "./job";
 import { withFlight, withSwapMade } from "./journal";
 import { needsRestart, type Plan, plan, type Step } from "./plan";
 import { awaitReady, drain, waitsForGuest } from "./ready";
-import { encodeRecord, isNew } from "./record";
+import { encodeRecord, isNew, type OwnerRecord } from "./record";
 import { StaysUp, stop, stoppingUntil } from "./stop";
 import type { Tracker } from "./tracker";
 
@@ -44,6 +45,7 @@ export class Loop {
       await this.checkCourse(next);
       if (await this.awaitTurn(next)) continue;
 
+      const { vm, record } = this.tracker;
       this.tracker.record = next.record;
       if (step?.do === "stop") this.announceStop();
       const action: Action | undefined =
@@ -51,7 +53,13 @@ export class Loop {
       if (!action) return next;
       await this.attempt(action);
       if (action.do !== "awaitReady" || waitsForGuest(this.job)) await this.tracker.look();
+      if (action.do === "saveRecord" && !next.record.flight) this.reopenIfDisksChanged(vm, record);
     }
+  }
+
+  /** No look shows a disk that a killed run is still allocating. It lands as our write waits for the VM's lock. */
+  private reopenIfDisksChanged(plannedOn: ObservedVm, open: OwnerRecord): void {
+    if (!isDeepStrictEqual(plannedOn.stored.disks, this.tracker.vm.stored.disks)) this.tracker.record = open;
   }
 
   private replan(): Plan {

@@ -3,7 +3,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { hypercoreSite } from "../sites/hypercore";
 import { proxmoxSite } from "../sites/proxmox";
-import { recordBaseline, runCase } from "./case";
+import { Program } from "../support/program";
+import { recordBaseline, runCase, upWithFault } from "./case";
 import { withSite } from "./plan";
 
 const proxmox = () => proxmoxSite("9.2");
@@ -28,3 +29,24 @@ for (const [open, operation, label, nth, fault, afterwards] of RACES)
     );
     assert.equal(outcome, "held");
   });
+
+// No look shows the allocation. It holds the VM's lock, for less than a write waits for that or for more.
+for (const allocate of [5000, 60_000])
+  test(`a disk that a killed run was allocating for ${allocate} ms is removed, once the program is reverted`, () =>
+    withSite(
+      () => proxmoxSite("9.2", { timings: { allocate } }),
+      async (site) => {
+        const program = new Program({ clock: site.clock });
+        program.vm("web", { hypervisor: site.hypervisor, source: site.template });
+        await program.up();
+        const before = [(await site.facts("web"))!.disks, await site.inventory()];
+
+        program.edit("web", { disks: { data: { size: "1GiB" } } });
+        const death = { label: `POST ${NODE}/qemu/N/config`, nth: 1, fault: "die after" };
+        assert.ok((await upWithFault(site, program, death, "web")).struck);
+        await program.edit("web", { disks: undefined }).up();
+        await site.settle();
+        assert.deepEqual([(await site.facts("web"))!.disks, await site.inventory()], before);
+        await program.assertSettled();
+      },
+    ));

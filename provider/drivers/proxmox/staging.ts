@@ -1,7 +1,7 @@
 import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import { failedAs } from "../../errors";
-import { type Compression, type Extent, type ImageContent, type ProbedImage, unpackVhdx } from "../../images";
+import { type Compression, type Extent, type ImageContent, type ProbedImage, unpackVhd, unpackVhdx } from "../../images";
 import { naming } from "../../images/origin";
 import { progressMeter } from "../../images/progress";
 import { openPublished } from "../../images/published";
@@ -12,7 +12,6 @@ import type { Cluster } from "./cluster";
 import { refusal } from "./failures";
 import { storageForFile, upload } from "./files";
 import { LONGEST_TASK } from "./tasks";
-import { unpackVhd } from "./vhd";
 
 // Getting an image onto a node as "import" content. Proxmox goes by the file's extension and unpacks nothing: it would
 // import an xz file named .raw as a disk full of xz.

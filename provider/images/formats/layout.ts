@@ -1,3 +1,4 @@
+import type { FileHandle } from "node:fs/promises";
 import type { Lookahead } from "../lookahead";
 import { BadImage } from "../origin";
 import type { ImageFormat } from "../types";
@@ -43,6 +44,12 @@ export async function readExactly(head: Lookahead, format: string, offset: numbe
   const bytes = await head.read(offset, length);
   if (bytes.length < length) throw cutOff(format);
   return bytes;
+}
+
+export async function readAt(file: FileHandle, format: string, position: number, length: number): Promise<Buffer> {
+  const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(length), 0, length, position);
+  if (bytesRead < length) throw cutOff(format);
+  return buffer;
 }
 
 export function hasText(bytes: Buffer, offset: number, text: string): boolean {
