@@ -120,14 +120,18 @@ export interface NewVm {
   seed?: Seed;
 }
 
+export interface Search {
+  /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
+  settle?: Reporter;
+  /** For previews: a name that this run's listing lacks is taken to be free, so that a fleet costs one listing. */
+  glance?: boolean;
+}
+
 export interface VmDriver extends VmRules {
   /** A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws. */
   observe(vm: VmRef): Promise<ObservedVm | undefined>;
-  /**
-   * The VMs with this name, id or UUID. With `settle` it is a fresh look, which first waits for any creation that
-   * another process began and that may turn out to have this name. Without, it may use a listing from this run.
-   */
-  find(nameOrId: string, options?: { settle?: Reporter }): Promise<ObservedVm[]>;
+  /** The VMs with this name, id or UUID, each seen afresh. A listing from this run may lead to them. */
+  find(nameOrId: string, options?: Search): Promise<ObservedVm[]>;
   /** Every VM in sight, as cheaply as the platform allows. `uuid` is empty where the listing lacks it, which `observe` accepts. */
   list(): Promise<VmSummary[]>;
   /** Refuses, saying what is on offer, if there is no such source or more than one. */

@@ -21,7 +21,9 @@ export async function* unpackVhd({ path, virtualSize }: SpooledImage): AsyncGene
     for (let block = 0, offset = 0; offset < virtualSize; block++, offset += blockSize) {
       const length = Math.min(blockSize, virtualSize - offset);
       const sector = (await read(table + 4 * block, 4)).readUInt32BE();
-      yield sector === ABSENT ? { offset, hole: length } : { offset, data: await read(sector * SECTOR + bitmap, length) };
+      yield sector === ABSENT
+        ? { offset, hole: length }
+        : { offset, data: await read(sector * SECTOR + bitmap, length) };
     }
   } finally {
     await file.close();

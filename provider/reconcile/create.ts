@@ -1,4 +1,4 @@
-import type { NewVm, VmDriver } from "../drivers/contract";
+import type { NewVm, Search, VmDriver } from "../drivers/contract";
 import { nameOf, type ObservedVm } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
 import { SECOND } from "../time";
@@ -45,8 +45,8 @@ export function firstRecord(record: OwnerRecord, desired: Desired, vms: VmDriver
   return { ...record, source, seed: vms.seedsAtCreation ? (record.seed ?? desired.seed?.digest) : record.seed };
 }
 
-export async function holdersOf(name: string, vms: VmDriver, settle?: Surroundings["reporter"]): Promise<ObservedVm[]> {
-  return (await vms.find(name, { settle })).filter((vm) => nameOf(vm) === name);
+export async function holdersOf(name: string, vms: VmDriver, search?: Search): Promise<ObservedVm[]> {
+  return (await vms.find(name, search)).filter((vm) => nameOf(vm) === name);
 }
 
 /** Of the VMs that hold a name, the one that an earlier `create` left for this one to finish. Any other is refused. */
@@ -95,5 +95,5 @@ export async function leftBy(
   name: string,
   record: OwnerRecord,
 ): Promise<ObservedVm | undefined> {
-  return (await holdersOf(name, vms, reporter)).find((vm) => recordOn(vm)?.salt === record.salt);
+  return (await holdersOf(name, vms, { settle: reporter })).find((vm) => recordOn(vm)?.salt === record.salt);
 }

@@ -3,6 +3,7 @@ import { SteadyError } from "../../errors";
 import type { HypercoreConnection } from "../../spec/connection";
 import { type Clock, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { type HttpReply, HttpUnreachable, type StreamedBody } from "../../transport/http";
+import { type Listing, listings } from "../listing";
 import { parseJson, reasonIn } from "./replies";
 import { Session } from "./session";
 import { failureOf, Tasks, type TaskWait } from "./tasks";
@@ -47,7 +48,7 @@ export class HypercoreApi {
   readonly tasks: Tasks;
   private readonly session: Session;
   private readonly writes = pLimit(1);
-  private readonly listings = new Map<string, { current: Promise<unknown[]>; next?: Promise<unknown[]> }>();
+  private readonly listings: (collection: string) => Listing<unknown[]>;
 
   constructor(
     connection: HypercoreConnection,
@@ -55,6 +56,9 @@ export class HypercoreApi {
   ) {
     this.label = `HyperCore at ${connection.urls[0]}`;
     this.session = new Session(connection, this.label, clock);
+    this.listings = listings(clock, async (collection) =>
+      this.itemsIn(await this.read(`/${collection}`), `/${collection}`),
+    );
     this.tasks = new Tasks(
       { list: () => this.list<Task>("TaskTag"), get: (tag) => this.get<Task>("TaskTag", tag) },
       clock,
@@ -66,14 +70,14 @@ export class HypercoreApi {
     return this.session.username;
   }
 
-  /** A whole collection, as it was at some moment after this call. Callers that overlap share a request and its result. */
+  /** A whole collection, as it was at some moment after this call. */
   list<T>(collection: string): Promise<T[]> {
-    const underWay = this.listings.get(collection);
-    if (underWay) {
-      const again = (): Promise<T[]> => this.startListing<T>(collection);
-      return (underWay.next ??= underWay.current.then(again, again)) as Promise<T[]>;
-    }
-    return this.startListing(collection);
+    return this.listings(collection).fresh() as Promise<T[]>;
+  }
+
+  /** A whole collection, as this run last saw it. */
+  recent<T>(collection: string): Promise<T[]> {
+    return this.listings(collection).recent() as Promise<T[]>;
   }
 
   /** One object. Clusters say that there is none with either an empty list or a 404. */
@@ -90,17 +94,6 @@ export class HypercoreApi {
 
   close(): Promise<void> {
     return this.session.close();
-  }
-
-  private startListing<T>(collection: string): Promise<T[]> {
-    const path = `/${collection}`;
-    const current = this.read(path)
-      .then((reply) => this.itemsIn<T>(reply, path))
-      .finally(() => {
-        if (!this.listings.get(collection)?.next) this.listings.delete(collection);
-      });
-    this.listings.set(collection, { current });
-    return current;
   }
 
   private async read(path: string): Promise<HttpReply> {

@@ -49,7 +49,7 @@ export class Images implements ImageDriver {
   }
 
   async find({ name }: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined> {
-    const holders = (await this.site.find(name, options?.settle)).map(toImage);
+    const holders = (await this.site.find(name, options)).map(toImage);
     return holders.find(({ record }) => record) ?? holders[0];
   }
 

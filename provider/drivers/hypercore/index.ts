@@ -41,7 +41,7 @@ function vmDriver(site: Site): VmDriver {
       const domain = await site.get(uuid);
       return domain && site.describe(domain);
     },
-    find: async (nameOrId, options) => describeAll(await site.find(nameOrId, options?.settle)),
+    find: async (nameOrId, options) => describeAll(await site.find(nameOrId, options)),
     list: async () =>
       (await describeAll(await site.all())).map((observed) => {
         return { uuid: observed.uuid, vmId: observed.vmId, name: nameOf(observed), observed };

@@ -1,9 +1,9 @@
 import { failedAs } from "../../errors";
 import type { ProxmoxConnection } from "../../spec/connection";
 import type { Clock } from "../../time";
+import { Listing, listings } from "../listing";
 import { Api, route } from "./api";
 import { ignoring, refusal } from "./failures";
-import { Listing, listings } from "./listing";
 import { type TaskRow, Tasks } from "./tasks";
 
 /** Where a VM's API is. It moves when the VM does. */

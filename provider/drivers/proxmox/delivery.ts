@@ -41,7 +41,7 @@ function carrierOf({ vm }: Editor, berth: string): { name: string; description: 
 async function findCarrier(editor: Editor, berth: string): Promise<Editor | undefined> {
   const { cluster, reporter } = editor;
   const { name, description } = carrierOf(editor, berth);
-  const holders = await find(cluster, name, reporter ?? SILENT);
+  const holders = await find(cluster, name, { settle: reporter ?? SILENT });
   const carrier = holders.find(({ stored }) => stored.settings.description === description);
   if (!carrier) return undefined;
   await cluster.tasks.idle(carrier, reporter);

@@ -60,7 +60,7 @@ export class Images implements ImageDriver {
   }
 
   async find({ name }: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined> {
-    const holders = await find(this.cluster, name, options?.settle);
+    const holders = await find(this.cluster, name, options);
     const vm = holders.find(({ record }) => record) ?? holders[0];
     return vm && imageOf(vm);
   }

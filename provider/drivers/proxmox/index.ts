@@ -33,7 +33,7 @@ function vmDriver(cluster: Cluster): VmDriver {
   return {
     ...rules,
     observe: (vm) => observe(cluster, vm),
-    find: (nameOrId, options) => find(cluster, nameOrId, options?.settle),
+    find: (nameOrId, options) => find(cluster, nameOrId, options),
     list: () => list(cluster),
     resolveSource: (query) => resolveSource(cluster, query),
     draft: (request) => draft(cluster, request),

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { failedAs, SteadyError } from "../../errors";
 import { NotYet, SECOND } from "../../time";
-import type { Reporter, VmSummary } from "../contract";
+import type { Reporter, Search, VmSummary } from "../contract";
 import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
 import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
@@ -177,8 +177,13 @@ async function settledRows(cluster: Cluster, name: string, reporter: Reporter): 
   });
 }
 
-export async function find(cluster: Cluster, nameOrId: string, settle?: Reporter): Promise<ProxmoxVm[]> {
-  const rows = await (settle ? settledRows(cluster, nameOrId, settle) : liveRows(cluster, false));
+export async function find(cluster: Cluster, nameOrId: string, { settle, glance }: Search = {}): Promise<ProxmoxVm[]> {
+  if (settle) return findAmong(cluster, nameOrId, await settledRows(cluster, nameOrId, settle));
+  const found = await findAmong(cluster, nameOrId, await liveRows(cluster, false));
+  return found.length > 0 || glance ? found : findAmong(cluster, nameOrId, await liveRows(cluster, true));
+}
+
+async function findAmong(cluster: Cluster, nameOrId: string, rows: VmRow[]): Promise<ProxmoxVm[]> {
   // What a node that is down last reported may be stale, but a look at it says why there is no answer.
   const online = await cluster.onlineNodes();
   const stranded = [...(await cluster.guests.recent()).values()].filter(({ node }) => !online.includes(node));

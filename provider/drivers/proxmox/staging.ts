@@ -1,7 +1,14 @@
 import { createReadStream } from "node:fs";
 import { Readable } from "node:stream";
 import { failedAs } from "../../errors";
-import { type Compression, type Extent, type ImageContent, type ProbedImage, unpackVhd, unpackVhdx } from "../../images";
+import {
+  type Compression,
+  type Extent,
+  type ImageContent,
+  type ProbedImage,
+  unpackVhd,
+  unpackVhdx,
+} from "../../images";
 import { naming } from "../../images/origin";
 import { progressMeter } from "../../images/progress";
 import { openPublished } from "../../images/published";

@@ -42,7 +42,7 @@ export async function vetNewVm(call: Call<VmSpec>): Promise<string | undefined> 
 
   if (!unknown.includes("name")) {
     // Before a replacement, the name is still held by the VM that is about to go.
-    const holders = await holdersOf(spec.name ?? call.name, driver.vms);
+    const holders = await holdersOf(spec.name ?? call.name, driver.vms, { glance: true });
     if (holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
     resumable(holders, owner, undefined);
   }
@@ -119,7 +119,7 @@ export async function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {
   const { driver } = await call.hypervisor();
   if (spec.adopt) return settle(call, await adoptee(call, driver, spec.adopt));
 
-  const holders = await holdersOf(spec.name ?? call.name, driver.vms, reporter);
+  const holders = await holdersOf(spec.name ?? call.name, driver.vms, { settle: reporter });
   const left = resumable(holders, owner, spec.source && sourceKey(spec.source));
   const earlier = left && recordOn(left);
   return finishCreation(call, earlier ? { ...earlier, claim: randomId() } : stamped(call, newRecord(owner)), left);

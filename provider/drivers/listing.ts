@@ -1,4 +1,4 @@
-import { type Clock, MINUTE } from "../../time";
+import { type Clock, MINUTE } from "../time";
 
 const KEEPS = MINUTE;
 
