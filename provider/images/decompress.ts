@@ -1,8 +1,7 @@
-import { spawn } from "node:child_process";
-import { pipeline, type Readable, type Writable } from "node:stream";
+import type { Readable, Writable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { messageOf } from "../errors";
-import { Batcher } from "./batcher";
+import { startFilter } from "./filter";
 import { CHUNK, formatBytes, KIB, MAX_UNPACK_MEMORY, MIB } from "./limits";
 import { BadImage } from "./origin";
 import type { Compression } from "./types";
@@ -67,13 +66,13 @@ function gunzip(): Decoder {
   return { input: stream, output: stream, verdict, stop: () => stream.destroy() };
 }
 
-function systemTool(compression: keyof typeof TOOLS): Decoder {
+async function systemTool(compression: keyof typeof TOOLS): Promise<Decoder> {
   const { command, options, install } = TOOLS[compression];
-  const child = spawn(command, ["-d", "-c", ...options], { env: { ...process.env, LC_ALL: "C" } });
+  const { child, input, output } = await startFilter(command, ["-d", "-c", ...options]);
   let complaint = "";
-  child.stderr.setEncoding("utf8").on("data", (text: string) => (complaint = (complaint + text).slice(0, KIB)));
+  child.stderr!.setEncoding("utf8").on("data", (text: string) => (complaint = (complaint + text).slice(0, KIB)));
   // A tool that gives up closes its input, and its exit status says why.
-  child.stdin.on("error", () => {});
+  input.on("error", () => {});
   const verdict = new Promise<BadImage | undefined>((resolve) => {
     child.on("error", (error) => {
       const fault = `is compressed with ${command}, which could not be run (${messageOf(error)}).`;
@@ -84,13 +83,12 @@ function systemTool(compression: keyof typeof TOOLS): Decoder {
       resolve(status === 0 ? undefined : undecodable(compression, reason));
     });
   });
-  const output = pipeline(child.stdout, new Batcher(), () => {});
   const stop = (): void => {
-    child.stdin.destroy();
+    input.destroy();
     output.destroy();
     child.kill();
   };
-  return { input: child.stdin, output, verdict, stop };
+  return { input, output, verdict, stop };
 }
 
 /** Reads `packed` to its end even if the decoder is done sooner, because the checksum covers any padding too. */
@@ -111,7 +109,7 @@ async function feed(packed: AsyncIterable<Buffer>, decoder: Decoder, stopped: Ab
 }
 
 export async function* decompress(compression: Compression, packed: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-  const decoder = compression === "gz" ? gunzip() : systemTool(compression);
+  const decoder = compression === "gz" ? gunzip() : await systemTool(compression);
   const stopped = new AbortController();
   let sourceFailure: { error: unknown } | undefined;
   const fed = feed(packed, decoder, stopped.signal).catch((error: unknown) => {
