@@ -93,10 +93,10 @@ export interface VmRules {
 
 export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus" | "slot">>;
 
-export interface VmSummary extends VmRef {
-  name: string;
-  /** Present if listing already brought all of it. */
-  observed?: ObservedVm;
+export interface ListedVm {
+  vmId: string;
+  /** Cheaper than `observe`, since it uses what was asked for all VMs at once. So it may be as old as the listing. */
+  look(): Promise<ObservedVm | undefined>;
 }
 
 export type SourceQuery = { name: string } | { vm: VmRef } | { image: StoredImage };
@@ -132,8 +132,8 @@ export interface VmDriver extends VmRules {
   observe(vm: VmRef): Promise<ObservedVm | undefined>;
   /** The VMs with this name, id or UUID, each seen afresh. A listing from this run may lead to them. */
   find(nameOrId: string, options?: Search): Promise<ObservedVm[]>;
-  /** Every VM in sight, as cheaply as the platform allows. `uuid` is empty where the listing lacks it, which `observe` accepts. */
-  list(): Promise<VmSummary[]>;
+  /** Every VM in sight, as cheaply as the platform allows. */
+  list(): Promise<ListedVm[]>;
   /** Refuses, saying what is on offer, if there is no such source or more than one. */
   resolveSource(query: SourceQuery): Promise<Source>;
 

@@ -45,3 +45,9 @@ export function listings<T>(clock: Clock, ask: (key: string) => Promise<T>): (ke
     return listing;
   };
 }
+
+/** Asks on first use, and never again. */
+export function lazily<T>(ask: () => Promise<T>): () => Promise<T> {
+  let answer: Promise<T> | undefined;
+  return () => (answer ??= ask());
+}

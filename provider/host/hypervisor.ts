@@ -1,14 +1,16 @@
 import pLimit from "p-limit";
-import type { Driver, VmSummary } from "../drivers/contract";
+import type { Driver, ListedVm } from "../drivers/contract";
+import { lazily } from "../drivers/listing";
 import type { ObservedVm, VmRef } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
 import { type Clock, MINUTE } from "../time";
 
 const READ_AHEAD_FROM = 4;
-const READ_AHEAD_CONCURRENCY = 16;
+/** Fewer than an API client has under way at once, so that no other call waits for these. */
+const READ_AHEAD_CONCURRENCY = 12;
 const READ_AHEAD_KEEPS = MINUTE;
 
-type Looks = Map<string, Promise<ObservedVm | undefined>>;
+type Looks = Map<string, () => Promise<ObservedVm | undefined>>;
 
 /** A driver, and what one run has learnt through it. */
 export class Hypervisor {
@@ -16,6 +18,7 @@ export class Hypervisor {
   private cluster?: Promise<string>;
   private ahead?: { since: number; looks: Promise<Looks> };
   private readonly written = new Set<string>();
+  private readonly glanced = new Set<string>();
 
   constructor(
     readonly driver: Driver,
@@ -55,7 +58,8 @@ export class Hypervisor {
       if (!this.ahead || now - this.ahead.since > READ_AHEAD_KEEPS) {
         this.ahead = { since: now, looks: this.readAhead(fleetSize) };
       }
-      const seen = await (await this.ahead.looks).get(vm.vmId);
+      const seen = await (await this.ahead.looks).get(vm.vmId)?.();
+      this.glanced.add(vm.vmId);
       if (seen?.uuid === vm.uuid) return seen;
     }
     return this.driver.vms.observe(vm);
@@ -65,17 +69,18 @@ export class Hypervisor {
     this.written.add(vm.uuid);
   }
 
+  /** Each look is taken once: in its turn, or sooner if a diff asks for it. */
   private async readAhead(fleetSize: number): Promise<Looks> {
-    const { vms } = this.driver;
-    const listed = await vms.list().catch((error: unknown): VmSummary[] => {
+    const listed = await this.driver.vms.list().catch((error: unknown): ListedVm[] => {
       if (failedAs(error, "unreachable", "timeout")) throw error;
       return [];
     });
+    const looks: Looks = new Map(listed.map((vm) => [vm.vmId, lazily(() => vm.look().catch(() => undefined))]));
     // On a cluster that is mostly other people's, reading everything would cost more than it saves.
-    const worthIt = listed.filter(({ observed }) => observed ?? listed.length <= 1.25 * fleetSize);
-    const limit = pLimit(READ_AHEAD_CONCURRENCY);
-    const look = async (vm: VmSummary): Promise<ObservedVm | undefined> =>
-      vm.observed ?? limit(() => vms.observe(vm)).catch(() => undefined);
-    return new Map(worthIt.map((vm) => [vm.vmId, look(vm)]));
+    if (listed.length <= 2 * fleetSize) {
+      const toCome = [...looks].filter(([vmId]) => !this.glanced.has(vmId));
+      void pLimit(READ_AHEAD_CONCURRENCY).map(toCome, ([, look]) => look());
+    }
+    return looks;
   }
 }

@@ -1,12 +1,14 @@
+import pLimit from "p-limit";
 import type { VmDriver } from "../drivers/contract";
 import { nameOf, type VmRef } from "../drivers/model";
-import { SteadyError } from "../errors";
+import { failedAs, SteadyError } from "../errors";
 import { HOUR, NotYet, SECOND, waitUntil } from "../time";
 import { capped, HandsOff, type Surroundings } from "./job";
 import { recordOn } from "./record";
 
 /** How long the engine gets to tell us of further members, or to begin on one that is down. */
 const GRACE = 10 * SECOND;
+const SCAN_CONCURRENCY = 8;
 
 interface Member {
   name: string;
@@ -71,9 +73,8 @@ export class RestartGroup {
   /** Finds the members that the engine won't reach before this one is done, or at all under `--target`. */
   private scan(vms: VmDriver): Promise<void> {
     const find = async (): Promise<void> => {
-      for (const listed of await vms.list()) {
-        if (this.members.has(listed.uuid)) continue;
-        const vm = listed.observed ?? (await vms.observe(listed).catch(() => undefined));
+      const seen = await pLimit(SCAN_CONCURRENCY).map(await vms.list(), (vm) => vm.look().catch(unlessSilent));
+      for (const vm of seen) {
         if (!vm || this.members.has(vm.uuid) || recordOn(vm)?.group !== this.id) continue;
         this.members.set(vm.uuid, { name: nameOf(vm), vms, vm, meantToRun: true });
       }
@@ -121,4 +122,10 @@ export class RestartGroup {
       `Its restart is held back: in restart group ${JSON.stringify(this.name)}, ${why}.`,
     );
   }
+}
+
+/** A VM that we may not read is none of ours, but one on a host that doesn't answer may be a member that is down. */
+function unlessSilent(error: unknown): undefined {
+  if (failedAs(error, "unreachable", "timeout")) throw error;
+  return undefined;
 }

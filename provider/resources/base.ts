@@ -13,6 +13,7 @@ export interface Declaration {
 }
 
 const declared = { fleet: 0, groups: new Map<string, number>() };
+let lastTurn: Promise<unknown> = Promise.resolve();
 
 /** A dynamic resource whose provider is loaded from this package by name, so that Pulumi's state holds no logic. */
 export abstract class SteadyResource extends pulumi.CustomResource {
@@ -22,15 +23,21 @@ export abstract class SteadyResource extends pulumi.CustomResource {
     refuseMisuse(declaration);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
     const properties = propertiesOf(declaration, type);
-    // The SDK takes four stack traces for each property, which is a fifth of a large program's time.
+    // The SDK takes four stack traces for each property, which is a quarter of a large program's time.
     const { stackTraceLimit } = Error;
-    Error.stackTraceLimit = 1;
+    if (!mayBeTransformed(options)) Error.stackTraceLimit = 0;
     try {
       super(type, name, properties, { ...options, additionalSecretOutputs });
     } finally {
       Error.stackTraceLimit = stackTraceLimit;
     }
   }
+}
+
+/** A transformation is the user's own code, so an error in it needs its stack trace. */
+function mayBeTransformed({ transformations, parent }: pulumi.CustomResourceOptions): boolean {
+  const inherited = (parent ?? pulumi.runtime.getStackResource()) as { __transformations?: unknown[] } | undefined;
+  return Boolean(transformations?.length) || inherited?.__transformations?.length !== 0;
 }
 
 function refuseMisuse({ name, args, options }: Declaration): void {
@@ -47,25 +54,32 @@ function refuseMisuse({ name, args, options }: Declaration): void {
     refuse("STEADYVM_OFFLINE is for previews only. Nothing was changed. Unset it.");
 }
 
+/** One resource for each round of the event loop, so that the engine can start on the first while we prepare the rest. */
+function nextTurn(): Promise<unknown> {
+  return (lastTurn = lastTurn.then(() => new Promise(setImmediate)));
+}
+
 function propertiesOf({ kind, name, args, options, outputs }: Declaration, type: string): pulumi.Inputs {
   const found = new Findings();
   const inputs = prepare(args, found) as Record<string, unknown>;
   if (kind !== "apiToken") declared.fleet++;
-  const group = pulumi.output(inputs.restartGroup as pulumi.Input<{ name?: unknown } | undefined>);
+  const group = inputs.restartGroup as pulumi.Input<{ name?: unknown }> | undefined;
   let groupName = "";
   const count = (known: { name?: unknown } | undefined): void => {
     groupName = typeof known?.name === "string" ? known.name.trim() : "";
     if (groupName) declared.groups.set(groupName, (declared.groups.get(groupName) ?? 0) + 1);
   };
-  if (inputs.restartGroup) found.pending.push(pulumi.isSecret(group.apply(count)).catch(() => {}));
+  if (group) found.pending.push(pulumi.isSecret(pulumi.output(group).apply(count)).catch(() => {}));
 
-  const describe = async (): Promise<Omit<Hidden, "urn">> => {
+  const urn = pulumi.createUrn(name, type, options.parent);
+  const describe = async (): Promise<Omit<Hidden, "urn"> & { urn: pulumi.Output<string> }> => {
     await found.settled();
     // By then the rest of the program has been declared, unless it waits for something itself.
-    await new Promise(setImmediate);
+    await nextTurn();
     const { create, update, delete: remove } = options.customTimeouts ?? {};
     const { dependsOn } = options;
     return {
+      urn,
       secrets: [...new Set(found.secrets)].sort(),
       ignoreChanges: options.ignoreChanges ?? [],
       replaceOnChanges: options.replaceOnChanges ?? [],
@@ -75,13 +89,10 @@ function propertiesOf({ kind, name, args, options, outputs }: Declaration, type:
       groupSize: declared.groups.get(groupName) ?? 0,
     };
   };
-  const hidden = pulumi
-    .all([pulumi.createUrn(name, type, options.parent), describe()])
-    .apply(([urn, rest]) => ({ urn, ...rest }));
   return {
     ...Object.fromEntries(outputs.map((key) => [key, undefined])),
     ...inputs,
-    [HIDDEN_KEY]: hidden,
+    [HIDDEN_KEY]: describe(),
     __provider: loaderFor(kind),
   };
 }

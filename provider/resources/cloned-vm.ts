@@ -1,10 +1,10 @@
 import * as pulumi from "@pulumi/pulumi";
 import type { LifecycleArgs, OneOrMore } from "./args/common";
-import type { CloudInitArgs, HardwareArgs } from "./args/hardware";
+import type { CloudInitArgs, HardwareArgs, NicArgs } from "./args/hardware";
 import type { DiskImport } from "./disk-import";
 import { GUEST_OUTPUTS, rememberGuest, VmResource } from "./guest-outputs";
 import type { Hypervisor } from "./hypervisors";
-import { LINK, orInPreview } from "./inputs";
+import { isLater, LINK, orInPreview } from "./inputs";
 
 /** A VM's arguments. Only what is declared is managed, and what a platform can't honour is refused in preview. */
 export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
@@ -78,16 +78,21 @@ export class ClonedVm extends VmResource {
       args.name ? pulumi.output(args.name).apply((typed) => String(typed).trim()) : args.adopt ? undefined : name;
     Object.assign(this, {
       name: orInPreview(this, this.name, foreseenName),
-      ipv4: orInPreview(this, this.ipv4, () => firstStaticAddress(args, "ipv4")),
-      ipv6: orInPreview(this, this.ipv6, () => firstStaticAddress(args, "ipv6")),
+      ipv4: addressOf(this, args, "ipv4"),
+      ipv6: addressOf(this, args, "ipv6"),
     });
   }
 }
 
 /** Taken alone, so that a secret beside it doesn't make the connection one. */
 function userOf({ cloudInit }: ClonedVmArgs): pulumi.Input<string | undefined> {
-  const later = pulumi.Output.isInstance(cloudInit) || cloudInit instanceof Promise;
-  return later ? pulumi.output(cloudInit).apply((known) => known?.user) : cloudInit?.user;
+  return isLater(cloudInit) ? pulumi.output(cloudInit).apply((known) => known?.user) : cloudInit?.user;
+}
+
+function addressOf(vm: ClonedVm, args: ClonedVmArgs, family: "ipv4" | "ipv6"): pulumi.Output<string> {
+  const { nics = [] } = args;
+  const mayBeStatic = !Array.isArray(nics) || isLater(nics[0]) || (nics[0] as NicArgs | undefined)?.[family];
+  return mayBeStatic ? orInPreview(vm, vm[family], () => firstStaticAddress(args, family)) : vm[family];
 }
 
 function firstStaticAddress({ nics }: ClonedVmArgs, family: "ipv4" | "ipv6"): pulumi.Output<string | undefined> {

@@ -20,6 +20,10 @@ export class Findings {
   }
 }
 
+export function isLater(value: unknown): value is Promise<unknown> | pulumi.OutputInstance<unknown> {
+  return pulumi.Output.isInstance(value) || value instanceof Promise;
+}
+
 /** The arguments as Pulumi is to send them: credentials marked secret, and our resources turned into links. */
 export function prepare(value: unknown, found: Findings, at: PropertyKey[] = []): unknown {
   const isCredential = CREDENTIALS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2)));
@@ -27,7 +31,7 @@ export function prepare(value: unknown, found: Findings, at: PropertyKey[] = [])
     found.secrets.push(formatPath(at));
     return pulumi.secret(value);
   }
-  if (pulumi.Output.isInstance(value) || value instanceof Promise) {
+  if (isLater(value)) {
     const output: pulumi.Output<unknown> = pulumi.output(value as pulumi.Input<object>);
     const prepared = output.apply((known) => prepare(known, found, at));
     const noteIfSecret = async (): Promise<void> => {

@@ -18,6 +18,18 @@ export type CrossCheck<Spec> = (spec: Partial<Spec>, given: (path: string) => bo
 
 type Issue = z.core.$ZodIssue;
 
+/** A resource that hasn't changed is parsed three times in a row: for `check`, and for both sides of `diff`. */
+export function rememberingLast<Spec>(
+  parse: (typed: Record<string, unknown>) => Parsed<Spec>,
+): (typed: Record<string, unknown>) => Parsed<Spec> {
+  let last: { typed: string; parsed: Parsed<Spec> } | undefined;
+  return (typed) => {
+    const text = JSON.stringify(typed);
+    if (last?.typed !== text) last = { typed: text, parsed: parse(typed) };
+    return last.parsed;
+  };
+}
+
 /** Turns arguments into their normal form, reporting every mistake at once and none that is only an unknown value. */
 export function parseArguments<Schema extends z.ZodObject>(
   schema: Schema,

@@ -1,7 +1,7 @@
 import { SteadyError } from "../../errors";
 import type { HypercoreConnection } from "../../spec/connection";
 import type { Driver, DriverContext, VmDriver } from "../contract";
-import { type Disk, diskAddress, nameOf, type ObservedVm } from "../model";
+import { type Disk, diskAddress, type ObservedVm } from "../model";
 import { HypercoreApi } from "./api";
 import { apply } from "./apply";
 import { create, draft, resolveSource } from "./create";
@@ -42,10 +42,7 @@ function vmDriver(site: Site): VmDriver {
       return domain && site.describe(domain);
     },
     find: async (nameOrId, options) => describeAll(await site.find(nameOrId, options)),
-    list: async () =>
-      (await describeAll(await site.all())).map((observed) => {
-        return { uuid: observed.uuid, vmId: observed.vmId, name: nameOf(observed), observed };
-      }),
+    list: async () => (await site.all()).map((domain) => ({ vmId: domain.uuid, look: () => site.describe(domain) })),
     resolveSource: (query) => resolveSource(site, query),
     draft: (request) => draft(site, request),
     vet: (vm, changes) => vet(site, vm as Vm, changes),

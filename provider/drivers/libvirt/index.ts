@@ -1,13 +1,12 @@
 import type { LibvirtConnection } from "../../spec/connection";
 import type { Driver, DriverContext, VmDriver } from "../contract";
-import { nameOf } from "../model";
 import { Addresses } from "./addresses";
 import { Application } from "./apply";
 import { create, draft } from "./create";
 import { Host } from "./host";
 import { Images } from "./images";
 import { RECORD } from "./metadata";
-import { type Domain, observe, observeAll } from "./observe";
+import { type Domain, list, observe } from "./observe";
 import { Client } from "./rpc/client";
 import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
@@ -45,13 +44,7 @@ function vmDriver(host: Host): VmDriver {
     ...rules,
     observe: ({ uuid }) => observe(host, uuid),
     find: (nameOrId) => findDomains(host, nameOrId),
-    list: async () =>
-      (await observeAll(host)).map((observed) => ({
-        uuid: observed.uuid,
-        vmId: observed.vmId,
-        name: nameOf(observed),
-        observed,
-      })),
+    list: () => list(host),
     resolveSource: (query) => resolveSource(host, query),
     draft: (request) => draft(host, request),
     vet: (vm, changes) => vet(host, vm, changes),

@@ -1,3 +1,4 @@
+import type { ListedVm } from "../contract";
 import { diskAddress, type ObservedVm, type Power, type VmConfig } from "../model";
 import { diskElements, nicElements, readDisk, readNic, seedElement, sourceOf } from "./devices";
 import type { Host } from "./host";
@@ -51,8 +52,8 @@ export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
   return look().catch(ignoring(Code.noDomain));
 }
 
-/** Three calls for the host, and two at most for each domain. */
-export async function observeAll(host: Host): Promise<Domain[]> {
+/** Three calls for the host, and two at most for each look. */
+export async function list(host: Host): Promise<ListedVm[]> {
   const { domains } = host;
   const those = async (which: number): Promise<Set<string>> =>
     new Set((await domains.list(which)).map(({ uuid }) => uuid));
@@ -61,12 +62,10 @@ export async function observeAll(host: Host): Promise<Domain[]> {
     those(Listing.autostarting),
     those(Listing.withSavedMemory),
   ]);
-  const looks = [...stats].map(([uuid, own]) =>
-    describe(host, uuid, { stats: own, autostart: autostarting.has(uuid), saved: saved.has(uuid) }).catch(
-      ignoring(Code.noDomain),
-    ),
-  );
-  return (await Promise.all(looks)).filter((each) => each !== undefined);
+  return [...stats].map(([uuid, own]) => {
+    const facts = { stats: own, autostart: autostarting.has(uuid), saved: saved.has(uuid) };
+    return { vmId: uuid, look: () => describe(host, uuid, facts).catch(ignoring(Code.noDomain)) };
+  });
 }
 
 async function describe(host: Host, uuid: string, { stats, autostart, saved }: Facts): Promise<Domain> {

@@ -1,7 +1,7 @@
 import type { Survey } from "../contract";
 import { nameOf } from "../model";
 import type { Host } from "./host";
-import { observeAll } from "./observe";
+import { list } from "./observe";
 
 /** The oldest that has every call and flag that we use. */
 const OLDEST = 6_000_000;
@@ -12,7 +12,7 @@ export async function survey(host: Host): Promise<Survey> {
     host.guests(),
     host.storage.pools(),
     host.activeNetworks(),
-    observeAll(host),
+    list(host).then(async (listed) => (await Promise.all(listed.map((vm) => vm.look()))).flatMap((vm) => vm ?? [])),
     host.storage.listAll(),
   ]);
   // Only a login that may write is told a domain's limits, which makes that a test that changes nothing.

@@ -33,8 +33,13 @@ export function childrenOf(parent: Element | undefined): Element[] {
 
 /** The elements at a path of tag names, such as "devices/disk". */
 export function all(root: Element | undefined, path: string): Element[] {
-  const step = (parents: Element[], tag: string): Element[] =>
-    parents.flatMap(childrenOf).filter(({ tagName }) => tagName === tag);
+  const step = (parents: Element[], tag: string): Element[] => {
+    const found: Element[] = [];
+    for (const parent of parents)
+      for (let node = parent.firstChild; node; node = node.nextSibling)
+        if (node.nodeName === tag) found.push(node as Element);
+    return found;
+  };
   return path.split("/").reduce(step, root ? [root] : []);
 }
 

@@ -19,6 +19,7 @@ export interface GuestRow {
   node: string;
   pool?: string;
   name?: string;
+  hastate?: string;
 }
 
 export interface NodeRow {

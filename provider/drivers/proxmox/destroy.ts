@@ -8,7 +8,7 @@ import { berthFor, cancelDelivery, eraseDoomed, isBerth } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
-import { list, type ProxmoxVm } from "./observe";
+import { liveRows, type ProxmoxVm } from "./observe";
 import { EMPTY_CD, removeLooseSeeds, seedPrefix, uploadedSeed } from "./seeds";
 import { RAW } from "./settings";
 
@@ -55,8 +55,8 @@ async function linkedClones(cluster: Cluster, { node, stored }: ProxmoxVm): Prom
       return volumes.filter(({ volid }) => volid.startsWith(`${volume}/`)).map(({ vmid }) => String(vmid));
     });
   const ids = [...new Set((await Promise.all(found)).flat())];
-  const vms = ids.length > 0 ? await list(cluster) : [];
-  return ids.map((id) => `${vms.find(({ vmId }) => vmId === id)?.name ?? "VM"} (${id})`);
+  const vms = ids.length > 0 ? await liveRows(cluster, false) : [];
+  return ids.map((id) => `${vms.find(({ vmid }) => String(vmid) === id)?.name ?? "VM"} (${id})`);
 }
 
 export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], reporter: Reporter): Promise<void> {

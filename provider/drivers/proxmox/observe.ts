@@ -1,8 +1,11 @@
 import { createHash } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
 import { failedAs, SteadyError } from "../../errors";
 import { NotYet, SECOND } from "../../time";
-import type { Reporter, Search, VmSummary } from "../contract";
+import type { ListedVm, Reporter, Search } from "../contract";
+import { lazily } from "../listing";
 import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
+import { route } from "./api";
 import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
 import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
@@ -83,11 +86,11 @@ function powerOf({ status, qmpstatus = "", ha }: Status, { lock }: Config): Powe
   return POWER[qmpstatus] ?? (ha?.state === "request_stop" ? "stopping" : "running");
 }
 
-async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<ProxmoxVm> {
+async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: Status): Promise<ProxmoxVm> {
   const place = { node, vmId: String(vmid) };
   const [configs, status] = await Promise.all([
     readConfigs(cluster, place),
-    cluster.api.get<Status>(vmPath(place, "/status/current")),
+    listed ?? cluster.api.get<Status>(vmPath(place, "/status/current")),
   ]);
   const { current, stored, digest } = configs;
   const { lock } = current;
@@ -96,14 +99,16 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow): Promise<P
     lock && lock !== "suspended"
       ? `locked (${lock})`
       : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
+  const model = modelOf(stored, place, pool);
+  const guest = (): VmConfig => (isDeepStrictEqual(current, stored) ? model : modelOf(current, place, pool));
   const vm = {
     ...place,
     uuid: uuidOf(current, place.vmId),
     digest,
     ha,
     power: powerOf(status, current),
-    stored: modelOf(stored, place, pool),
-    running: status.status === "running" ? modelOf(current, place, pool) : undefined,
+    stored: model,
+    running: status.status === "running" ? guest() : undefined,
     record: splitNotes(stored.description).record,
     busy: busy || undefined,
   };
@@ -146,14 +151,32 @@ async function follow(cluster: Cluster, vmId: string): Promise<ProxmoxVm | undef
   throw new SteadyError("busy", `VM ${vmId} is not on the node that the cluster lists it on.`);
 }
 
-async function liveRows(cluster: Cluster, fresh: boolean): Promise<VmRow[]> {
+export async function liveRows(cluster: Cluster, fresh: boolean): Promise<VmRow[]> {
   const nodes = await cluster.onlineNodes();
   return (await Promise.all(nodes.map((node) => cluster.vmsOn(node).get(fresh)))).flat();
 }
 
-export async function list(cluster: Cluster): Promise<VmSummary[]> {
-  const rows = await liveRows(cluster, false);
-  return rows.map(({ vmid, name }) => ({ uuid: "", vmId: String(vmid), name: name ?? String(vmid) }));
+/** A node tells the status of all its VMs at once, but for what the HA manager is doing with them. */
+export async function list(cluster: Cluster): Promise<ListedVm[]> {
+  const [nodes, guests] = await Promise.all([cluster.onlineNodes(), cluster.guests.fresh()]);
+  const rows = [...guests.values()].filter(({ type }) => type === "qemu").sort((one, other) => one.vmid - other.vmid);
+  const statuses = new Map(nodes.map((node) => [node, lazily(() => statusesOn(cluster, node))]));
+  return rows
+    .filter(({ node }) => statuses.has(node))
+    .map((row) => {
+      const vm = { uuid: "", vmId: String(row.vmid) };
+      const look = async (): Promise<ProxmoxVm | undefined> => {
+        const status = row.hastate ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
+        return status?.qmpstatus ? read(cluster, row, status) : observe(cluster, vm);
+      };
+      return { vmId: vm.vmId, look };
+    });
+}
+
+/** It asks every QEMU on the node, so one that hangs can make it time out. Each VM is then asked about alone. */
+async function statusesOn({ api }: Cluster, node: string): Promise<Map<number, Status>> {
+  const rows = await api.get<(VmRow & Status)[]>(route`/nodes/${node}/qemu`, { full: true }).catch(() => []);
+  return new Map(rows.map((row) => [row.vmid, row]));
 }
 
 export async function templateNames(cluster: Cluster): Promise<string[]> {

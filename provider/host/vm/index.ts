@@ -9,7 +9,7 @@ import { currentInterfaces } from "../../reconcile/ready";
 import { decodeRecord, isNew, type OwnerRecord, recordOn } from "../../reconcile/record";
 import { isStored } from "../../reconcile/tracker";
 import { checkVm } from "../../spec/cross-checks";
-import { parseArguments } from "../../spec/parse";
+import { parseArguments, rememberingLast } from "../../spec/parse";
 import { type VmSpec, vmSchema } from "../../spec/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, powerStateOf, surroundings, viewpoint, vmOutputs } from "../common";
@@ -25,7 +25,7 @@ const BEGUN_WITH = ["source", "clone", "storage", "node", "adopt"] as const;
 export const vmKind: Kind<VmSpec, VmMemory> = {
   name: "clonedVm",
   noun: "VM",
-  parse: (typed) => parseArguments(vmSchema, typed, checkVm),
+  parse: rememberingLast((typed) => parseArguments(vmSchema, typed, checkVm)),
   deletesFirst: (spec) => !spec.template,
   vet: vetNewVm,
   diff,

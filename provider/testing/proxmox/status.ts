@@ -41,6 +41,12 @@ export function liveStatus(source: Source, vm: Vm): Row {
   };
 }
 
+/** With what only QEMU itself can tell. */
+export function fullStatus(source: Source, vm: Vm): Row {
+  const status = liveStatus(source, vm);
+  return { ...status, qmpstatus: vm.process?.paused ? "paused" : status.status };
+}
+
 /** What each node last told the cluster. Entries outlive their VMs, so a reused id shows the old name for a while. */
 export class StatusBoard {
   private readonly reported = new Map<number, Row>();

@@ -14,7 +14,7 @@ export interface HttpClientOptions {
   isNodeDown?: (reply: HttpReply) => boolean;
 }
 
-const MAX_CALLS = 8;
+const MAX_CALLS = 16;
 const MAX_UPLOADS = 4;
 
 /** A client for an API that several nodes serve. It stays with a node for as long as that one answers. */

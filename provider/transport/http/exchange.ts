@@ -1,7 +1,7 @@
 import http from "node:http";
 import https from "node:https";
-import { Readable } from "node:stream";
-import axios, { type AxiosResponse, isAxiosError } from "axios";
+import { pipeline, Readable } from "node:stream";
+import { createGunzip } from "node:zlib";
 import { failedAs, messageOf, SteadyError } from "../../errors";
 import { type Clock, formatDuration, MINUTE, NO_LONGER_NEEDED } from "../../time";
 import { networkProblem } from "../network-errors";
@@ -31,7 +31,10 @@ export function isStreamed(body: HttpRequest["body"]): body is StreamedBody {
   return typeof body === "object" && !Buffer.isBuffer(body);
 }
 
-/** Sends a request to one node, once. It throws only what another attempt would not cure. */
+/**
+ * Sends a request to one node, once. It throws only what another attempt would not cure.
+ * API calls want no proxy and no redirect, and axios would double what each of a preview's thousand costs.
+ */
 export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock): Promise<HttpReply | NoReply> {
   const { body, timeout = MINUTE } = request;
   const watchdog = new Watchdog(clock, timeout);
@@ -39,43 +42,34 @@ export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock
   let outgoing: http.ClientRequest | undefined;
   let sent = false;
 
-  const transport = {
-    request(options: http.RequestOptions, onReply: (reply: http.IncomingMessage) => void): http.ClientRequest {
-      const protocol = options.protocol === "https:" ? https : http;
-      outgoing = protocol.request({ ...options, agent: node.agent }, onReply);
-      return outgoing.once("socket", () => (sent = true));
-    },
-  };
-
   try {
-    const response = await axios.request<string>({
-      adapter: "http",
-      url: node.origin + request.path,
+    const options = {
       method: request.method,
       headers: headersFor(request),
-      data: upload?.stream ?? body,
-      transport,
-      proxy: false,
-      maxRedirects: 0,
-      maxContentLength: MAX_REPLY_MIB * 2 ** 20,
-      responseType: "text",
-      transformRequest: [],
-      transformResponse: [],
-      validateStatus: null,
+      agent: node.agent,
       signal: watchdog.signal,
+    };
+    const call = (outgoing = (node.origin.startsWith("https:") ? https : http).request(
+      node.origin + request.path,
+      options,
+    ));
+    const reply = await new Promise<http.IncomingMessage>((resolve, reject) => {
+      call
+        .on("socket", () => (sent = true))
+        .on("response", resolve)
+        .on("error", reject);
+      if (upload) upload.stream.on("error", reject).pipe(call);
+      else call.end(body);
     });
-    return toReply(response);
+    return await toReply(reply, node.origin);
   } catch (error) {
     if (upload?.failure) throw upload.failure;
     if (watchdog.signal.aborted) {
       return new NoReply(sent ? "unanswered" : "unsent", `no answer within ${formatDuration(timeout)}`);
     }
-    if (isAxiosError(error) && error.message.startsWith("maxContentLength")) {
-      throw new SteadyError("refused", `${node.origin} sent a reply over the limit of ${MAX_REPLY_MIB} MiB.`);
-    }
-    const cause = (isAxiosError(error) && error.cause) || error;
-    if (failedAs(cause, "denied")) return new NoReply("untrusted", cause.message);
-    return new NoReply(sent ? "cut off" : "unsent", networkProblem(cause));
+    if (failedAs(error, "refused")) throw error;
+    if (failedAs(error, "denied")) return new NoReply("untrusted", error.message);
+    return new NoReply(sent ? "cut off" : "unsent", networkProblem(error));
   } finally {
     watchdog.stop();
     upload?.stop();
@@ -84,22 +78,29 @@ export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock
   }
 }
 
-function headersFor({ headers, body }: HttpRequest): Record<string, string | false> {
+function headersFor({ headers, body }: HttpRequest): http.OutgoingHttpHeaders {
   return {
     "User-Agent": "pulumi-steadyvm",
+    Accept: "application/json, text/plain, */*",
     "Accept-Encoding": "gzip",
-    // Stops axios from calling a missing body a form.
-    ...(body === undefined && !Object.keys(headers ?? {}).some((name) => /^content-type$/i.test(name))
-      ? { "Content-Type": false }
-      : {}),
     ...headers,
-    ...(isStreamed(body) ? { "Content-Length": String(body.length) } : {}),
+    ...(body !== undefined && { "Content-Length": isStreamed(body) ? body.length : Buffer.byteLength(body) }),
   };
 }
 
-function toReply({ status, statusText, headers, data }: AxiosResponse<string>): HttpReply {
-  const joined = Object.entries(headers).map(([name, value]) => [name.toLowerCase(), [value].flat().join(", ")]);
-  return { status, reason: statusText, headers: Object.fromEntries(joined), text: data };
+async function toReply(reply: http.IncomingMessage, origin: string): Promise<HttpReply> {
+  const { statusCode: status = 0, statusMessage: reason = "", headers } = reply;
+  const packed = headers["content-encoding"] === "gzip" && status !== 204 && headers["content-length"] !== "0";
+  const content = packed ? pipeline(reply, createGunzip(), () => {}) : reply;
+  const chunks: Buffer[] = [];
+  let room = MAX_REPLY_MIB * 2 ** 20;
+  for await (const chunk of content as AsyncIterable<Buffer>) {
+    room -= chunk.length;
+    if (room < 0) throw new SteadyError("refused", `${origin} sent a reply over the limit of ${MAX_REPLY_MIB} MiB.`);
+    chunks.push(chunk);
+  }
+  const joined = Object.entries(headers).map(([name, value]) => [name, [value].flat().join(", ")]);
+  return { status, reason, headers: Object.fromEntries(joined), text: new TextDecoder().decode(Buffer.concat(chunks)) };
 }
 
 /** Aborts its signal once it has gone unfed for `timeout`. */

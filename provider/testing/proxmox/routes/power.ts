@@ -5,7 +5,7 @@ import { requestHaState } from "../ha";
 import { powerOff, reset, setPaused, start, stop } from "../power";
 import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
 import { FLAG, integer, TEXT, type Schema } from "../schema";
-import { liveStatus } from "../status";
+import { fullStatus } from "../status";
 import type { Task } from "../tasks";
 import type { Vm } from "../vm";
 
@@ -117,11 +117,9 @@ export const powerRoutes: Route[] = [
     allow: onVm("VM.Audit"),
     handle({ cluster, node, vmid }) {
       const vm = cluster.vm(node, vmid);
-      const status = liveStatus(cluster, vm);
       const group = cluster.version === "8.4" ? (vm.ha?.settings.group ?? null) : undefined;
       return {
-        ...status,
-        qmpstatus: vm.process?.paused ? "paused" : status.status,
+        ...fullStatus(cluster, vm),
         agent: agentEnabled(vm.config) ? 1 : undefined,
         ha: vm.haManaged ? { managed: 1, state: vm.ha?.state, group } : { managed: 0 },
       };

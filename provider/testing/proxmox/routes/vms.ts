@@ -10,7 +10,7 @@ import { checkNewVm } from "../permissions";
 import { start } from "../power";
 import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
 import { FLAG, integer, oneOf, required, TEXT, VMID } from "../schema";
-import { liveStatus } from "../status";
+import { fullStatus, liveStatus } from "../status";
 import type { Task } from "../tasks";
 import { Vm } from "../vm";
 
@@ -136,10 +136,10 @@ export const vmRoutes: Route[] = [
   {
     on: "GET /nodes/{node}/qemu",
     params: { full: FLAG },
-    handle: ({ cluster, caller, node }) =>
+    handle: ({ cluster, caller, node, params }) =>
       [...cluster.vms.values()]
         .filter((vm) => vm.node === node && caller.may(`/vms/${vm.vmid}`, "VM.Audit"))
-        .map((vm) => liveStatus(cluster, vm)),
+        .map((vm) => (params.full === "1" ? fullStatus : liveStatus)(cluster, vm)),
   },
   {
     on: "POST /nodes/{node}/qemu",
