@@ -61,7 +61,7 @@ export class Exchange<Spec extends BaseSpec, Memory> {
 
   call(spec: Spec, unknown: string[] = [], timeout?: string): Call<Spec> {
     const { session, hidden, name } = this;
-    const allowed = duration.safeParse(timeout).data;
+    const allowed = timeout ? duration.safeParse(timeout).data : undefined;
     return {
       session,
       spec,

@@ -1,6 +1,6 @@
 import { SteadyError } from "../errors";
 import { type Clock, MINUTE, SECOND } from "../time";
-import { download } from "../transport/http/download";
+import { download } from "../transport/http";
 import { CHUNK } from "./limits";
 import { ScratchFile } from "./scratch-file";
 

@@ -1,6 +1,6 @@
 import { unescape } from "node:querystring";
 import { SteadyError } from "../errors";
-import { download } from "../transport/http/download";
+import { download } from "../transport/http";
 import { formatBytes, MAX_SUMS_LENGTH } from "./limits";
 import { describeOrigin, pathSegments } from "./origin";
 import type { Digest, ImageContext, ImageOrigin } from "./types";

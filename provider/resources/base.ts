@@ -59,6 +59,12 @@ function nextTurn(): Promise<unknown> {
   return (lastTurn = lastTurn.then(() => new Promise(setImmediate)));
 }
 
+/** `createUrn` builds a dozen outputs, which only a parent's URN calls for. */
+function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Input<string> {
+  if (parent) return pulumi.createUrn(name, type, parent);
+  return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
+}
+
 function propertiesOf({ kind, name, args, options, outputs }: Declaration, type: string): pulumi.Inputs {
   const found = new Findings();
   const inputs = prepare(args, found) as Record<string, unknown>;
@@ -71,23 +77,22 @@ function propertiesOf({ kind, name, args, options, outputs }: Declaration, type:
   };
   if (group) found.pending.push(pulumi.isSecret(pulumi.output(group).apply(count)).catch(() => {}));
 
-  const urn = pulumi.createUrn(name, type, options.parent);
-  const describe = async (): Promise<Omit<Hidden, "urn"> & { urn: pulumi.Output<string> }> => {
+  const describe = async (): Promise<object> => {
     await found.settled();
     // By then the rest of the program has been declared, unless it waits for something itself.
     await nextTurn();
-    const { create, update, delete: remove } = options.customTimeouts ?? {};
-    const { dependsOn } = options;
+    const { customTimeouts: timeouts, dependsOn } = options;
+    // What is empty is left out, since every field crosses the wire six times in a preview.
     return {
-      urn,
-      secrets: [...new Set(found.secrets)].sort(),
-      ignoreChanges: options.ignoreChanges ?? [],
-      replaceOnChanges: options.replaceOnChanges ?? [],
-      timeouts: { create, update, delete: remove },
-      waits: Array.isArray(dependsOn) ? dependsOn.length > 0 : dependsOn !== undefined,
+      urn: urnOf(name, type, options.parent),
+      secrets: found.secrets.length > 0 ? [...new Set(found.secrets)].sort() : undefined,
+      ignoreChanges: options.ignoreChanges ?? undefined,
+      replaceOnChanges: options.replaceOnChanges ?? undefined,
+      timeouts: timeouts ? { create: timeouts.create, update: timeouts.update, delete: timeouts.delete } : undefined,
+      waits: (Array.isArray(dependsOn) ? dependsOn.length > 0 : dependsOn !== undefined) || undefined,
       fleetSize: declared.fleet,
-      groupSize: declared.groups.get(groupName) ?? 0,
-    };
+      groupSize: declared.groups.get(groupName),
+    } satisfies Record<keyof Hidden, unknown>;
   };
   return {
     ...Object.fromEntries(outputs.map((key) => [key, undefined])),

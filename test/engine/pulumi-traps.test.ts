@@ -129,3 +129,14 @@ test("Pulumi's own options work as on any resource", engine, async (t) => {
     ["retained", "template"],
   );
 });
+
+test("an error in a transformation still points at its line", engine, async (t) => {
+  const program = `
+    const { ClonedVm, proxmox } = require("pulumi-steadyvm");
+    require("@pulumi/pulumi").runtime.registerStackTransformation(function requireTags({ props }) {
+      props.tags.push("managed");
+    });
+    new ClonedVm("web", { hypervisor: proxmox() });`;
+  const { text } = await (await createStack(t, { program })).run(["preview"], { expectFailure: true });
+  assert.match(text, /at requireTags \(.*index\.js:4:/);
+});

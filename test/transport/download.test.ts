@@ -5,7 +5,7 @@ import { buffer, text } from "node:stream/consumers";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { HOUR, MINUTE, systemClock as clock } from "../../provider/time";
-import { download } from "../../provider/transport/http/download";
+import { download } from "../../provider/transport/http";
 import { certificate, failure, ManualClock, SECRET, webServer } from "./servers";
 
 const image: RequestListener = (_request, response) => response.end("image");

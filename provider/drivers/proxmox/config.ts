@@ -35,13 +35,12 @@ const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 
 export function parseProperties(text: string | undefined, key = ""): Properties {
   const heads = VOLUME_KEY.test(key) ? ["file", "volume"] : [HEADS[key]];
-  const parts = (text ?? "").split(",").filter((part) => part.trim());
-  return Object.fromEntries(
-    parts.map((part) => {
-      const [, name = "", value] = /^(?:([\w-]+)=)?(.*)$/s.exec(part.trim()) ?? [];
-      return [heads.includes(name) ? "" : name, value];
-    }),
-  );
+  const properties: Properties = {};
+  for (const part of text?.split(",") ?? []) {
+    const [whole, name = "", value] = /^(?:([\w-]+)=)?(.*)$/s.exec(part.trim()) ?? [];
+    if (whole) properties[heads.includes(name) ? "" : name] = value;
+  }
+  return properties;
 }
 
 export function printProperties({ "": head, ...named }: Properties): string {

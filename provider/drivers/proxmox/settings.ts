@@ -71,6 +71,8 @@ const MAPPINGS: Record<string, Mapping> = {
   },
 };
 
+const ARGUMENT_BY_KEY = new Map(Object.entries(MAPPINGS).map(([argument, { key }]) => [key, argument]));
+
 /** Their arguments cover only the main part, so the whole may be given as a raw key instead. */
 const ALSO_RAW = ["agent", "cpu", "machine", "vga"];
 const COVERED_BY: [keys: RegExp, argument: string][] = [
@@ -91,8 +93,7 @@ export const NOT_A_SETTING =
 /** The argument to use in place of a raw key. */
 export function argumentFor(key: string): string | undefined {
   if (ALSO_RAW.includes(key)) return undefined;
-  const mapped = Object.entries(MAPPINGS).find(([, mapping]) => mapping.key === key)?.[0];
-  return mapped ?? COVERED_BY.find(([keys]) => keys.test(key))?.[1];
+  return ARGUMENT_BY_KEY.get(key) ?? COVERED_BY.find(([keys]) => keys.test(key))?.[1];
 }
 
 /** The config key that a setting is kept in, if it has just one. */

@@ -59,8 +59,10 @@ async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<Obser
 /** The VM's record if it is still ours. One that someone has wiped is restored from state. */
 function ownRecord(vm: ObservedVm, { id, memory }: PriorVm): OwnerRecord | undefined {
   const { claim } = parseVmId(id);
+  const stored = recordOn(vm);
+  if (stored?.claim === claim) return stored;
   const remembered = decodeRecord(memory.vm.record);
-  const record = recordOn(vm) ?? remembered;
+  const record = stored ?? remembered;
   // A creation that failed may not have got its claim onto the VM that it resumed.
   const resumed =
     record?.creation === "unfinished" &&
