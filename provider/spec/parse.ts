@@ -26,7 +26,7 @@ export function rememberingLast<Spec>(
   return (typed) => {
     const text = JSON.stringify(typed);
     if (last?.typed !== text) last = { typed: text, parsed: parse(typed) };
-    return last.parsed;
+    return structuredClone(last.parsed);
   };
 }
 

@@ -9,7 +9,7 @@ import { route } from "./api";
 import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
 import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
-import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
+import { ignoring, NO_SUCH_VM, ProxmoxError, says } from "./failures";
 import { readSettings, splitNotes } from "./settings";
 import { LONGEST_TASK } from "./tasks";
 
@@ -167,7 +167,8 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
       const vm = { uuid: "", vmId: String(row.vmid) };
       const look = async (): Promise<ProxmoxVm | undefined> => {
         const status = row.hastate ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
-        return status?.qmpstatus ? read(cluster, row, status) : observe(cluster, vm);
+        const seen = status?.qmpstatus ? await read(cluster, row, status).catch(ignoring(NO_SUCH_VM)) : undefined;
+        return seen ?? observe(cluster, vm);
       };
       return { vmId: vm.vmId, look };
     });

@@ -15,6 +15,7 @@ export interface HttpClientOptions {
 }
 
 const MAX_CALLS = 16;
+const MAX_SLOW_CALLS = 8;
 const MAX_UPLOADS = 4;
 
 /** A client for an API that several nodes serve. It stays with a node for as long as that one answers. */
@@ -23,7 +24,7 @@ export class HttpClient {
   private preferred = 0;
   // Uploads and slow calls queue apart, so that they can't hold up a call to start a VM.
   private readonly calls = pLimit(MAX_CALLS);
-  private readonly slowCalls = pLimit(MAX_CALLS);
+  private readonly slowCalls = pLimit(MAX_SLOW_CALLS);
   private readonly uploads = pLimit(MAX_UPLOADS);
 
   constructor(private readonly options: HttpClientOptions) {
