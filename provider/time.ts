@@ -64,6 +64,8 @@ export interface Wait {
   what: string;
   timeout: number;
   progress?: (text: string) => void;
+  /** How late we may notice, as a share of the time spent so far. Default: a fifth. */
+  lateness?: number;
   /** The longest pause between two probes. */
   maxPause?: number;
   /** Resolves when an event makes the next probe worth making early. It is called before each probe. */
@@ -72,9 +74,9 @@ export interface Wait {
 
 const FIRST_PAUSE = 40;
 
-/** Probes until there is a result. Pauses are a fifth of the time spent so far, which bounds how late we notice. */
+/** Probes until there is a result. The pauses start short, and grow with the time spent. */
 export async function waitUntil<T>(wait: Wait, probe: () => Promise<T | NotYet>): Promise<T> {
-  const { clock, what, timeout, maxPause = SECOND } = wait;
+  const { clock, what, timeout, lateness = 1 / 5, maxPause = SECOND } = wait;
   const began = clock.now();
   for (;;) {
     const round = new AbortController();
@@ -89,7 +91,7 @@ export async function waitUntil<T>(wait: Wait, probe: () => Promise<T | NotYet>)
         throw new SteadyError("timeout", message);
       }
       if (spent >= SECOND) wait.progress?.(`waiting for ${what} (${formatDuration(spent)}): ${result.lastSeen}`);
-      const pause = Math.min(Math.max(spent / 5, FIRST_PAUSE), maxPause, timeout - spent);
+      const pause = Math.min(Math.max(spent * lateness, FIRST_PAUSE), maxPause, timeout - spent);
       await Promise.race([clock.sleep(pause, round.signal), ...(woken ? [woken] : [])]);
     } finally {
       round.abort(NO_LONGER_NEEDED);

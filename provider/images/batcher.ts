@@ -3,6 +3,8 @@ import { CHUNK, KIB } from "./limits";
 
 /** The first batch is small and each is twice the last, so that a probe waits for little more than it needs. */
 const FIRST_BATCH = 64 * KIB;
+/** Stands for every empty batch. Most of a disk is empty, and collecting a buffer costs more than filling it. */
+const ZEROS = Buffer.alloc(CHUNK);
 
 /** Gathers small writes (xz's are 8 KiB) into big chunks, and keeps a few ready so that neither side waits. */
 export class Batcher extends Transform {
@@ -19,12 +21,16 @@ export class Batcher extends Transform {
       taken += copied;
       this.filled += copied;
       if (this.filled < this.batch.length) break;
-      const full = this.batch;
-      this.batch = Buffer.allocUnsafe(Math.min(2 * full.length, CHUNK));
       this.filled = 0;
-      this.push(full);
+      this.push(this.batch.equals(ZEROS) ? ZEROS : this.takeBatch());
     }
     done();
+  }
+
+  private takeBatch(): Buffer {
+    const full = this.batch;
+    this.batch = Buffer.allocUnsafe(Math.min(2 * full.length, CHUNK));
+    return full;
   }
 
   override _flush(done: TransformCallback): void {

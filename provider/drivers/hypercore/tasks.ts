@@ -1,5 +1,5 @@
 import { failedAs } from "../../errors";
-import { type Clock, MINUTE, NotYet, waitUntil } from "../../time";
+import { type Clock, MINUTE, NotYet, type Wait, waitUntil } from "../../time";
 import { quotable } from "./replies";
 import type { Task } from "./wire";
 
@@ -45,7 +45,8 @@ export class Tasks {
 
   /** The task once it has ended, or `undefined` if the cluster doesn't know the tag, as when it has expired. */
   async outcome(tag: string, what: string, wait: TaskWait): Promise<Task | undefined> {
-    return this.poll(what, wait, async () => {
+    // Every other write waits for this one, and so may a VM that is off. Only one task is followed at a time.
+    return this.poll(what, { ...wait, lateness: 1 / 40 }, async () => {
       const task = await this.source.get(tag);
       if (task && isRunning(task)) return new NotYet(`task ${tag} is at ${task.progressPercent ?? 0}%`);
       return task?.state === "COMPLETE" || task?.state === "ERROR" ? task : undefined;
@@ -69,7 +70,7 @@ export class Tasks {
   }
 
   /** Work goes on while a node doesn't answer, so a wait outlasts a short silence. */
-  async poll<T>(what: string, wait: TaskWait, probe: () => Promise<T | NotYet>): Promise<T> {
+  async poll<T>(what: string, wait: TaskWait & Pick<Wait, "lateness">, probe: () => Promise<T | NotYet>): Promise<T> {
     const { clock } = this;
     let silentSince: number | undefined;
     return waitUntil({ ...wait, clock, what }, async () => {
