@@ -11,10 +11,11 @@ const NOISE = createCipheriv("aes-128-ctr", Buffer.alloc(16), Buffer.alloc(16)).
 
 test("a reader that falls behind still gets every byte, in order", async () => {
   const { input, output } = await startFilter("cat", []);
-  input.end(NOISE);
+  const disk = Buffer.from(NOISE).fill(0, 3_000_000, 9_000_000).fill(0, 20_000_000);
+  input.end(disk);
   const chunks = [];
   for await (const chunk of output) chunks.push(await sleep(5, chunk));
-  assert.ok(Buffer.concat(chunks).equals(NOISE));
+  assert.ok(Buffer.concat(chunks).equals(disk));
 });
 
 test("whoever reaches the port first can neither read the image nor add to it", async (t) => {

@@ -33,7 +33,7 @@ export function isStreamed(body: HttpRequest["body"]): body is StreamedBody {
 
 /**
  * Sends a request to one node, once. It throws only what another attempt would not cure.
- * API calls want no proxy and no redirect, and axios would double what each of a preview's thousand costs.
+ * API calls want no proxy and no redirect, and a large preview makes too many for axios's overhead.
  */
 export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock): Promise<HttpReply | NoReply> {
   const { body, timeout = MINUTE } = request;
@@ -43,16 +43,10 @@ export async function exchange(node: ApiNode, request: HttpRequest, clock: Clock
   let sent = false;
 
   try {
-    const options = {
-      method: request.method,
-      headers: headersFor(request),
-      agent: node.agent,
-      signal: watchdog.signal,
-    };
-    const call = (outgoing = (node.origin.startsWith("https:") ? https : http).request(
-      node.origin + request.path,
-      options,
-    ));
+    const { method, path } = request;
+    const protocol = node.origin.startsWith("https:") ? https : http;
+    const options = { method, headers: headersFor(request), agent: node.agent, signal: watchdog.signal };
+    const call = (outgoing = protocol.request(node.origin + path, options));
     const reply = await new Promise<http.IncomingMessage>((resolve, reject) => {
       call
         .on("socket", () => (sent = true))
