@@ -23,7 +23,7 @@ export abstract class SteadyResource extends pulumi.CustomResource {
     refuseMisuse(declaration);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
     const properties = propertiesOf(declaration, type);
-    // The SDK takes four stack traces for each property, which is a quarter of a large program's time.
+    // The SDK takes four stack traces for each property, which is a fifth of a large program's time.
     const { stackTraceLimit } = Error;
     if (!mayBeTransformed(options)) Error.stackTraceLimit = 0;
     try {
@@ -59,7 +59,7 @@ function nextTurn(): Promise<unknown> {
   return (lastTurn = lastTurn.then(() => new Promise(setImmediate)));
 }
 
-/** `createUrn` builds a dozen outputs, which only a parent's URN calls for. */
+/** `createUrn` builds several outputs, which only a parent's URN calls for. */
 function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Input<string> {
   if (parent) return pulumi.createUrn(name, type, parent);
   return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
@@ -82,7 +82,7 @@ function propertiesOf({ kind, name, args, options, outputs }: Declaration, type:
     // By then the rest of the program has been declared, unless it waits for something itself.
     await nextTurn();
     const { customTimeouts: timeouts, dependsOn } = options;
-    // What is empty is left out, since every field crosses the wire six times in a preview.
+    // What is empty is left out, since every field is encoded and decoded at each call of a preview.
     return {
       urn: urnOf(name, type, options.parent),
       secrets: found.secrets.length > 0 ? [...new Set(found.secrets)].sort() : undefined,

@@ -35,9 +35,7 @@ export function childrenOf(parent: Element | undefined): Element[] {
 export function all(root: Element | undefined, path: string): Element[] {
   const step = (parents: Element[], tag: string): Element[] => {
     const found: Element[] = [];
-    for (const parent of parents)
-      for (let node = parent.firstChild; node; node = node.nextSibling)
-        if (node.nodeName === tag) found.push(node as Element);
+    for (const parent of parents) for (const child of childrenOf(parent)) if (child.tagName === tag) found.push(child);
     return found;
   };
   return path.split("/").reduce(step, root ? [root] : []);
