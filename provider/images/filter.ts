@@ -20,13 +20,14 @@ export interface Filter {
 export async function startFilter(command: string, args: string[]): Promise<Filter> {
   const env = { ...process.env, LC_ALL: "C" };
   const output = new Batcher();
-  // Windows can't hand a socket to a child.
-  if (process.platform === "win32") {
+  // Windows can't hand a socket to a child, and behind a firewall that rewrites addresses we can't tell our own.
+  const toChild = process.platform === "win32" ? undefined : await loopback().catch(() => undefined);
+  if (!toChild) {
     const child = spawn(command, args, { env });
     return { child, input: child.stdin, output: pipeline(child.stdout, output, () => {}) };
   }
 
-  const [input, stdin] = await loopback();
+  const [input, stdin] = toChild;
   const stdout = await socketInto(output);
   const child = spawn(command, args, { env, stdio: [stdin, stdout, "pipe"] });
   for (const childsEnd of [stdin, stdout]) childsEnd.destroy();
@@ -53,7 +54,7 @@ async function loopback(onread?: OnReadOpts): Promise<[Socket, Socket]> {
   await once(server.listen(0, "127.0.0.1"), "listening");
   const near = connect({ host: "127.0.0.1", port: (server.address() as AddressInfo).port, onread });
   return new Promise<[Socket, Socket]>((resolve, reject) => {
-    near.on("error", reject);
+    near.on("error", reject).on("close", () => reject(new Error("the loopback connection was closed")));
     server.on("error", reject).on("connection", (far) => {
       // Anyone on this machine can reach the port while it is open.
       if (far.remotePort === near.localPort && far.remoteAddress === near.localAddress) resolve([near, far]);

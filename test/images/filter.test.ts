@@ -34,3 +34,14 @@ test("whoever reaches the port first can neither read the image nor add to it", 
   assert.equal(String(await buffer(output)), "the image");
   assert.deepEqual(await Promise.all(heard), [0, 0]);
 });
+
+test("it still works where a firewall rewrites loopback addresses", { timeout: 30_000 }, async (t) => {
+  const emit = Reflect.get(Server.prototype, "emit");
+  t.mock.method(Server.prototype, "emit", function (this: Server, event: string, ...args: object[]) {
+    if (event === "connection") Object.defineProperty(args[0], "remoteAddress", { value: "127.0.0.2" });
+    return Reflect.apply(emit, this, [event, ...args]);
+  });
+  const { input, output } = await startFilter("cat", []);
+  input.end(NOISE);
+  assert.ok((await buffer(output)).equals(NOISE));
+});
