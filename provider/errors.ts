@@ -27,6 +27,10 @@ export function failedAs(error: unknown, ...kinds: FailureKind[]): error is Stea
   return error instanceof SteadyError && kinds.includes(error.kind);
 }
 
+export function wentUnanswered(error: unknown): error is SteadyError {
+  return failedAs(error, "unreachable", "timeout");
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -95,8 +95,11 @@ export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus"
 
 export interface ListedVm {
   vmId: string;
-  /** Cheaper than `observe`, since it uses what was asked for all VMs at once. So it may be as old as the listing. */
-  look(): Promise<ObservedVm | undefined>;
+  /**
+   * Cheaper than `observe`, since it uses what was asked for all VMs at once. So it may be as old as the listing.
+   * With `few`, most will not be looked at, and nothing more is asked about them all.
+   */
+  look(options?: { few: boolean }): Promise<ObservedVm | undefined>;
 }
 
 export type SourceQuery = { name: string } | { vm: VmRef } | { image: StoredImage };
@@ -124,7 +127,7 @@ export interface Search {
   /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
   settle?: Reporter;
   /** For previews: a name that this run's listing lacks is taken to be free, so that a fleet costs one listing. */
-  glance?: boolean;
+  trustListing?: boolean;
 }
 
 export interface VmDriver extends VmRules {

@@ -2,7 +2,7 @@ import pLimit from "p-limit";
 import type { Driver, ListedVm } from "../drivers/contract";
 import { lazily } from "../drivers/listing";
 import type { ObservedVm, VmRef } from "../drivers/model";
-import { failedAs, SteadyError } from "../errors";
+import { failedAs, SteadyError, wentUnanswered } from "../errors";
 import { type Clock, MINUTE } from "../time";
 
 const READ_AHEAD_FROM = 4;
@@ -17,7 +17,9 @@ export class Hypervisor {
   private down?: SteadyError;
   private cluster?: Promise<string>;
   private ahead?: { since: number; looks: Promise<Looks> };
+  /** By UUID. What was read ahead of these is out of date. */
   private readonly written = new Set<string>();
+  /** By id. The diffs of these are over, so a later round of reading ahead skips them. */
   private readonly glanced = new Set<string>();
 
   constructor(
@@ -33,7 +35,7 @@ export class Hypervisor {
         failedAs(error, "busy") ? lookUp() : Promise.reject(error as Error),
       );
     } catch (error) {
-      if (failedAs(error, "unreachable", "timeout")) this.down = error;
+      if (wentUnanswered(error)) this.down = error;
       throw error;
     }
   }
@@ -72,12 +74,13 @@ export class Hypervisor {
   /** Each look is taken once: in its turn, or sooner if a diff asks for it. */
   private async readAhead(fleetSize: number): Promise<Looks> {
     const listed = await this.driver.vms.list().catch((error: unknown): ListedVm[] => {
-      if (failedAs(error, "unreachable", "timeout")) throw error;
+      if (wentUnanswered(error)) throw error;
       return [];
     });
-    const looks: Looks = new Map(listed.map((vm) => [vm.vmId, lazily(() => vm.look().catch(() => undefined))]));
     // On a cluster that is mostly other people's, reading everything would cost more than it saves.
-    if (listed.length <= 2 * fleetSize) {
+    const few = listed.length > 2 * fleetSize;
+    const looks: Looks = new Map(listed.map((vm) => [vm.vmId, lazily(() => vm.look({ few }).catch(() => undefined))]));
+    if (!few) {
       const toCome = [...looks].filter(([vmId]) => !this.glanced.has(vmId));
       void pLimit(READ_AHEAD_CONCURRENCY).map(toCome, ([, look]) => look());
     }

@@ -1,7 +1,7 @@
 import pLimit from "p-limit";
 import type { VmDriver } from "../drivers/contract";
 import { nameOf, type VmRef } from "../drivers/model";
-import { failedAs, SteadyError } from "../errors";
+import { SteadyError, wentUnanswered } from "../errors";
 import { HOUR, NotYet, SECOND, waitUntil } from "../time";
 import { capped, HandsOff, type Surroundings } from "./job";
 import { recordOn } from "./record";
@@ -55,7 +55,7 @@ export class RestartGroup {
     return {
       awaitTurn: async () => {
         await (this.rollCall ??= this.awaitAnnouncements(job, size));
-        await this.scan(job.vms);
+        await this.scan(job.vms, size);
         await this.takeTurn(job, self.uuid, maxUnavailable);
       },
       leave: (outcome) => {
@@ -71,9 +71,14 @@ export class RestartGroup {
   }
 
   /** Finds the members that the engine won't reach before this one is done, or at all under `--target`. */
-  private scan(vms: VmDriver): Promise<void> {
+  private scan(vms: VmDriver, size: number): Promise<void> {
+    // A VM that we may not read is none of ours, but one that doesn't answer may be a missing member that is down.
+    const passOver = (error: unknown): undefined => {
+      if (!wentUnanswered(error) || this.announced.size >= size) return undefined;
+      throw this.heldBack(`a VM that may be a member can't be seen. ${error.message.replace(/\.$/, "")}`);
+    };
     const find = async (): Promise<void> => {
-      const seen = await pLimit(SCAN_CONCURRENCY).map(await vms.list(), (vm) => vm.look().catch(unlessSilent));
+      const seen = await pLimit(SCAN_CONCURRENCY).map(await vms.list(), (vm) => vm.look().catch(passOver));
       for (const vm of seen) {
         if (!vm || this.members.has(vm.uuid) || recordOn(vm)?.group !== this.id) continue;
         this.members.set(vm.uuid, { name: nameOf(vm), vms, vm, meantToRun: true });
@@ -122,10 +127,4 @@ export class RestartGroup {
       `Its restart is held back: in restart group ${JSON.stringify(this.name)}, ${why}.`,
     );
   }
-}
-
-/** A VM that we may not read is none of ours, but one on a host that doesn't answer may be a member that is down. */
-function unlessSilent(error: unknown): undefined {
-  if (failedAs(error, "unreachable", "timeout")) throw error;
-  return undefined;
 }

@@ -64,18 +64,17 @@ export class Site {
    * By name or UUID. A replica bears the name of another cluster's VM, so only its UUID finds it.
    * With `settle`, running tasks end first: until then, a VM that one of them makes may be unlisted or have no devices.
    */
-  async find(nameOrId: string, { settle, glance }: Search = {}): Promise<Domain[]> {
+  async find(nameOrId: string, { settle, trustListing }: Search = {}): Promise<Domain[]> {
     const matches = ({ uuid, name, sourceVirDomainUUID }: Domain): boolean =>
       uuid === nameOrId.toLowerCase() || (name === nameOrId && !sourceVirDomainUUID);
-    if (settle) await this.api.tasks.settle({ timeout: SETTLE_TIMEOUT, progress: settle.progress });
-    else {
-      // The list has every VM in full, so it is too dear to ask for once a VM.
-      const listed = (await this.api.recent<Domain>("VirDomain")).filter(matches);
-      const seen = await Promise.all(listed.map(({ uuid }) => this.get(uuid)));
-      const found = seen.filter((domain) => domain !== undefined).filter(matches);
-      if (found.length > 0 || glance) return found;
-    }
-    return (await this.all()).filter(matches);
+    const afresh = async (): Promise<Domain[]> => (await this.all()).filter(matches);
+    if (settle) return this.api.tasks.settle({ timeout: SETTLE_TIMEOUT, progress: settle.progress }).then(afresh);
+
+    // The list has every VM in full, so it is too dear to ask for once a VM.
+    const listed = (await this.api.recent<Domain>("VirDomain")).filter(matches);
+    const seen = await Promise.all(listed.map(({ uuid }) => this.get(uuid)));
+    const found = seen.filter((domain) => domain !== undefined).filter(matches);
+    return found.length > 0 || trustListing ? found : afresh();
   }
 
   /** Writes those of the fields that differ. They are worked out from the VM as it is when the write's turn comes. */

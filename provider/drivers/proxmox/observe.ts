@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { failedAs, SteadyError } from "../../errors";
-import { NotYet, SECOND } from "../../time";
+import { NotYet, SECOND, withDeadline } from "../../time";
 import type { ListedVm, Reporter, Search } from "../contract";
 import { lazily } from "../listing";
 import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
@@ -9,7 +9,7 @@ import { route } from "./api";
 import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
 import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
-import { ignoring, NO_SUCH_VM, ProxmoxError, says } from "./failures";
+import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
 import { readSettings, splitNotes } from "./settings";
 import { LONGEST_TASK } from "./tasks";
 
@@ -46,6 +46,7 @@ const POWER: Record<string, Power> = {
 /** A task that has just begun may not have written its VM's config yet. */
 const TASK_HEAD_START = 2 * SECOND;
 const MAX_MOVES = 3;
+const STATUSES_TIMEOUT = 10 * SECOND;
 
 /** What each look was made from. It is kept apart because a look is stored in Pulumi's state. */
 export const configsBehind = new WeakMap<object, Configs>();
@@ -165,18 +166,23 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
     .filter(({ node }) => statuses.has(node))
     .map((row) => {
       const vm = { uuid: "", vmId: String(row.vmid) };
-      const look = async (): Promise<ProxmoxVm | undefined> => {
-        const status = row.hastate ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
-        const seen = status?.qmpstatus ? await read(cluster, row, status).catch(ignoring(NO_SUCH_VM)) : undefined;
-        return seen ?? observe(cluster, vm);
+      // A look of its own follows a VM that has moved, and gives a node a second chance.
+      const alone = (): Promise<ProxmoxVm | undefined> => observe(cluster, vm);
+      const look: ListedVm["look"] = async (options) => {
+        const status = row.hastate || options?.few ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
+        if (!status?.qmpstatus) return alone();
+        return read(cluster, row, status).catch((error: Error) =>
+          error instanceof ProxmoxError ? alone() : Promise.reject(error),
+        );
       };
       return { vmId: vm.vmId, look };
     });
 }
 
 /** It asks every QEMU on the node, so one that hangs can make it time out. Each VM is then asked about alone. */
-async function statusesOn({ api }: Cluster, node: string): Promise<Map<number, Status>> {
-  const rows = await api.get<(VmRow & Status)[]>(route`/nodes/${node}/qemu`, { full: true }).catch(() => []);
+async function statusesOn({ api, clock }: Cluster, node: string): Promise<Map<number, Status>> {
+  const ask = (): Promise<(VmRow & Status)[]> => api.get(route`/nodes/${node}/qemu`, { full: true });
+  const rows = await withDeadline(clock, STATUSES_TIMEOUT, () => new Error("late"), ask).catch(() => []);
   return new Map(rows.map((row) => [row.vmid, row]));
 }
 
@@ -201,10 +207,14 @@ async function settledRows(cluster: Cluster, name: string, reporter: Reporter): 
   });
 }
 
-export async function find(cluster: Cluster, nameOrId: string, { settle, glance }: Search = {}): Promise<ProxmoxVm[]> {
+export async function find(
+  cluster: Cluster,
+  nameOrId: string,
+  { settle, trustListing }: Search = {},
+): Promise<ProxmoxVm[]> {
   if (settle) return findAmong(cluster, nameOrId, await settledRows(cluster, nameOrId, settle));
   const found = await findAmong(cluster, nameOrId, await liveRows(cluster, false));
-  return found.length > 0 || glance ? found : findAmong(cluster, nameOrId, await liveRows(cluster, true));
+  return found.length > 0 || trustListing ? found : findAmong(cluster, nameOrId, await liveRows(cluster, true));
 }
 
 async function findAmong(cluster: Cluster, nameOrId: string, rows: VmRow[]): Promise<ProxmoxVm[]> {

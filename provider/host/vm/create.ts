@@ -42,7 +42,7 @@ export async function vetNewVm(call: Call<VmSpec>): Promise<string | undefined> 
 
   if (!unknown.includes("name")) {
     // Before a replacement, the name is still held by the VM that is about to go.
-    const holders = await holdersOf(spec.name ?? call.name, driver.vms, { glance: true });
+    const holders = await holdersOf(spec.name ?? call.name, driver.vms, { trustListing: true });
     if (holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
     resumable(holders, owner, undefined);
   }

@@ -1,4 +1,4 @@
-import { failedAs } from "../../errors";
+import { failedAs, wentUnanswered } from "../../errors";
 import { type Clock, NotYet, SECOND, waitUntil } from "../../time";
 import { resolveRoute } from "./config";
 import { SshConnection } from "./connection";
@@ -57,7 +57,7 @@ async function knock(
     });
   } catch (error) {
     // Asking for a type of key that the server doesn't have fails the handshake.
-    if (turnedDown[0] && failedAs(error, "unreachable", "timeout")) throw policy.refusal(turnedDown[0]);
+    if (turnedDown[0] && wentUnanswered(error)) throw policy.refusal(turnedDown[0]);
     throw failedAs(error, "timeout") ? unreachable(hop, "it hangs up before the handshake") : error;
   }
 }
