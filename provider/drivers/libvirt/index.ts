@@ -7,6 +7,7 @@ import { Host } from "./host";
 import { Images } from "./images";
 import { RECORD } from "./metadata";
 import { type Domain, list, observe } from "./observe";
+import { startAgain } from "./restart";
 import { Client } from "./rpc/client";
 import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
@@ -59,8 +60,8 @@ function vmDriver(host: Host): VmDriver {
     discard: (vm, leftovers) => volumes.discard(vm as Domain, leftovers),
 
     async start(vm) {
-      await domains.start(vm.uuid);
-      askedBefore.delete(vm.uuid);
+      const justStopped = askedBefore.delete(vm.uuid);
+      await (justStopped ? startAgain(host, vm.uuid) : domains.start(vm.uuid));
       await addresses.noteStart(vm as Domain);
     },
     resume: (vm) =>

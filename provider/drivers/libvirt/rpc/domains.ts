@@ -15,7 +15,10 @@ export interface DomainName {
 
 export type DomainStats = Record<string, string | number | undefined>;
 
-const STATE_AND_BLOCK_STATS = 1 | 32;
+const Stats = { state: 1, block: 32 } as const;
+/** The domains that are neither running, paused nor off. */
+const IN_OTHER_STATES = 128;
+const GOING_DOWN = 4;
 /** Without it, a domain that is in the middle of a job holds up the answer. */
 const STATS_NOWAIT = 1 << 29;
 const VALIDATE = 1;
@@ -61,17 +64,14 @@ export class Domains {
   }
 
   /** State and disk sizes by UUID: of one domain, or of all. */
-  async stats(id?: string): Promise<Map<string, DomainStats>> {
-    const which = id ? [u32(1), domain(id)] : [u32(0)];
-    const reply = await this.client.call(
-      Procedure.domainStats,
-      ...which,
-      u32(STATE_AND_BLOCK_STATS),
-      u32(STATS_NOWAIT),
-    );
-    return new Map(
-      reply.list(() => [readDomain(reply).uuid, Object.fromEntries(reply.list(() => readParameter(reply)))]),
-    );
+  stats(id?: string): Promise<Map<string, DomainStats>> {
+    return this.readStats(id ? [id] : [], Stats.state | Stats.block);
+  }
+
+  /** Those whose guest has powered off, and that libvirt has yet to clear away. */
+  async goingDown(): Promise<string[]> {
+    const states = await this.readStats([], Stats.state, IN_OTHER_STATES);
+    return [...states].filter(([, stats]) => stats["state.state"] === GOING_DOWN).map(([id]) => id);
   }
 
   async autostarts(id: string): Promise<boolean> {
@@ -177,5 +177,13 @@ export class Domains {
       (byMac[mac.toLowerCase()] ??= []).push(...addresses);
     });
     return byMac;
+  }
+
+  private async readStats(ids: string[], groups: number, filter = 0): Promise<Map<string, DomainStats>> {
+    const which = [u32(ids.length), ...ids.map(domain)];
+    const reply = await this.client.call(Procedure.domainStats, ...which, u32(groups), u32(filter | STATS_NOWAIT));
+    return new Map(
+      reply.list(() => [readDomain(reply).uuid, Object.fromEntries(reply.list(() => readParameter(reply)))]),
+    );
   }
 }
