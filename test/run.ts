@@ -15,7 +15,7 @@ import { findTestFiles, type TestFile } from "./support/files";
 
 const FILE_TIMEOUT_MS = 10 * 60_000;
 /** With these, two slow cores take over 20 minutes. They run with --all, or when they are named. */
-const LONG = /test\/(lab\/|engine\/(rolling|interrupted)|libvirt\/guests|sweep\/libvirt)/;
+const LONG = /test\/(lab\/|engine\/(rolling|interrupted|libvirt-cluster)|libvirt\/guests|sweep\/libvirt)/;
 
 function banner(title: string, lines: string[]) {
   const rule = "!".repeat(100);
