@@ -7,7 +7,7 @@ import { spec } from "node:test/reporters";
 import { parseArgs } from "node:util";
 import { command } from "../tools/command";
 import { installFromCondaForge } from "../tools/conda";
-import { buildGuest, installPackages, prepareLab } from "../tools/lab/install";
+import { buildDebian13Root, buildGuest, installPackages, prepareLab } from "../tools/lab/install";
 import { linkPackage } from "../tools/link";
 import { findProgram } from "../tools/paths";
 import { installPulumi } from "../tools/pulumi";
@@ -15,7 +15,7 @@ import { findTestFiles, type TestFile } from "./support/files";
 
 const FILE_TIMEOUT_MS = 10 * 60_000;
 /** With these, two slow cores take over 20 minutes. They run with --all, or when they are named. */
-const LONG = /test\/(lab\/|engine\/(rolling|interrupted|libvirt-cluster)|libvirt\/guests|sweep\/libvirt)/;
+const LONG = /test\/(lab\/|engine\/(rolling|libvirt-cluster)|libvirt\/guests|sweep\/libvirt)/;
 
 function banner(title: string, lines: string[]) {
   const rule = "!".repeat(100);
@@ -39,9 +39,11 @@ function addToPath(folder: string) {
 
 async function setUpLab(files: TestFile[]) {
   const labFiles = files.filter((file) => file.usesLab).map((file) => file.path);
-  if (!(await attempt("the libvirt lab's packages", installPackages)) || labFiles.length === 0) return;
+  if (!(await attempt("the libvirt lab's packages", installPackages))) return;
   const [ready] = await Promise.all([
-    attempt("the libvirt lab", prepareLab),
+    labFiles.length > 0 && attempt("the libvirt lab", prepareLab),
+    files.some((file) => file.usesDebian13Root) &&
+      attempt("the Debian 13 root", async () => (process.env.STEADYVM_DEBIAN13_ROOT = await buildDebian13Root())),
     files.some((file) => file.usesCloudGuest) && attempt("the cloud-init guest", () => buildGuest("cloud")),
   ]);
   if (ready) process.env.STEADYVM_LAB_FILES = JSON.stringify(labFiles); // for tools/lab/enter.cjs

@@ -8,6 +8,7 @@ export interface TestFile {
   path: string;
   usesLab: boolean;
   usesCloudGuest: boolean;
+  usesDebian13Root: boolean;
   usesPulumi: boolean;
   usesActionlint: boolean;
   usesBuild: boolean;
@@ -41,6 +42,7 @@ function inspect(file: string): TestFile {
     path: file,
     usesLab,
     usesCloudGuest,
+    usesDebian13Root: needs("debian13-root"),
     usesPulumi,
     usesActionlint: needs("actionlint"),
     usesBuild: /\bdist\b|"pulumi-steadyvm/.test(text),

@@ -26,6 +26,10 @@ const named: Record<string, Need> = {
     met: () => existsSync(process.env.STEADYVM_CLOUD_GUEST ?? ""),
     advice: `needs the libvirt lab and its cloud-init guest: ${throughNpmTest}`,
   },
+  "debian13-root": {
+    met: () => existsSync(process.env.STEADYVM_DEBIAN13_ROOT ?? ""),
+    advice: `needs a Debian 13 root: ${throughNpmTest}`,
+  },
   pulumi: {
     met: () => findPulumi() !== undefined,
     advice: "needs the Pulumi CLI: install it (https://www.pulumi.com/docs/install/), or let `npm test` fetch it",

@@ -32,6 +32,11 @@ export async function buildGuest(guest: "tiny" | "cloud"): Promise<string> {
   return (await command(path.join(__dirname, "image"), [guest])).trim();
 }
 
+/** Builds the Debian 13 root unless it is cached, and returns its path. */
+export async function buildDebian13Root(): Promise<string> {
+  return (await command(path.join(__dirname, "debian13"), [])).trim();
+}
+
 /** Rejects unless `tools/lab/run` can work here. */
 export async function prepareLab(): Promise<void> {
   await command("unshare", ["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc", "true"]);
