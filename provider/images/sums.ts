@@ -91,7 +91,9 @@ export function findDigest(text: string, origin: ImageOrigin, source: string): D
 
   const wanted = pathSegments(origin).map(tidy);
   const name = wanted.at(-1) ?? "";
-  const matching = entries.every(({ path }) => path.length === 0) ? entries : entriesFor(entries, wanted);
+  // A file such as os.qcow2.sha256 is about one image, though it may give the name that the image was built under.
+  const aboutOneFile = new Set(entries.map(({ path }) => path.join("/"))).size === 1;
+  const matching = aboutOneFile ? entries : entriesFor(entries, wanted);
   if (matching.length === 0) throw refuse(`has no entry for "${name}". It lists ${someNames(entries, name)}.`);
 
   for (const algorithm of ["sha512", "sha256"] as const) {

@@ -26,14 +26,18 @@ export async function checkGuest(
   for (const each of direct) if (each && !(await probePort(host, each, PORT_TIMEOUT, clock))) return closed(each);
   if (!ssh && !cloudInit && !command && !(port && guest?.jump)) return true;
 
-  const { connectSsh } = await import("../transport/ssh/index.js");
+  const { connectSsh, SshSetupError } = await import("../transport/ssh/index.js");
   const logins: SshConnection[] = [];
   try {
     const last = guest?.jump?.at(-1);
     if (port && last) {
       const { configFile, knownHostsFile, jump } = guest ?? {};
-      logins.push(await connectSsh({ ...last, configFile, knownHostsFile, jump: jump?.slice(0, -1) }, clock));
-      (await logins[0]!.openTcp(host, port)).destroy();
+      const target = { ...last, configFile, knownHostsFile, jump: jump?.slice(0, -1) };
+      const jumpHost = await connectSsh(target, clock).catch((error: unknown) => {
+        throw failedAs(error, "denied") ? new SshSetupError("denied", error.message) : error;
+      });
+      logins.push(jumpHost);
+      (await jumpHost.openTcp(host, port)).destroy();
     }
     if (!ssh && !cloudInit && !command) return true;
 
@@ -44,7 +48,8 @@ export async function checkGuest(
       (cloudInit && (await cloudInitPending(login, timeout))) || (await commandPending(login, command, timeout)) || true
     );
   } catch (error) {
-    // sshd answers before cloud-init has made the user, so a rejected login is no verdict yet.
+    if (error instanceof SshSetupError) throw new SteadyError("refused", error.message);
+    // sshd answers before cloud-init has made the user, so a login that the guest rejects may work later.
     if (failedAs(error, "unreachable", "denied", "timeout", "busy"))
       return new NotYet(error.message.replace(/\.$/, ""));
     throw error;

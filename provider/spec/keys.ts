@@ -2,7 +2,15 @@ import { createHash, X509Certificate } from "node:crypto";
 import { z } from "zod";
 import { KIB, line, listOf, Mistake, normalised, prose } from "./scalars";
 
-const keyFile = prose(256 * KIB);
+/** The text of a file that must hold something. */
+function fileText(limit: number): z.ZodType<string> {
+  return normalised(prose(limit), (text) => {
+    if (text.trim() === "") throw new Mistake("is empty: check the file or the variable that it comes from");
+    return text;
+  });
+}
+
+const keyFile = fileText(256 * KIB);
 const KEY_LINE = /(?:^|\s)((?:sk-)?(?:ssh|ecdsa)-[\w@.-]+)\s+([A-Za-z0-9+/]+={0,2})(?=\s|$)/;
 
 /** The key in an `authorized_keys` or `known_hosts` line, if all of it is there. */
@@ -30,8 +38,10 @@ function entriesOf(text: string): string[] {
 const publicKeyFile = normalised(keyFile, (text) => {
   if (text.includes("PRIVATE KEY")) throw new Mistake("is a private key: pass the text of the .pub file");
   if (text.includes("BEGIN SSH2")) throw new Mistake("is in PuTTY's format: convert it with `ssh-keygen -i -f FILE`");
+  if (text.includes("BEGIN PUBLIC KEY")) throw new Mistake("is in PEM: pass the text of OpenSSH's .pub file");
   const keys = entriesOf(text);
-  if (keys.length === 0 || !keys.every(keyBlob)) {
+  if (keys.length === 0) throw new Mistake("holds only comments, and no key");
+  if (!keys.every(keyBlob)) {
     throw new Mistake('must be a whole OpenSSH public key on one line ("ssh-ed25519 AAAA…"), not a path to one');
   }
   return keys.map((key) => key.replace(/\s+/g, " "));
@@ -39,12 +49,18 @@ const publicKeyFile = normalised(keyFile, (text) => {
 
 export const publicKeys = listOf(publicKeyFile).transform((files) => [...new Set(files.flat())]);
 
+/** Says what a text that should be PEM is instead. */
+function whatIsMissing(text: string): string {
+  return /^.{1,260}$/.test(text.trim()) ? "not a path to one" : 'from its "-----BEGIN" line to its "-----END" line';
+}
+
 export const privateKey = normalised(keyFile, (text) => {
   if (/PRIVATE KEY-----|^\s*PuTTY-User-Key-File/.test(text)) {
     const lines = text.trim().split(/\n|\\n/);
     return `${lines.map((each) => each.trim()).join("\n")}\n`;
   }
-  throw new Mistake(`must be the text of a private key, not ${keyBlob(text) ? "the public one" : "a path to one"}`);
+  const isPublic = keyBlob(text) !== undefined || text.includes("PUBLIC KEY");
+  throw new Mistake(`must be the text of a private key, ${isPublic ? "not the public one" : whatIsMissing(text)}`);
 });
 
 function hostKeyFingerprint(entry: string): string {
@@ -57,7 +73,7 @@ function hostKeyFingerprint(entry: string): string {
 
 const hostKeyFile = normalised(keyFile, (text) => {
   const entries = entriesOf(text);
-  if (entries.length === 0) throw new Mistake("must not be empty");
+  if (entries.length === 0) throw new Mistake("holds only comments, and no key");
   return entries.map(hostKeyFingerprint);
 });
 
@@ -72,9 +88,12 @@ export const certificateFingerprint = normalised(line, (typed) => {
   return digits.toUpperCase().replace(/(..)(?!$)/g, "$1:");
 });
 
-export const certificates: z.ZodType<string> = normalised(prose(1024 * KIB), (text) => {
+export const certificates: z.ZodType<string> = normalised(fileText(1024 * KIB), (text) => {
   const bodies = [...text.matchAll(/-----BEGIN CERTIFICATE-----([^-]*)-----END CERTIFICATE-----/g)];
-  if (bodies.length === 0) throw new Mistake("must be the text of a PEM certificate, not a path to one");
+  if (bodies.length === 0) {
+    const instead = text.includes("PRIVATE KEY") ? "not a private key" : whatIsMissing(text);
+    throw new Mistake(`must be the text of a PEM certificate, ${instead}`);
+  }
   try {
     const der = bodies.map(([, body = ""]) => Buffer.from(body.replaceAll("\\n", ""), "base64"));
     return der.map((bytes) => new X509Certificate(bytes).toString()).join("");

@@ -35,7 +35,6 @@ export class Images implements ImageDriver {
       const message = `takes uploaded images only from version ${FIRST_WITH_UPLOADS}. Update it, or use smb`;
       problems.push({ path: "hypervisor", message });
     }
-    if ("content" in from && "path" in from.content.origin) await from.content.probe();
 
     const blank = await this.site.describe(await blankDomain(this.site));
     const changes = Object.entries(settings).map(([key, to]): Change => ({ kind: "setting", key, to }));

@@ -1,7 +1,7 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
-import { SteadyError } from "../../errors";
-import type { Digest, ImageContent, ImageOrigin } from "../../images";
+import { failedAs, SteadyError } from "../../errors";
+import type { Digest, ImageContent, ImageContext, ImageOrigin } from "../../images";
 import { digest } from "../../reconcile/record";
 import type { DiskImportSpec } from "../../spec/disk-import";
 import type { Call } from "../kind";
@@ -35,40 +35,50 @@ export async function contentKey(spec: DiskImportSpec, known?: string): Promise<
   }
 }
 
-/** Lends the image to `use`. A sums file is read only with `verified`, that is, for the import itself. */
+/** Lends the image to `use`. Unless it is for the import itself, what a preview can know to be wrong is refused first. */
 export async function withContent<T>(
   { spec, session, reporter }: Call<DiskImportSpec>,
-  verified: boolean,
+  importing: boolean,
   use: (content: ImageContent) => Promise<T>,
 ): Promise<T> {
-  const { imageContent, resolveSums } = await images();
   const context = { clock: session.clock, progress: reporter.progress };
   const origin = originOf(spec);
-  const { checksum } = spec;
-  const expected: Digest | undefined =
-    checksum && "sumsUrl" in checksum
-      ? verified
-        ? await resolveSums(checksum.sumsUrl, origin, context)
-        : undefined
-      : checksum;
-  const content = imageContent(origin, expected, context);
+  const expected = await expectedDigest(spec, context).catch((error: unknown) => {
+    // A mirror that is down now may be back for the import, and it says nothing about the hypervisor.
+    if (!importing && failedAs(error, "unreachable", "timeout", "busy")) return undefined;
+    throw error;
+  });
+  const content = (await images()).imageContent(origin, expected, context);
   try {
+    if (!importing && "path" in origin) {
+      if (expected) await requireDigest(origin.path, expected);
+      await content.probe();
+    }
     return await use(content);
   } finally {
     await content.release();
   }
 }
 
-/** A wrong checksum on a local file can be known in preview. */
+async function expectedDigest(spec: DiskImportSpec, context: ImageContext): Promise<Digest | undefined> {
+  const { checksum } = spec;
+  if (!checksum || "hex" in checksum) return checksum;
+  return (await images()).resolveSums(checksum.sumsUrl, originOf(spec), context);
+}
+
+/** A wrong checksum on a local file can be known without asking the hypervisor. */
 export async function vetLocalFile(spec: DiskImportSpec): Promise<void> {
   const origin = originOf(spec);
   const { checksum } = spec;
-  if (!spec.path || !("path" in origin) || !checksum || !("hex" in checksum)) return;
-  const actual = await (await images()).fileDigest(origin.path, checksum.algorithm);
-  if (actual === checksum.hex) return;
+  if (spec.path && "path" in origin && checksum && "hex" in checksum) await requireDigest(origin.path, checksum);
+}
+
+async function requireDigest(path: string, { algorithm, hex }: Digest): Promise<void> {
+  const actual = await (await images()).fileDigest(path, algorithm);
+  if (actual === hex) return;
   throw new SteadyError(
     "refused",
-    `checksum: doesn't match the file, which has ${checksum.algorithm}:${actual}. Fetch it again, or correct the checksum.`,
+    `checksum: doesn't match the file, which has ${algorithm}:${actual}. Fetch it again, or correct the checksum.`,
   );
 }
 

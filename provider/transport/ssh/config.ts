@@ -1,6 +1,6 @@
 import { homedir, hostname, userInfo } from "node:os";
-import { SteadyError } from "../../errors";
 import { type Clock, SECOND } from "../../time";
+import { SshSetupError } from "./errors";
 import { runOpenSsh } from "./openssh";
 import type { Hop, SshTarget } from "./target";
 
@@ -9,6 +9,8 @@ const CONNECT_TIMEOUT = 20 * SECOND;
 const DEFAULT_KEYS = ["~/.ssh/id_rsa", "~/.ssh/id_ecdsa", "~/.ssh/id_ed25519"];
 /** Neither an option nor anything that a shell would interpret. */
 const PLAIN_WORD = /^(?!-)[\p{L}\p{N}_.:@%+/-]+$/u;
+/** ssh prints lists of files unquoted, so only a space before the start of a path, Unix or Windows, separates two. */
+const BETWEEN_PATHS = / (?=[/~]|[A-Za-z]:[\\/]|\\\\|__PROGRAMDATA__)/;
 const JUMP_HOST = /^(?:ssh:\/\/)?(?:(?<user>.+)@)?(?<host>\[.+\]|[^:]+)(?::(?<port>\d+))?$/;
 
 /** The output of `ssh -G`: lower-case keywords, some of them repeated. */
@@ -35,7 +37,7 @@ export async function resolveRoute(target: SshTarget, clock: Clock): Promise<[Ho
       knownHostsFile: last.knownHostsFile ?? current.knownHostsFile,
     };
   }
-  throw new SteadyError(
+  throw new SshSetupError(
     "unreachable",
     `The way to ${target.host} has more than ${MAX_HOPS} SSH hops. Look for a ProxyJump that applies to its own jump host.`,
   );
@@ -44,7 +46,7 @@ export async function resolveRoute(target: SshTarget, clock: Clock): Promise<[Ho
 function checkedHost(text: string): string {
   const host = text.trim().replace(/^\[(.*)\]$/, "$1");
   if (PLAIN_WORD.test(host)) return host;
-  throw new SteadyError(
+  throw new SshSetupError(
     "unreachable",
     `${JSON.stringify(text)} is not a host name. Give a name, address or ssh alias.`,
   );
@@ -56,7 +58,7 @@ async function readSettings({ host, user, port, configFile }: SshTarget, clock: 
   );
   const output = await runOpenSsh("ssh", ["-G", "-T", ...options, "--", host], clock);
   if (output && !output.ok) {
-    throw new SteadyError(
+    throw new SshSetupError(
       "unreachable",
       `\`ssh -G ${host}\` failed, so check your ssh config: ${output.stderr.trim()}`,
     );
@@ -88,9 +90,8 @@ function toHop(target: SshTarget, settings: Settings, first: boolean): Hop {
   const hostKeyAlias = get("hostkeyalias");
   const tokens = { h: hostName, p: String(port), r: user, n: target.host, k: hostKeyAlias ?? target.host };
   const path = (text: string): string => expandPath(text, tokens);
-  // ssh prints these lists unquoted, so only a space before the start of a path can separate two.
   const paths = (keyword: string): string[] =>
-    (get(keyword)?.split(/ (?=[/~])/) ?? []).filter((file) => file !== "none").map(path);
+    (get(keyword)?.split(BETWEEN_PATHS) ?? []).filter((file) => file !== "none").map(path);
   const proxyCommand = first ? get("proxycommand") : undefined;
   const checking = get("stricthostkeychecking");
 
@@ -128,7 +129,9 @@ function expandPath(text: string, tokens: Record<string, string>): string {
     l: hostname,
     L: () => hostname().replace(/\..*/, ""),
   };
-  return text.replace(/^~(?=\/)|%(.)|\$\{(\w+)\}/g, (whole, token?: string, variable?: string) => {
+  // OpenSSH for Windows prints this word in place of the folder that holds its system-wide files.
+  const path = text.replace(/^__PROGRAMDATA__/, "${ProgramData}");
+  return path.replace(/^~(?=[\\/])|%(.)|\$\{(\w+)\}/g, (whole, token?: string, variable?: string) => {
     if (token) return tokens[token] ?? local[token]?.() ?? whole;
     return variable ? (process.env[variable] ?? whole) : homedir();
   });
@@ -138,7 +141,7 @@ function expandCommand(command: string, tokens: Record<string, string>): string 
   return command.replace(/%(.)/g, (whole, token: string) => {
     const value = token === "%" ? "%" : (tokens[token] ?? whole);
     if (PLAIN_WORD.test(value)) return value;
-    throw new SteadyError(
+    throw new SshSetupError(
       "unreachable",
       `${JSON.stringify(value)} cannot safely fill ${whole} in the ProxyCommand for ${tokens.n}. Use \`ssh.jump\` instead.`,
     );

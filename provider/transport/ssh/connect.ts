@@ -1,22 +1,31 @@
 import { failedAs, wentUnanswered } from "../../errors";
+import { logCall } from "../../log";
 import { type Clock, NotYet, SECOND, waitUntil } from "../../time";
 import { resolveRoute } from "./config";
 import { SshConnection } from "./connection";
 import { gatherCredentials } from "./credentials";
 import { dial } from "./dial";
+import { SshSetupError } from "./errors";
 import { type HostKey, HostKeyPolicy } from "./host-keys";
 import { type Login, logIn, type Outcome, unreachable } from "./login";
 import type { Hop, SshTarget } from "./target";
 
-/** How long to keep knocking at an sshd that is shedding logins. */
+/** How long to keep trying an sshd that drops new connections because it has too many. */
 const CROWDED_TIMEOUT = 3 * SECOND;
 
 /** Logs in as `ssh` would. The connection keeps the process alive until it is closed. */
 export async function connectSsh(target: SshTarget, clock: Clock): Promise<SshConnection> {
-  const [first, ...rest] = await resolveRoute(target, clock);
-  let connection = await connectHop(first, undefined, clock);
+  const route = await resolveRoute(target, clock);
+  const enter = (hop: Hop, via?: SshConnection): Promise<SshConnection> =>
+    logCall(`SSH login ${hop.label}`, () => connectHop(hop, via, clock)).catch((error: unknown) => {
+      const jumpHostRefused = hop !== route.at(-1) && failedAs(error, "denied");
+      throw jumpHostRefused ? new SshSetupError("denied", error.message) : error;
+    });
+
+  const [first, ...rest] = route;
+  let connection = await enter(first);
   try {
-    for (const hop of rest) connection = await connectHop(hop, connection, clock);
+    for (const hop of rest) connection = await enter(hop, connection);
     return connection;
   } catch (error) {
     connection.close();
@@ -30,7 +39,7 @@ async function connectHop(hop: Hop, via: SshConnection | undefined, clock: Clock
 
   // A server shows one of its keys per handshake, and a pin may be that of another.
   for (;;) {
-    const outcome = await knock({ hop, policy, credentials, clock }, via, turnedDown);
+    const outcome = await logInWhenFree({ hop, policy, credentials, clock }, via, turnedDown);
     if (outcome.is === "ready") {
       const connection = new SshConnection(hop.label, outcome.client, outcome.socket, clock);
       connection.onClose(() => via?.close());
@@ -44,7 +53,7 @@ async function connectHop(hop: Hop, via: SshConnection | undefined, clock: Clock
   }
 }
 
-async function knock(
+async function logInWhenFree(
   login: Login,
   via: SshConnection | undefined,
   turnedDown: HostKey[],

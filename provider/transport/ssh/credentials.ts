@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
-import { type AnyAuthMethod, type IdentityCallback, OpenSSHAgent, type ParsedKey, utils } from "ssh2";
-import { SteadyError } from "../../errors";
+import { type AnyAuthMethod, type IdentityCallback, OpenSSHAgent, type ParsedKey } from "ssh2";
+import { SshSetupError } from "./errors";
+import { parseKey, readPrivateKey, whyUnreadable } from "./private-key";
 import type { Hop } from "./target";
 
 export interface Credential {
@@ -39,12 +40,10 @@ export async function gatherCredentials(hop: Hop): Promise<Credential[]> {
 }
 
 function parseGivenKey({ label, target }: Hop, text: string): ParsedKey {
-  const key = parseKey(text, target.passphrase);
-  if (key?.isPrivateKey()) return key;
-  throw new SteadyError(
-    "denied",
-    `The SSH key for ${label} cannot be read. Give the private key's text, in OpenSSH's format, and its \`passphrase\` if it has one.`,
-  );
+  const key = readPrivateKey(text, target.passphrase);
+  if (key) return key;
+  const why = whyUnreadable(text, target.passphrase);
+  throw new SshSetupError("denied", `The SSH key for ${label} cannot be read. It ${why}.`);
 }
 
 function passwordCredentials(username: string, password: string): Credential[] {
@@ -64,15 +63,10 @@ function passwordCredentials(username: string, password: string): Credential[] {
   ];
 }
 
-function parseKey(text: string, passphrase?: string): ParsedKey | undefined {
-  const key = utils.parseKey(text, passphrase);
-  return key instanceof Error ? undefined : key;
-}
-
 /** A file that is missing, locked or of an unsupported kind is passed over: the agent may hold its key. */
 function readKey(file: string, passphrase?: string): Promise<ParsedKey | undefined> {
   return readFile(file, "utf8")
-    .then((text) => parseKey(text, passphrase))
+    .then((text) => readPrivateKey(text, passphrase) ?? parseKey(text))
     .catch(() => undefined);
 }
 

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { connect } from "node:net";
 import { Duplex } from "node:stream";
 import { SteadyError } from "../../errors";
+import { TCP_OPTIONS } from "../tcp";
 import type { SshConnection } from "./connection";
 import type { Hop } from "./target";
 
@@ -12,7 +13,7 @@ export async function dial(hop: Hop, via: SshConnection | undefined): Promise<Du
   if (via) return via.openTcp(hop.hostName, hop.port);
   if (hop.proxyCommand) return runProxy(hop.proxyCommand);
   // With Nagle's algorithm, each small request would wait some 40 ms.
-  return connect({ host: hop.hostName, port: hop.port, noDelay: true });
+  return connect({ host: hop.hostName, port: hop.port, noDelay: true, ...TCP_OPTIONS });
 }
 
 function runProxy(command: string): Duplex {

@@ -4,6 +4,7 @@ import { SteadyError } from "../../errors";
 import { type Clock, formatDuration, SECOND, withDeadline } from "../../time";
 import { codeOf, networkProblem } from "../network-errors";
 import type { Credential } from "./credentials";
+import { SshSetupError } from "./errors";
 import { HostKey, type HostKeyPolicy } from "./host-keys";
 import type { Hop } from "./target";
 
@@ -70,7 +71,7 @@ function handshake(login: Login, socket: Duplex, algorithms: ServerHostKeyAlgori
     const authHandler: AuthHandlerMiddleware = (offered: string[] | null, _partial, next) => {
       if (offered === null) return next({ type: "none", username: hop.user });
       const credential = [...untried].find(({ method }) => offered.includes(method));
-      if (!credential) return reject(loginRefused(hop, tried, `it accepts ${offered.join(", ")}`));
+      if (!credential) return reject(loginRefused(login, tried, `it accepts ${offered.join(", ")}`));
       untried.delete(credential);
       tried.add(credential.label);
       next(credential.attempt);
@@ -86,7 +87,7 @@ function handshake(login: Login, socket: Duplex, algorithms: ServerHostKeyAlgori
       // ssh2 goes on to the next credential when the agent fails.
       if (error.level === "agent") return;
       if (/too many authentication failures/i.test(error.message)) {
-        return reject(loginRefused(hop, tried, "it allows no more tries, so set IdentitiesOnly"));
+        return reject(loginRefused(login, tried, "it allows no more tries, so set IdentitiesOnly"));
       }
       const cutOff = ["ECONNRESET", "EPIPE"].includes(codeOf(error) ?? "");
       if (cutOff || error.message === "Connection lost before handshake") return hungUp();
@@ -107,8 +108,9 @@ function handshake(login: Login, socket: Duplex, algorithms: ServerHostKeyAlgori
   });
 }
 
-function loginRefused({ label }: Hop, tried: Set<string>, detail: string): SteadyError {
+function loginRefused({ hop, credentials }: Login, tried: Set<string>, detail: string): SteadyError {
   const attempts = tried.size > 0 ? `Tried ${[...tried].join(", ")}` : "There was nothing to try";
   const remedy = "Check `ssh.user`, and load the right key into your agent or set `ssh.privateKey`";
-  return new SteadyError("denied", `The SSH login as ${label} was refused. ${attempts}; ${detail}. ${remedy}.`);
+  const message = `The SSH login as ${hop.label} was refused. ${attempts}; ${detail}. ${remedy}.`;
+  return credentials.length === 0 ? new SshSetupError("denied", message) : new SteadyError("denied", message);
 }
