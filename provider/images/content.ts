@@ -1,5 +1,5 @@
 import { SteadyError } from "../errors";
-import { compressionOf, decompress, SIGNATURE_LENGTH } from "./decompress";
+import { compressionOf, decompress, SIGNATURE_LENGTH } from "./compression";
 import { checkedToEnd, inspect, requireLengthWithinLimit } from "./formats/inspect";
 import { isWholeDisk } from "./formats/vhd";
 import { Lookahead } from "./lookahead";

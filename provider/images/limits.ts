@@ -11,6 +11,8 @@ export const MAX_VIRTUAL_SIZE = 64 * TIB;
 export const MAX_HEAD_LENGTH = 32 * MIB;
 /** Enough for every preset: `xz -9e` needs 65 MiB, and `zstd --ultra -22` or `--long` a window of 128 MiB. */
 export const MAX_UNPACK_MEMORY = 128 * MIB;
+/** How much may follow the data of a compressed file. A signature takes far less. */
+export const MAX_TRAILER_LENGTH = 64 * KIB;
 export const MAX_SUMS_LENGTH = 16 * MIB;
 
 /** Bytes move in pieces of about this size, so that the cost per piece doesn't count. */

@@ -17,7 +17,8 @@ export interface FileVersion {
   length: number;
   /** Differs once the file has been written to or replaced. */
   stamp: string;
-  settled: boolean;
+  /** Whether it is old enough that any later write will change its stamp. */
+  stampIsReliable: boolean;
 }
 
 function unreadable(path: string, error: unknown): SteadyError {
@@ -35,7 +36,7 @@ export async function currentVersion(path: string): Promise<FileVersion> {
       path,
       length: Number(stats.size),
       stamp: [stats.size, stats.mtimeNs, stats.ctimeNs, stats.ino].join(":"),
-      settled: Date.now() - Number(stats.ctimeMs) > TIMESTAMP_GRAIN,
+      stampIsReliable: Date.now() - Number(stats.ctimeMs) > TIMESTAMP_GRAIN,
     };
   } catch (error) {
     throw unreadable(path, error);
@@ -66,7 +67,7 @@ export async function recallDigest(file: FileVersion, algorithm: Digest["algorit
 }
 
 export async function rememberDigest(file: FileVersion, { algorithm, hex }: Digest): Promise<void> {
-  if (!file.settled) return;
+  if (!file.stampIsReliable) return;
   const memo = memoPath(file.path, algorithm);
   const draft = `${memo}.${randomUUID()}`;
   try {

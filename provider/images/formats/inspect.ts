@@ -1,4 +1,4 @@
-import { compressionOf } from "../decompress";
+import { compressionOf } from "../compression";
 import { formatBytes, KIB, MAX_IMAGE_LENGTH, MAX_VIRTUAL_SIZE } from "../limits";
 import type { Lookahead } from "../lookahead";
 import { BadImage } from "../origin";

@@ -1,5 +1,5 @@
 import { Transform, type TransformCallback } from "node:stream";
-import { CHUNK, KIB } from "./limits";
+import { CHUNK, KIB } from "../limits";
 
 /** The first batch is small and each is twice the last, so that a probe waits for little more than it needs. */
 const FIRST_BATCH = 64 * KIB;
