@@ -5,6 +5,7 @@ import net from "node:net";
 import tls from "node:tls";
 import { SteadyError } from "../../errors";
 import { type Clock, formatDuration, SECOND, withDeadline } from "../../time";
+import { TCP_OPTIONS } from "../tcp";
 import type { TlsTrust } from "./types";
 
 const CONNECT_TIMEOUT = 10 * SECOND;
@@ -25,16 +26,16 @@ async function connect(origin: URL, trust: TlsTrust, clock: Clock): Promise<net.
   const secure = origin.protocol === "https:";
   const host = origin.hostname.replace(/^\[|\]$/g, "");
   const port = Number(origin.port) || (secure ? 443 : 80);
+  const address = { host, port, ...TCP_OPTIONS };
   // No TLS session is ever offered: a resumed handshake shows no certificate to check.
   const socket = secure
     ? tls.connect({
-        host,
-        port,
+        ...address,
         servername: net.isIP(host) ? undefined : host,
         ca: trust.ca,
         rejectUnauthorized: false,
       })
-    : net.connect({ host, port });
+    : net.connect(address);
   try {
     await withDeadline(
       clock,

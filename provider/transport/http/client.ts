@@ -2,8 +2,8 @@ import pLimit from "p-limit";
 import { SteadyError } from "../../errors";
 import type { Clock } from "../../time";
 import { verifyingAgent } from "./agent";
-import { type ApiNode, exchange, isStreamed, NoReply } from "./exchange";
-import { type HttpReply, type HttpRequest, HttpUnreachable, type TlsTrust } from "./types";
+import { type ApiNode, NoReply, send } from "./send";
+import { type HttpReply, type HttpRequest, HttpUnreachable, isStreamed, type TlsTrust } from "./types";
 
 export interface HttpClientOptions {
   /** Origins that serve the same API, in the order to try them. */
@@ -72,7 +72,7 @@ export class HttpClient {
   }
 
   private async attempt(node: ApiNode, request: HttpRequest): Promise<HttpReply | NoReply> {
-    const outcome = await exchange(node, request, this.options.clock);
+    const outcome = await send(node, request, this.options.clock);
     if (outcome instanceof NoReply || !this.options.isNodeDown?.(outcome)) return outcome;
     return new NoReply("unanswered", `its API is down (${`${outcome.status} ${outcome.reason}`.trim()})`);
   }

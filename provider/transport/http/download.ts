@@ -1,10 +1,14 @@
-import { Agent } from "node:https";
+import http from "node:http";
+import https from "node:https";
 import { Readable } from "node:stream";
 import { rootCertificates } from "node:tls";
 import axios, { type AxiosResponse } from "axios";
 import { type FailureKind, SteadyError } from "../../errors";
+import { logCall } from "../../log";
 import { type Clock, formatDuration, MINUTE, withDeadline } from "../../time";
 import { codeOf, networkProblem } from "../network-errors";
+import { TCP_OPTIONS } from "../tcp";
+import { USER_AGENT } from "./types";
 
 export interface DownloadOptions {
   clock: Clock;
@@ -19,7 +23,7 @@ export interface Download {
   /** The bytes as the server holds them. Read it to the end or destroy it. It fails with a SteadyError. */
   body: Readable;
   length?: number;
-  /** Where the redirects ended, without credentials. Its query may be a signature, so print it with `displayUrl`. */
+  /** Where the redirects ended, without credentials. Its query may be a signature, so never print it. */
   finalUrl: string;
 }
 
@@ -28,7 +32,7 @@ const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 const UNTRUSTED_CERTIFICATE = /CERT|UNABLE_TO_VERIFY/;
 
 /** A URL without the parts that may be secret. */
-export function displayUrl(url: string | URL): string {
+function displayUrl(url: string | URL): string {
   const { origin, pathname } = new URL(url);
   return origin + pathname;
 }
@@ -39,7 +43,11 @@ export async function download(url: string, options: DownloadOptions): Promise<D
 
   let current = first;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const { status, headers, data } = await get(current, options);
+    const { status, headers, data } = await logCall(
+      `GET ${displayUrl(current)}`,
+      () => get(current, options),
+      (response) => String(response.status),
+    );
     if (status === 200) {
       const length = headers["content-length"];
       return {
@@ -80,12 +88,13 @@ async function get(url: URL, options: DownloadOptions): Promise<AxiosResponse<Re
       axios.get<Readable>(url.href, {
         adapter: "http",
         // Some mirrors label a .gz file as gzip-encoded, and its checksum is that of the packed bytes.
-        headers: { Accept: "*/*", "Accept-Encoding": "identity", "User-Agent": "pulumi-steadyvm" },
+        headers: { Accept: "*/*", "Accept-Encoding": "identity", "User-Agent": USER_AGENT },
         decompress: false,
         maxRedirects: 0,
         responseType: "stream",
         validateStatus: null,
-        httpsAgent: new Agent(ca === undefined ? {} : { ca: [...rootCertificates, ca] }),
+        httpAgent: new http.Agent(TCP_OPTIONS),
+        httpsAgent: new https.Agent({ ...TCP_OPTIONS, ...(ca && { ca: [...rootCertificates, ca] }) }),
         signal: signal ? AbortSignal.any([signal, overdue]) : overdue,
       }),
     );

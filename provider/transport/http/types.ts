@@ -1,6 +1,8 @@
 import type { Readable } from "node:stream";
 import { SteadyError } from "../../errors";
 
+export const USER_AGENT = "pulumi-steadyvm";
+
 /** With none of these, the certificate must chain to the system's roots. */
 export interface TlsTrust {
   /** PEM. It replaces the system's roots. */
@@ -28,6 +30,10 @@ export interface HttpRequest {
   repeatable?: boolean;
   /** Whether the server may take seconds to answer. */
   slow?: boolean;
+}
+
+export function isStreamed(body: HttpRequest["body"]): body is StreamedBody {
+  return typeof body === "object" && !Buffer.isBuffer(body);
 }
 
 export interface HttpReply {
