@@ -166,3 +166,35 @@ test("there is room for 1,000 running clones", async (t) => {
   }
   assert.equal((await get("/nodes/pve1/qemu")).filter((vm: any) => vm.status === "running").length, 1000);
 });
+
+test("a rollback by hand brings back the disk's data and the settings, but not the notes", async (t) => {
+  const { sim, run } = await givenProxmox(t);
+  const vm = sim.addVm({ name: "web", running: true });
+  vm.writeDisk("scsi0", "monday");
+  vm.takeSnapshot("before");
+  vm.writeDisk("scsi0", "tuesday");
+  vm.edit({ description: "later notes", tags: "later" });
+  assert.equal(await run(`POST ${VM}/config`, { scsi0: "local-lvm:1" }), "OK");
+  assert.match(await run(`POST ${VM}/config`, { delete: "unused0" }), /still in use \(snapshot\?\)/);
+
+  vm.rollBack("before");
+  assert.deepEqual([vm.power, vm.config.description, vm.config.tags], ["stopped", "later notes", undefined]);
+  assert.deepEqual(
+    Object.entries(vm.volumes).map(([slot, { content }]) => `${slot} ${content}`),
+    ["ide2 blank", "scsi0 monday", "unused1 blank"],
+  );
+  vm.deleteSnapshot("before");
+  assert.deepEqual([vm.snapshots, vm.config.parent], [[], undefined]);
+});
+
+test("ZFS rolls back only to its newest snapshot, and thick LVM takes none", async (t) => {
+  const storages = [
+    { name: "zfs", type: "zfspool" },
+    { name: "thick", type: "lvm" },
+  ] as const;
+  const { sim } = await givenProxmox(t, { storages: [...storages] });
+  const vm = sim.addVm({ name: "web" });
+  for (const name of ["old", "new"]) vm.takeSnapshot(name);
+  assert.throws(() => vm.rollBack("old"), /not most recent snapshot/);
+  assert.throws(() => sim.addVm({ name: "db", storage: "thick" }).takeSnapshot("old"), /not available/);
+});

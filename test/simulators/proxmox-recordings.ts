@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import path from "node:path";
 import { repoDir } from "../../tools/paths";
 import { sharedDir } from "../support/needs";
+import { scenes } from "./proxmox-scenes";
 
 /** One exchange with a real Proxmox VE, or, without a request, something that was done by hand on the node. */
 export interface Step {
@@ -39,16 +40,22 @@ export function recordedSteps(version: string): Step[] {
     .map((line) => JSON.parse(line));
 }
 
-/** The fixture's text: the full recordings, a step to a line, without headers, durations, task logs and the web UI's `cap`. */
+/** The fixture's text: the recordings that have a scene, a step to a line, without headers, durations, task logs and the web UI's `cap`. */
 export function compactRecordings(version: string): string {
-  const directory = path.join(sharedDir, "reference/proxmox/recorded", version === "9.2" ? "" : version);
+  const root = path.join(sharedDir, "reference/proxmox/recorded");
+  const directories = (version === "9.2" ? ["", "9.2-only"] : [version]).map((name) => path.join(root, name));
   const slim = (key: string, value: unknown) =>
     ["headers", "seconds", "log", "cap"].includes(key) ? undefined : value;
-  const files = readdirSync(directory).filter((name) => name.endsWith(".json"));
-  const steps = files.sort().flatMap((name) => {
-    const recording = JSON.parse(readFileSync(path.join(directory, name), "utf8"), slim);
+  const files = directories.flatMap((directory) =>
+    readdirSync(directory)
+      .filter((name) => /^\d\d-/.test(name) && name.slice(0, 2) in scenes)
+      .sort()
+      .map((name) => path.join(directory, name)),
+  );
+  const steps = files.flatMap((file) => {
+    const recording = JSON.parse(readFileSync(file, "utf8"), slim);
     return recording.steps.map(({ n, at, note, request, response, task }: Step) => ({
-      scenario: name.slice(0, 2),
+      scenario: path.basename(file).slice(0, 2),
       n,
       at,
       note: request ? undefined : note,

@@ -60,6 +60,11 @@ function credentials({ sim, send, token }: Given) {
     return current;
   }
 
+  function newestToken() {
+    const { tokenid, secret } = sim.tokens().at(-1)!;
+    return `${tokenid}=${secret}`;
+  }
+
   async function headersFor({ auth, granted }: Request): Promise<Record<string, string>> {
     const root = () => logIn("root@pam", sim.password);
     const withToken = (credential: string) => ({ authorization: `PVEAPIToken=${credential}` });
@@ -74,7 +79,7 @@ function credentials({ sim, send, token }: Given) {
       "bad-cookie": () => ({ cookie: "PVEAuthCookie=bad" }),
       "bad-token": () => withToken("root@pam!full=bad"),
       "root-token-privsep0": () => token,
-      token: () => withToken(leastPrivileged(granted)),
+      token: () => withToken(granted ? leastPrivileged(granted) : newestToken()),
     };
     return ways[auth]();
   }
@@ -117,9 +122,22 @@ function encode({ params = {}, encoding, special = "" }: Request, auth: Record<s
 
 /** Trims a body as the recording's was trimmed. */
 function trimmed(body: any, { dataKeysFilteredTo: keys, dataRowsFilteredTo: rows }: NonNullable<Step["response"]>) {
-  if (rows && body?.data) return { data: body.data.filter((row: object) => "pending" in row || "delete" in row) };
-  if (!keys || !body?.data) return body;
-  return { data: Object.fromEntries(Object.entries(body.data).filter(([key]) => new RegExp(`^(${keys})$`).test(key))) };
+  if (!body?.data) return body;
+  const pick = (row: object) =>
+    keys ? Object.fromEntries(Object.entries(row).filter(([key]) => new RegExp(`^(${keys})$`).test(key))) : row;
+  if (!keys && !rows) return body;
+  if (!Array.isArray(body.data)) return { ...body, data: pick(body.data) };
+  return { ...body, data: body.data.filter(rowsNamed(rows)).map(pick) };
+}
+
+/** A recording names the rows that it kept by their ids, or says that it kept the staged ones. */
+function rowsNamed(names?: string) {
+  if (names === undefined) return () => true;
+  if (names.includes("pending")) return (row: object) => "pending" in row || "delete" in row;
+  const range = /^vmid (\d+)-(\d+)$/.exec(names);
+  if (range) return (row: any) => row.vmid >= Number(range[1]) && row.vmid <= Number(range[2]);
+  const ids = names.replace(/^vmid /, "").split(", ");
+  return (row: any) => ids.includes(String(row.key ?? row.roleid ?? row.userid ?? row.poolid ?? row.vmid));
 }
 
 async function replay(given: Given, scene: Scene, steps: Step[]) {

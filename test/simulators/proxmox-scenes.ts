@@ -27,6 +27,13 @@ export function recordedFiles(): Record<string, Buffer> {
   return { "d.raw": raw, "d.qcow2": qcow2, "d.raw.xz": packed("xz"), "d.raw.zst": packed("zstd") };
 }
 
+export function emptyVmdk(size: number): Buffer {
+  const header = Buffer.alloc(65536);
+  header.write("KDMV");
+  header.writeBigUInt64LE(BigInt(size / 512), 12);
+  return header;
+}
+
 export interface Scene {
   about: string;
   options?: ProxmoxOptions;
@@ -42,6 +49,17 @@ const DISKLESS = { scsi0: null, ide2: null };
 const NO_DUMP = "the simulator does not render cloud-init files";
 const HASH_ORDER = "which of several missing privileges is named first depends on Perl's hash order";
 const each = (steps: (number | string)[], reason: string) => Object.fromEntries(steps.map((step) => [step, reason]));
+
+/** Recordings from 13 on were made on another node, where KVM was stood in for and `local-lvm` is a directory. */
+const secondNode: ProxmoxOptions = {
+  qemu: "7.2.22",
+  nodes: [{ name: "pve1", cpus: 2, bridges: ["vmbr0", "vmbr1"] }],
+  storages: [
+    { name: "local", type: "dir", content: ["snippets", "vztmpl", "import", "iso", "backup"] },
+    { name: "local-lvm", type: "dir", path: "/mnt/a" },
+    { name: "second", type: "dir", path: "/mnt/b" },
+  ],
+};
 
 let release = () => {};
 
@@ -142,5 +160,26 @@ export const scenes: Record<string, Scene> = {
       "lock released": () => release(),
     },
     leftOut: each(["42 on 9.2", "43 on 8.4"], "the web UI's migration pre-check is not simulated"),
+  },
+  "14": { about: "moving disks", options: secondNode },
+  "15": {
+    about: "snapshots",
+    options: secondNode,
+    // The start that follows this rollback was still under way at the next step.
+    byHand: { 48: ({ sim }) => (sim.timings.start = 3000), 50: ({ sim }) => (sim.timings.start = 5) },
+  },
+  "17": {
+    about: "machine versions, and an ISO that a snapshot names",
+    options: secondNode,
+    byHand: { "an ISO": ({ sim }) => sim.addFile("local:iso/seed-1.iso", Buffer.alloc(350 * 1024)) },
+    leftOut: { 19: "a race inside pvedaemon, which a test brings about with `faults.refuse`" },
+  },
+  "18": {
+    about: "vmdk images, and the size of a staged drive",
+    options: secondNode,
+    byHand: {
+      "a vmdk to import": ({ sim }) => sim.addFile("local:import/a.vmdk", emptyVmdk(64 * 2 ** 20)),
+      "QEMU exits": ({ sim }) => sim.vm(770).powerOff(),
+    },
   },
 };

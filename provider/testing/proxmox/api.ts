@@ -9,6 +9,7 @@ import { diskRoutes } from "./routes/disks";
 import { haRoutes } from "./routes/ha";
 import { poolRoutes } from "./routes/pools";
 import { powerRoutes } from "./routes/power";
+import { snapshotRoutes } from "./routes/snapshots";
 import { storageRoutes } from "./routes/storage";
 import { taskRoutes } from "./routes/tasks";
 import { tokenRoutes } from "./routes/tokens";
@@ -26,6 +27,7 @@ export const findRoute = createRouter([
   ...haRoutes,
   ...poolRoutes,
   ...powerRoutes,
+  ...snapshotRoutes,
   ...storageRoutes,
   ...taskRoutes,
   ...tokenRoutes,

@@ -33,6 +33,7 @@ export class Cluster {
     .toUpperCase()
     .replace(/..(?!$)/g, "$&:");
   readonly version: ProxmoxVersion;
+  readonly qemu: string;
   readonly timings: Timings;
   readonly guest: GuestBehaviour;
   readonly access: Access;
@@ -61,6 +62,7 @@ export class Cluster {
     const pace = PACES[options.pace ?? "quick"];
     this.name = options.clusterName ?? "simulated";
     this.version = options.version ?? "9.2";
+    this.qemu = options.qemu ?? (this.version === "9.2" ? "11.0.0" : "9.2.0");
     this.timings = { ...pace.timings, ...options.timings };
     this.guest = { ...pace.guest, ...options.guests };
     this.access = new Access(this.version, (path) => this.poolAt(path));

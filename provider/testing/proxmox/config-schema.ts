@@ -175,3 +175,13 @@ export function readValue(key: string, value: string): string | number {
   const type = VM_CONFIG[key]?.type;
   return type === "integer" || type === "boolean" ? Number(value) : value;
 }
+
+/** Pluggable memory is 1024 MiB and then modules: 32 of 512 MiB, 32 of twice that, and so on. */
+export function memoryModules(wanted: number): { total: number; last: number } {
+  let [total, last] = [1024, 512];
+  for (let count = 0; total < wanted; count++) {
+    last = 512 * 2 ** Math.floor(count / 32);
+    total += last;
+  }
+  return { total, last };
+}

@@ -15,6 +15,7 @@ import {
 } from "./devices";
 import { createDrive } from "./disks";
 import { badParameters, fail } from "./errors";
+import { pinnedForWindows } from "./machine";
 import { detach, settlePending } from "./pending";
 import { checkBridges, checkDrive, checkKeys } from "./permissions";
 import { rootOnly, type Call } from "./router";
@@ -111,6 +112,10 @@ export async function writeConfig(call: Call, worker: Worker, vm: Vm, change: Co
     if (isDriveKey(key)) stored = await createDrive(cluster, worker, vm, key, value);
     unstage(call, vm, key, stored);
     vm.pending[key] = stored;
+    if (key === "ostype" && !set.machine && !vm.pending.machine && !remove.includes("machine")) {
+      const machine = pinnedForWindows({ ...vm.config, ostype: value }, cluster.qemu);
+      if (machine) vm.pending.machine = machine;
+    }
     if (isDriveKey(key) && isCd(parseDrive(stored)) && !set.boot) makeBootable(vm, key);
   }
 

@@ -6,7 +6,7 @@ export interface FileContent {
   sha256: string;
   /** What the first bytes say, whatever the file is called. */
   detected: "qcow2" | "vmdk" | "iso" | "xz" | "gz" | "zst" | "bz2" | "raw";
-  /** For qcow2 data: the size of the disk inside. */
+  /** For qcow2 and vmdk data: the size of the disk inside. */
   virtualSize?: number;
   /** The whole file, if it is no larger than 2 MiB. */
   bytes?: Buffer;
@@ -54,11 +54,17 @@ export class ContentMeter {
       size: this.size,
       sha256: checksums.sha256 ?? "",
       detected,
-      virtualSize: detected === "qcow2" && head.length >= 32 ? Number(head.readBigUInt64BE(24)) : undefined,
+      virtualSize: virtualSizeOf(detected, head),
       bytes: this.size <= KEPT_BYTES ? head : undefined,
       checksums,
     };
   }
+}
+
+function virtualSizeOf(format: FileContent["detected"], head: Buffer): number | undefined {
+  if (head.length < 32) return undefined;
+  if (format === "vmdk") return Number(head.readBigUInt64LE(12)) * 512;
+  return format === "qcow2" ? Number(head.readBigUInt64BE(24)) : undefined;
 }
 
 export function checksumOf({ checksums, bytes }: FileContent, algorithm: string): string {

@@ -140,7 +140,8 @@ export function removeVm(cluster: Cluster, vm: Vm, { unreferenced = false } = {}
   const own = drives.filter(
     ([, drive]) => !isCd(drive) && kindOf(drive.file) === "images" && ownerOf(drive.file) === vm.vmid,
   );
-  const volids = own.map(([, drive]) => drive.file).filter(isOnStorage);
+  const memory = [...vm.snapshots.values()].flatMap(({ config }) => config.vmstate ?? []);
+  const volids = [...own.map(([, drive]) => drive.file).filter(isOnStorage), ...memory];
   const inUse = volids.find((volid) => cluster.storeOf(vm.node, volid).hasClones(volid));
   if (inUse) fail(`base volume '${inUse}' is still in use by linked cloned`);
   for (const volid of volids) cluster.storeOf(vm.node, volid).forget(volid);

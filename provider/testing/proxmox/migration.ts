@@ -67,7 +67,11 @@ function checkMovable(cluster: Cluster, vm: Vm, migration: Migration): void {
     if (vm.process && !migration.withLocalDisks && !isCloudInit(drive)) {
       refuse("can't live migrate attached local disks without with-local-disks option");
     }
-    const { base } = store.get(file);
+    const { base, format } = store.get(file);
+    if (vm.snapshotsHolding(file).length > 0) {
+      if (vm.process) refuse("online storage migration not possible if non-replicated snapshot exists");
+      if (store.options.type !== "zfspool" && format !== "qcow2") refuse("non-migratable snapshot exists");
+    }
     if (base && !vm.process) fail(`can't migrate '${file}' as it's a clone of '${splitVolid(base)[1]}'`);
     cluster.store(migration.target, targetStorageOf(file, migration));
   }

@@ -110,6 +110,8 @@ export interface StorageOptions {
 export interface ProxmoxOptions extends ServerOptions {
   /** Default "9.2". */
   version?: ProxmoxVersion;
+  /** The nodes' QEMU. A VM with a newer machine type fails to start. Default: "11.0.0", or "9.2.0" on 8.4. */
+  qemu?: string;
   /** Default "simulated". A single node is in no cluster. */
   clusterName?: string;
   /** Default `["pve1"]`. Each node has its own URL. */

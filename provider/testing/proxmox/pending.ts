@@ -1,5 +1,5 @@
 import type { Cluster } from "./cluster";
-import { agentEnabled, isCloudInitKey, maxCpus, memoryMib } from "./config-schema";
+import { agentEnabled, isCloudInitKey, maxCpus, memoryMib, memoryModules } from "./config-schema";
 import {
   drivesIn,
   isCd,
@@ -25,6 +25,8 @@ const COLD_DISK_OPTIONS = splitList("aio discard iothread queues product cache s
 export function detach(cluster: Cluster, vm: Vm, text: string, erase = false): void {
   const drive = parseDrive(text);
   if (isCd(drive) || ownerOf(drive.file) !== vm.vmid || !isOnStorage(drive.file)) return;
+  if (erase && vm.snapshotsHolding(drive.file).length > 0)
+    fail(`unable to delete '${drive.file}' - volume is still in use (snapshot?)`);
   if (erase || isCloudInit(drive)) cluster.storeOf(vm.node, drive.file).free(drive.file);
   else vm.addUnused(drive.file);
 }
@@ -33,15 +35,13 @@ export function detach(cluster: Cluster, vm: Vm, text: string, erase = false): v
 function commit(cluster: Cluster, vm: Vm, key: string): void {
   const [old, value] = [vm.config[key], vm.pending[key]];
   if (isDriveKey(key)) {
-    const file = value && parseDrive(value).file;
     const movedElsewhere = (volid: string): boolean => drivesIn(vm.staged).some(([, drive]) => drive.file === volid);
     if (old && !movedElsewhere(parseDrive(old).file)) detach(cluster, vm, old, vm.pendingDelete.get(key));
-    const unusedKey = file && vm.unusedKeyOf(file);
-    if (unusedKey) vm.write(unusedKey, undefined);
   }
   vm.write(key, value);
   delete vm.pending[key];
   vm.pendingDelete.delete(key);
+  vm.dropAttachedFromUnused();
 }
 
 /** Commits each staged change that `ready` allows, and returns the failures by key. */
@@ -114,11 +114,19 @@ function hotplug(cluster: Cluster, vm: Vm, key: string): boolean {
       if (!hotplugs(config, "cpu")) return false;
       return Number(value ?? 0) <= maxCpus(config) || fail("you can't add more vcpus than maxcpus");
     case "memory":
-      if (!hotplugs(config, "memory")) return false;
-      return memoryMib(vm.pending) >= 1024 || fail("memory can't be lower than 1024 MB");
+      return hotplugs(config, "memory") && hotplugMemory(vm);
     default:
       return false;
   }
+}
+
+/** Only whole modules are plugged, so the VM may get more than was asked for. */
+function hotplugMemory(vm: Vm): boolean {
+  const wanted = memoryMib(vm.pending);
+  if (wanted < 1024) fail("memory can't be lower than 1024 MB at /usr/share/perl5/PVE/QemuServer/Memory.pm line 219.");
+  const { total } = memoryModules(wanted);
+  if (total !== wanted) vm.pending.memory = String(total);
+  return true;
 }
 
 function unplug(cluster: Cluster, vm: Vm, key: string): void {

@@ -1,10 +1,11 @@
 import type { Cluster } from "./cluster";
-import { agentEnabled, CUSTOM_CLOUD_INIT, maxCpus, memoryMib } from "./config-schema";
+import { agentEnabled, CUSTOM_CLOUD_INIT, maxCpus, memoryMib, memoryModules } from "./config-schema";
 import { drivesIn, isOnStorage, nicsIn } from "./devices";
 import { fail } from "./errors";
 import { within } from "./locks";
+import { checkMachineRuns } from "./machine";
 import { applyPending, buildCloudInitDrive } from "./pending";
-import { parseProperties } from "./schema";
+import { parseProperties, type Values } from "./schema";
 import type { Worker } from "./tasks";
 import { QemuProcess, type PowerEvent, type Vm } from "./vm";
 
@@ -53,11 +54,12 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
   const snippets = Object.values(parseProperties(config.cicustom, CUSTOM_CLOUD_INIT));
   const volids = [...snippets, ...drivesIn(config).map(([, drive]) => drive.file)];
   for (const volid of volids.filter(isOnStorage)) cluster.storeOf(vm.node, volid).get(volid);
+  checkMachineRuns(config, cluster.qemu, nodeName);
   if (config.kvm !== "0" && !node.kvm) {
     fail("KVM virtualisation configured, but not available. Either disable in VM configuration or enable in BIOS.");
   }
   if (maxCpus(config) > node.cpus) fail(`MAX ${node.cpus} vcpus allowed per VM on this node`);
-  if (config.hotplug?.includes("memory") && config.numa !== "1") fail("NUMA needs to be enabled for memory hotplug");
+  if (config.hotplug?.includes("memory")) checkPluggableMemory(config);
   for (const [key, { bridge }] of nicsIn(config)) {
     if (!bridge) worker.warn(`Interface 'tap${vmid}i${key.slice("net".length)}' not attached to any bridge.`);
     else if (!node.bridges.includes(bridge))
@@ -73,6 +75,14 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
     const complaint = obstacle({ ...config }, vmid);
     if (complaint) qemuFails(complaint);
   }
+}
+
+function checkPluggableMemory(config: Values): void {
+  const memory = memoryMib(config);
+  if (config.numa !== "1") fail("NUMA needs to be enabled for memory hotplug");
+  if (memory < 1024) fail("minimum memory must be 1024MB");
+  const { total, last } = memoryModules(memory);
+  if (total !== memory) fail(`memory size (${memory}) must be aligned to ${last} for hotplugging`);
 }
 
 /** Ends QEMU and nothing more: staged changes stay staged. */

@@ -20,12 +20,16 @@ export interface Volume {
   /** The volume that a linked clone reads from. */
   base?: string;
   file?: FileContent;
+  /** What it held at each snapshot, by name and oldest first. A copy has none. */
+  snapshots?: Record<string, Pick<Volume, "size" | "content">>;
 }
 
 export interface NewImage extends Partial<Pick<Volume, "content" | "identity" | "format">> {
   vmid: number;
   size: number;
   cloudInit?: boolean;
+  /** Default: the first free `vm-ID-disk-N`. */
+  name?: string;
 }
 
 const DIRECTORIES: Record<string, string> = { iso: "template/iso", vztmpl: "template/cache" };
@@ -106,9 +110,11 @@ export class Store {
     return format === "raw" || (this.path !== undefined && (format === "qcow2" || format === "vmdk"));
   }
 
-  allocate({ vmid, size, cloudInit, format = "raw", content = "blank", identity = randomUUID() }: NewImage): Volume {
+  allocate(wanted: NewImage): Volume {
+    const { vmid, size, cloudInit, format = "raw", content = "blank", identity = randomUUID() } = wanted;
+    const name = cloudInit ? `vm-${vmid}-cloudinit` : wanted.name;
     if (!this.supports(format)) fail(`unsupported format '${format}'`);
-    const volid = cloudInit ? this.imageId(vmid, `vm-${vmid}-cloudinit`, format) : this.freeId(vmid, format);
+    const volid = name ? this.imageId(vmid, name, format) : this.freeId(vmid, format);
     if (this.find(volid)) fail(`disk image '${this.pathOf(volid)}' already exists`);
     this.needRoom(size);
     const image = { kind: "images", format, size: this.roundUp(size), vmid, identity, content };
@@ -138,7 +144,7 @@ export class Store {
   addFile(volid: string, file: FileContent): Volume {
     const kind = kindOf(volid);
     const format = kind === "iso" ? "iso" : volid.slice(volid.lastIndexOf(".") + 1);
-    const size = (format === "qcow2" ? file.virtualSize : undefined) ?? file.size;
+    const size = (format === file.detected ? file.virtualSize : undefined) ?? file.size;
     this.needRoom(file.size);
     this.forget(volid);
     return this.put({

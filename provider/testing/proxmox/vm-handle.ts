@@ -1,6 +1,6 @@
 import type { Cluster } from "./cluster";
 import { storedValue } from "./config-write";
-import { drivesIn, isOnStorage } from "./devices";
+import { drivesIn, isOnStorage, parseDrive } from "./devices";
 import { removeVm } from "./disks";
 import type { GuestBehaviour } from "./guest";
 import { requestHaState, wakeHa } from "./ha";
@@ -8,6 +8,7 @@ import { relocate } from "./migration";
 import { applyPending, settlePending } from "./pending";
 import { powerOff, powerOn, reset, setPaused } from "./power";
 import type { Values } from "./schema";
+import { canSnapshot, deleteSnapshot, rollBack, takeSnapshot, type SnapshotRequest } from "./snapshots";
 import type { Volume } from "./storage";
 import type { PowerEvent, Vm } from "./vm";
 
@@ -141,6 +142,41 @@ export class ProxmoxVm {
       else this.vm.pending[key] = storedValue(key, String(value));
     }
     settlePending(this.cluster, this.vm, new Set(Object.keys(changes)));
+  }
+
+  /** Oldest first, each with the config that it saved. */
+  get snapshots(): { name: string; description?: string; config: Values }[] {
+    return [...this.vm.snapshots].map(([name, { description, config }]) => ({
+      name,
+      description,
+      config: { ...config },
+    }));
+  }
+
+  /** False if a disk is on thick LVM, or is a file in another format than qcow2. */
+  get canSnapshot(): boolean {
+    return canSnapshot(this.cluster, this.vm);
+  }
+
+  /** As `qm snapshot` does. Like the next two, it throws where Proxmox refuses. */
+  takeSnapshot(name: string, request?: SnapshotRequest): void {
+    takeSnapshot(this.cluster, this.vm, name, request);
+  }
+
+  /** As `qm rollback` does: the notes and unused disks stay, and the VM ends stopped unless its memory was saved. */
+  rollBack(name: string): void {
+    rollBack(this.cluster, this.vm, name, this.cluster.inline);
+    wakeHa(this.cluster, this.vm);
+  }
+
+  deleteSnapshot(name: string): void {
+    deleteSnapshot(this.cluster, this.vm, name);
+  }
+
+  /** The guest writes to the disk in a slot, which changes the volume's `content`. */
+  writeDisk(slot: string, content: string): void {
+    const { file } = parseDrive(this.vm.config[slot] ?? "");
+    this.cluster.storeOf(this.node, file).get(file).content = content;
   }
 
   /** Sets the config's `lock` key. */

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { isUnusedKey } from "./devices";
+import { drivesIn, isUnusedKey } from "./devices";
 import { fail } from "./errors";
 import type { ExecResult, GuestBehaviour } from "./guest";
 import type { Values } from "./schema";
@@ -49,9 +49,9 @@ export interface HaResource {
 }
 
 export interface Snapshot {
-  description: string;
+  description?: string;
   snaptime: number;
-  parent?: string;
+  /** With its `parent`, and with `vmstate` if the memory was saved. */
   config: Values;
 }
 
@@ -94,7 +94,9 @@ export class Vm {
   get digest(): string {
     const sections = [Object.entries(this.config), Object.entries(this.pending), [...this.pendingDelete]];
     const lines = sections.map((entries) => entries.map((entry) => entry.join(": ")).sort());
-    return createHash("sha1").update(JSON.stringify(lines)).digest("hex");
+    return createHash("sha1")
+      .update(JSON.stringify([lines, [...this.snapshots]]))
+      .digest("hex");
   }
 
   checkUnlocked(): void {
@@ -105,9 +107,9 @@ export class Vm {
     if (this.config.protection === "1") fail(`${action} - protection mode enabled`);
   }
 
-  checkDigest(digest?: string): void {
+  checkDigest(digest?: string, prefix = ""): void {
     if (digest && digest !== this.digest)
-      fail("detected modified configuration - file changed by other user? Try again.");
+      fail(`${prefix}detected modified configuration - file changed by other user? Try again.`);
   }
 
   /** Sets or removes an applied value, as the config file would read back. */
@@ -121,6 +123,20 @@ export class Vm {
 
   unusedKeyOf(volid: string): string | undefined {
     return Object.keys(this.config).find((key) => isUnusedKey(key) && this.config[key] === volid);
+  }
+
+  /** The names of the snapshots that have the volume as a disk. */
+  snapshotsHolding(volid: string): string[] {
+    const holds = ({ config }: Snapshot): boolean =>
+      drivesIn(config).some(([, drive]) => drive.file === volid && drive.media !== "cdrom");
+    return [...this.snapshots].flatMap(([name, snapshot]) => (holds(snapshot) ? [name] : []));
+  }
+
+  /** Whenever Proxmox saves a config, it drops the `unusedN` of a volume that is in a drive. */
+  dropAttachedFromUnused(): void {
+    const attached = [...drivesIn(this.config), ...drivesIn(this.pending)].map(([, { file }]) => file);
+    for (const [key, volid] of Object.entries(this.config))
+      if (isUnusedKey(key) && attached.includes(volid)) this.write(key, undefined);
   }
 
   addUnused(volid: string): void {

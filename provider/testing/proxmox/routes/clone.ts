@@ -16,6 +16,7 @@ import { fail, failWithin } from "../errors";
 import { checkBridges, checkNewVm } from "../permissions";
 import { onVm, QEMU, type Call, type Route } from "../router";
 import { FLAG, integer, oneOf, required, TEXT, VMID, type Values } from "../schema";
+import { snapshotOf } from "../snapshots";
 import { isBase, type Volume } from "../storage";
 import type { Task } from "../tasks";
 import { Vm } from "../vm";
@@ -39,9 +40,7 @@ function checkedSource(call: Call): Source {
   if (storage && target !== node && !cluster.store(target, storage).shared)
     fail(`can't clone to non-shared storage '${storage}'`);
   vm.checkUnlocked();
-  const config = snapname
-    ? (vm.snapshots.get(snapname)?.config ?? fail(`snapshot '${snapname}' does not exist`))
-    : vm.config;
+  const { config } = snapname ? snapshotOf(vm, snapname) : vm;
   const full = params.full ? params.full === "1" : !vm.isTemplate;
   const refused = ["storage", "format"].find((name) => params[name] && !full);
   if (refused) fail(`parameter '${refused}' not allowed for linked clones`);
@@ -64,7 +63,15 @@ function checkedSource(call: Call): Source {
 
 /** Everything but the disks, with new MACs and UUIDs. */
 function inheritedConfig({ vmid, params }: Call, { config, drives }: Source): Values {
-  const dropped = ["template", "parent", ...drives.map(([key]) => key)];
+  const dropped = [
+    "template",
+    "parent",
+    "vmstate",
+    "runningcpu",
+    "runningmachine",
+    "running-nets-host-mtu",
+    ...drives.map(([key]) => key),
+  ];
   const kept = Object.entries(config).filter(([key]) => !dropped.includes(key) && !isUnusedKey(key));
   const nics = nicsIn(config).map(([key, nic]) => [key, printNic({ ...nic, macaddr: undefined })] as const);
   const smbios = (config.smbios1 ?? "").split(",").filter((part) => part && !part.startsWith("uuid="));
@@ -85,7 +92,7 @@ function cloneDrive({ cluster, node, params }: Call, task: Task, drive: Drive, f
   const to = cluster.store(node, params.storage ?? from.name);
   return copyDisk(cluster, task, {
     from,
-    volume,
+    volume: { ...volume, ...volume.snapshots?.[params.snapname ?? ""] },
     to,
     vmid,
     format: params.format,

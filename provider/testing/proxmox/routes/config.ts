@@ -5,7 +5,9 @@ import { within } from "../locks";
 import { CONFIG_PRIVILEGES } from "../permissions";
 import { onVm, QEMU, type Call, type Route } from "../router";
 import { FLAG, integer, LIST, required, TEXT, type Values } from "../schema";
+import { snapshotOf } from "../snapshots";
 import type { Task } from "../tasks";
+import type { Vm } from "../vm";
 
 const WRITE = {
   ...VM_CONFIG,
@@ -18,6 +20,11 @@ const WRITE = {
 
 export function readConfig(config: Values): Record<string, string | number> {
   return Object.fromEntries(Object.entries(config).map(([key, value]) => [key, readValue(key, value)]));
+}
+
+export function readSnapshot(vm: Vm, name: string): Record<string, unknown> {
+  const { config, description, snaptime } = snapshotOf(vm, name);
+  return { ...readConfig(config), description, snaptime };
 }
 
 /** 9.2 looks at the VM before it queues for the lock file; 8.4 only afterwards. */
@@ -58,11 +65,8 @@ export const configRoutes: Route[] = [
     allow: onVm("VM.Audit"),
     handle({ cluster, node, vmid, params: { current, snapshot } }) {
       const vm = cluster.vm(node, vmid);
-      const live = current === "1" ? vm.config : vm.staged;
-      const config = snapshot
-        ? (vm.snapshots.get(snapshot)?.config ?? fail(`snapshot '${snapshot}' does not exist`))
-        : live;
-      return { ...readConfig(config), digest: vm.digest };
+      const config = snapshot ? readSnapshot(vm, snapshot) : readConfig(current === "1" ? vm.config : vm.staged);
+      return { ...config, digest: vm.digest };
     },
   },
   {

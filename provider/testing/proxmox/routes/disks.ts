@@ -42,6 +42,9 @@ function resize(call: Call, task: Task): void {
       `command '/usr/bin/qemu-img resize ${preallocation}-f ${volume.format} ${path} ${wanted}' failed: exit code 1`,
     );
   }
+  if (volume.format === "vmdk" && !vm.process) fail("can't resize this image format");
+  if (volume.format === "vmdk")
+    fail(`VM ${vm.vmid} qmp command 'block_resize' failed - Image format driver does not support resize`);
   store.resize(volume, wanted);
   vm.write(disk, storedDrive(drive, volume));
 }
@@ -63,7 +66,8 @@ function moveToStorage(call: Call, storage: string): Task {
     const from = cluster.storeOf(node, drive.file);
     if (from === to && (!format || format === from.get(drive.file).format))
       fail("you can't move to the same storage with same format");
-    if (erase === "1" && vm.snapshots.size > 0) fail("you can't move a disk with snapshots and delete the source");
+    if (erase === "1" && vm.snapshotsHolding(drive.file).length > 0)
+      fail("you can't move a disk with snapshots and delete the source");
     return vm;
   };
   return checkedTask(call, "qmmove", check, async (vm, task) => {
@@ -86,14 +90,18 @@ function moveToVm(call: Call, targetId: number): Task {
   caller.need(`/vms/${targetId}`, "VM.Config.Disk");
   if (targetId === vmid) badParameters({ "target-vmid": "must be different than source VMID to reassign disk" });
   const check = (): Vm => {
-    const [vm, drive] = editableDrive(call);
+    const vm = cluster.vm(node, vmid);
     const target = cluster.vms.get(targetId) ?? fail(`could not find target VM ${targetId}`);
     if (target.node !== node) fail(`Both VMs need to be on the same node (${node} != ${target.node})`);
     if (vm.isTemplate || target.isTemplate) fail("Can't move disks from or to template VMs");
+    vm.checkUnlocked();
     target.checkUnlocked();
-    target.checkDigest(params["target-digest"]);
+    vm.checkDigest(params.digest, `VM ${vmid}: `);
+    target.checkDigest(params["target-digest"], `VM ${targetId}: `);
+    const drive = parseDrive(vm.config[disk] ?? fail(`Disk '${disk}' for VM '${vmid}' does not exist`));
     if (slot in target.config) fail(`Target disk key '${slot}' is already in use for VM '${targetId}'`);
     if (isCd(drive)) fail("CD drive contents can't be moved to another VM");
+    if (vm.snapshotsHolding(drive.file).length > 0) fail("Can't move disk used by a snapshot to another VM");
     if (vm.process && !isUnusedKey(disk))
       fail("Cannot move disk to another VM while the source VM is running - detach first");
     caller.need(`/storage/${cluster.storeOf(node, drive.file).name}`, "Datastore.AllocateSpace");

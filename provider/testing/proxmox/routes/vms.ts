@@ -5,6 +5,7 @@ import { defaultBootOrder, drivesIn, isDriveKey } from "../devices";
 import { createDrive, makeBaseVolumes, removeVm } from "../disks";
 import { badParameters, fail, failWithin } from "../errors";
 import { wakeHa } from "../ha";
+import { pinnedForWindows } from "../machine";
 import { localDrives, migrate, targetStorageOf } from "../migration";
 import { checkNewVm } from "../permissions";
 import { start } from "../power";
@@ -28,7 +29,7 @@ function create(call: Call): Task {
     for (const [key] of drivesIn(values)) vm.write(key, await createDrive(cluster, task, vm, key, values[key] ?? ""));
     for (const [key, value] of Object.entries(values)) if (!isDriveKey(key)) vm.write(key, storedValue(key, value));
     if (values.tags && cluster.version === "9.2") vm.write("tags", tidyTags(values.tags));
-    const meta = `creation-qemu=${cluster.version === "9.2" ? "11.0.0" : "9.2.0"},ctime=${cluster.seconds()}`;
+    const meta = `creation-qemu=${cluster.qemu},ctime=${cluster.seconds()}`;
     vm.config = {
       boot: defaultBootOrder(vm.config),
       smbios1: `uuid=${randomUUID()}`,
@@ -36,6 +37,7 @@ function create(call: Call): Task {
       meta,
       ...vm.config,
     };
+    vm.write("machine", pinnedForWindows(vm.config, cluster.qemu) ?? values.machine);
     // A disk that was imported is not made a base volume.
     if (vm.isTemplate) makeBaseVolumes(cluster, vm, (key) => !values[key]?.includes("import-from="));
     vm.write("lock", values.lock);
@@ -113,25 +115,6 @@ function requestMigration(call: Call): Task {
   });
 }
 
-/** Only the record of a snapshot is kept, which is enough to stand in the way of what snapshots prevent. */
-function takeSnapshot({ cluster, node, vmid, params: { snapname = "", description = "" }, fork }: Call): Task {
-  return fork("qmsnapshot", vmid, (task) =>
-    cluster.lockVm(task, vmid, () => {
-      const vm = cluster.vm(node, vmid);
-      if (vm.isTemplate) fail("you can't take a snapshot if it's a template");
-      vm.checkUnlocked();
-      if (vm.snapshots.has(snapname)) fail(`snapshot name '${snapname}' already used`);
-      vm.snapshots.set(snapname, {
-        description,
-        snaptime: cluster.seconds(),
-        parent: vm.config.parent,
-        config: { ...vm.config },
-      });
-      vm.write("parent", snapname);
-    }),
-  );
-}
-
 export const vmRoutes: Route[] = [
   {
     on: "GET /nodes/{node}/qemu",
@@ -181,23 +164,5 @@ export const vmRoutes: Route[] = [
     },
     allow: onVm("VM.Migrate"),
     handle: requestMigration,
-  },
-  {
-    on: `POST ${QEMU}/snapshot`,
-    params: { snapname: required(), description: TEXT, vmstate: FLAG },
-    allow: onVm("VM.Snapshot"),
-    handle: takeSnapshot,
-  },
-  {
-    on: `GET ${QEMU}/snapshot`,
-    allow: onVm("VM.Audit"),
-    handle({ cluster, node, vmid }) {
-      const { snapshots, digest, config, process } = cluster.vm(node, vmid);
-      const taken = [...snapshots].map(([name, { config: _config, ...fields }]) => ({ name, vmstate: 0, ...fields }));
-      return [
-        ...taken,
-        { name: "current", description: "You are here!", digest, parent: config.parent, running: process ? 1 : 0 },
-      ];
-    },
   },
 ];
