@@ -1,4 +1,4 @@
-// Usage: npm test [-- [--all] [--test-name-pattern=REGEX] FILE_OR_FOLDER...]
+// Usage: npm test [-- [--all] [--debian13] [--quick] [--test-name-pattern=REGEX] FILE_OR_FOLDER...]
 // Sets up what the chosen test files need, then runs them two at a time.
 import path from "node:path";
 import { finished } from "node:stream/promises";
@@ -7,15 +7,28 @@ import { spec } from "node:test/reporters";
 import { parseArgs } from "node:util";
 import { command } from "../tools/command";
 import { installFromCondaForge } from "../tools/conda";
-import { buildDebian13Root, buildGuest, installPackages, prepareLab } from "../tools/lab/install";
+import { buildDebian13Root, buildGuest, installMissing, installPackages, prepareLab } from "../tools/lab/install";
 import { linkPackage } from "../tools/link";
-import { findProgram } from "../tools/paths";
+import { findProgram, repoDir } from "../tools/paths";
 import { installPulumi } from "../tools/pulumi";
 import { findTestFiles, type TestFile } from "./support/files";
+import { isMet, PACKAGES } from "./support/needs";
 
-const FILE_TIMEOUT_MS = 10 * 60_000;
-/** With these, two slow cores take over 20 minutes. They run with --all, or when they are named. */
-const LONG = /test\/(lab\/|engine\/(rolling|libvirt-cluster)|libvirt\/guests|sweep\/libvirt)/;
+const MINUTE_MS = 60_000;
+/** With these, two slow cores take too long for CI. They run with --all, or when they are named. */
+const LONG =
+  /test\/(lab\/|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|sweep\/libvirt)/;
+/** These need nothing set up, and are still too slow for --quick. */
+const NOT_QUICK = /test\/sweep\//;
+const SET_UP_BY_US = ["libvirt", "pulumi", "debian13-root"];
+
+interface Flags {
+  all?: boolean;
+  /** Runs the lab on Debian 13's libvirt and QEMU. */
+  debian13?: boolean;
+  /** Sets nothing up, and runs only what can do without. */
+  quick?: boolean;
+}
 
 function banner(title: string, lines: string[]) {
   const rule = "!".repeat(100);
@@ -37,32 +50,62 @@ function addToPath(folder: string) {
   process.env.PATH += path.delimiter + folder;
 }
 
-async function setUpLab(files: TestFile[]) {
-  const labFiles = files.filter((file) => file.usesLab).map((file) => file.path);
-  if (!(await attempt("the libvirt lab's packages", installPackages))) return;
+const anyNeeds = (files: TestFile[], need: string) => files.some(({ needs }) => needs.has(need));
+
+async function setUpDebian(files: TestFile[], { debian13 }: Flags) {
+  const labFiles = files.filter(({ needs }) => needs.has("libvirt"));
+  const packages = Object.keys(PACKAGES).flatMap((need) =>
+    anyNeeds(files, need) && !isMet(need) ? PACKAGES[need] : [],
+  );
+  const install = labFiles.length > 0 ? installPackages : installMissing;
+  if (!(await attempt("Debian's packages", () => install(packages)))) return;
+
+  const onDebian13 = ({ needs }: TestFile) => debian13 || needs.has("libvirt-11");
   const [ready] = await Promise.all([
     labFiles.length > 0 && attempt("the libvirt lab", prepareLab),
-    files.some((file) => file.usesDebian13Root) &&
+    (anyNeeds(files, "debian13-root") || labFiles.some(onDebian13)) &&
       attempt("the Debian 13 root", async () => (process.env.STEADYVM_DEBIAN13_ROOT = await buildDebian13Root())),
-    files.some((file) => file.usesCloudGuest) && attempt("the cloud-init guest", () => buildGuest("cloud")),
+    ...(["cloud", "genericcloud"] as const).map(
+      (guest) => anyNeeds(files, `${guest}-guest`) && attempt(`the ${guest} guest`, () => buildGuest(guest)),
+    ),
   ]);
-  if (ready) process.env.STEADYVM_LAB_FILES = JSON.stringify(labFiles); // for tools/lab/enter.cjs
+  // For tools/lab/enter.cjs. A file whose root could not be built gets no lab, and so skips.
+  const roots = labFiles.map((file) => [file.path, onDebian13(file) ? process.env.STEADYVM_DEBIAN13_ROOT : ""]);
+  if (ready) process.env.STEADYVM_LAB_FILES = JSON.stringify(Object.fromEntries(roots));
 }
 
 async function setUpPrograms(files: TestFile[]) {
   // One after the other, because micromamba locks its package cache.
-  if (files.some((file) => file.usesPulumi)) await attempt("Pulumi", installPulumi);
-  if (files.some((file) => file.usesActionlint) && !findProgram("actionlint") && findProgram("micromamba")) {
+  if (anyNeeds(files, "pulumi")) await attempt("Pulumi", installPulumi);
+  if (anyNeeds(files, "actionlint") && !findProgram("actionlint") && findProgram("micromamba")) {
     await attempt("actionlint", async () => addToPath(await installFromCondaForge("actionlint")));
   }
 }
 
+async function setUp(files: TestFile[], flags: Flags) {
+  console.log("Setting up. The first time, this takes a few minutes.");
+  linkPackage();
+  const build = files.some((file) => file.usesBuild || file.needs.has("pulumi"));
+  await Promise.all([
+    build && command("npm", ["run", "--silent", "build"]),
+    setUpDebian(files, flags),
+    setUpPrograms(files),
+  ]);
+}
+
+function printTimes(times: Map<string, number>) {
+  console.log("\nTime for each file:");
+  for (const [file, ms] of [...times].sort(([, one], [, other]) => other - one))
+    console.log(`${(ms / 1000).toFixed(1).padStart(7)} s  ${path.relative(repoDir, file)}`);
+}
+
 async function runFiles(files: TestFile[], testNamePatterns?: string[]) {
   const skipped = new Map<string, number>();
+  const times = new Map<string, number>();
   const tests = run({
     files: files.map((file) => file.path),
     concurrency: 2,
-    timeout: FILE_TIMEOUT_MS,
+    timeout: (files.some((file) => LONG.test(file.path)) ? 30 : 10) * MINUTE_MS,
     testNamePatterns,
   });
   tests.on("test:fail", ({ todo }) => {
@@ -71,29 +114,42 @@ async function runFiles(files: TestFile[], testNamePatterns?: string[]) {
   tests.on("test:pass", ({ skip }) => {
     if (typeof skip === "string" && skip.startsWith("needs ")) skipped.set(skip, (skipped.get(skip) ?? 0) + 1);
   });
+  tests.on("test:complete", ({ name, file, details }) => {
+    // Node runs each file as a test that has the file's name.
+    if (path.resolve(name) === file) times.set(file, details.duration_ms);
+  });
 
   const report = tests.compose(new spec());
   report.pipe(process.stdout);
   await finished(report);
+  printTimes(times);
   const reasons = [...skipped].map(([reason, count]) => `${count} skipped: ${reason}`);
   if (reasons.length > 0) banner("SOME TESTS DID NOT RUN", reasons);
 }
 
+function isQuick({ path: file, needs, usesBuild }: TestFile) {
+  return !usesBuild && !NOT_QUICK.test(file) && !SET_UP_BY_US.some((need) => needs.has(need));
+}
+
 async function main() {
-  const { values, positionals } = parseArgs({
-    options: { all: { type: "boolean" }, "test-name-pattern": { type: "string", multiple: true } },
+  const { values: flags, positionals } = parseArgs({
+    options: {
+      all: { type: "boolean" },
+      debian13: { type: "boolean" },
+      quick: { type: "boolean" },
+      "test-name-pattern": { type: "string", multiple: true },
+    },
     allowPositionals: true,
   });
-  const found = findTestFiles(positionals);
-  const files = found.filter((file) => values.all || positionals.length > 0 || !LONG.test(file.path));
-  if (files.length === 0) throw new Error(`There are no test files in ${positionals.join(", ")}.`);
+  const found = findTestFiles(positionals)
+    .filter((file) => !flags.quick || isQuick(file))
+    .filter((file) => !flags.debian13 || file.needs.has("libvirt"));
+  const files = found.filter((file) => flags.all || positionals.length > 0 || !LONG.test(file.path));
+  if (files.length === 0) throw new Error(`There are no such test files in ${positionals.join(", ")}.`);
 
-  console.log("Setting up. The first time, this takes a few minutes.");
   addToPath("/usr/sbin");
-  linkPackage();
-  const build = positionals.length === 0 || files.some((file) => file.usesBuild);
-  await Promise.all([build && command("npm", ["run", "--silent", "build"]), setUpLab(files), setUpPrograms(files)]);
-  await runFiles(files, values["test-name-pattern"]);
+  if (!flags.quick) await setUp(files, flags);
+  await runFiles(files, flags["test-name-pattern"]);
   if (files.length < found.length)
     console.log(`${found.length - files.length} long test files were left out. \`npm test -- --all\` runs them too.`);
 }

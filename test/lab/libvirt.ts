@@ -1,8 +1,9 @@
 // The libvirt lab as tests see it. Importing this file is what makes `npm test` give a test file a lab of its own.
 // Everything here goes through virsh, ssh or libvirt's logs, never through the code under test.
+import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { createHash, randomUUID } from "node:crypto";
-import { copyFileSync, existsSync, mkdirSync, readFileSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -48,6 +49,7 @@ export const lab = {
   secondNetwork: "lab2",
   tinyImage: process.env.STEADYVM_TINY_GUEST ?? path.join(dir, "tiny.qcow2"),
   cloudImage: process.env.STEADYVM_CLOUD_GUEST ?? path.join(dir, "cloud.qcow2"),
+  genericCloudImage: process.env.STEADYVM_GENERICCLOUD_GUEST ?? path.join(dir, "genericcloud.qcow2"),
   /** Put `publicKey` in a guest's cloud-init, and `guestExec` can log in. */
   guestKey: keyPair("guest"),
 };
@@ -59,6 +61,22 @@ export async function virsh(...args: string[]): Promise<string> {
     timeout: 120_000,
   });
   return stdout.trim();
+}
+
+/** Ends the lab's libvirtd and starts another, with these variables set. Guests run on. */
+export async function restartDaemon(env: NodeJS.ProcessEnv = {}): Promise<void> {
+  if (!process.env.STEADYVM_LAB) throw new Error("Outside a lab, that would be the machine's own daemon.");
+  const pid = Number(readFileSync("/run/libvirtd.pid", "utf8"));
+  process.kill(pid);
+  await eventually(() => assert.ok(!existsSync(`/proc/${pid}`)));
+  await execute("libvirtd", ["--daemon"], { env: { ...process.env, ...env } });
+}
+
+/** Defines a domain or a network from its XML. */
+export async function define(xml: string, verb: "define" | "net-define" = "define"): Promise<void> {
+  const file = path.join(dir, `${randomUUID()}.xml`);
+  writeFileSync(file, xml);
+  await virsh(verb, file);
 }
 
 /** Repeats `attempt` until it stops throwing, and passes on its last error at the deadline. */

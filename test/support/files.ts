@@ -1,16 +1,14 @@
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import path from "node:path";
 import { repoDir } from "../../tools/paths";
+import { PACKAGES } from "./needs";
 
 const testDir = path.join(repoDir, "test");
 
 export interface TestFile {
   path: string;
-  usesLab: boolean;
-  usesCloudGuest: boolean;
-  usesDebian13Root: boolean;
-  usesPulumi: boolean;
-  usesActionlint: boolean;
+  /** What it passes to `needs`, and what the helpers that it imports imply. */
+  needs: Set<string>;
   usesBuild: boolean;
   /** A guess at how long it runs, only good for ordering. */
   weight: number;
@@ -28,23 +26,31 @@ function sourcesOf(file: string, sources = new Map<string, string>()): Map<strin
   return sources;
 }
 
+const LAB_NEEDS = ["cloud-guest", "genericcloud-guest", "libvirt-11"];
+
+function needsIn(text: string): string[] {
+  const lists = [...text.matchAll(/\bneeds\(([^)]*)\)/g)].map(([, list]) => list);
+  const written = lists.flatMap((list) => [...list.matchAll(/"([^"]+)"/g)].map(([, need]) => need));
+  // A variable, as in `needs(tool)`, may hold any program that the file names.
+  const hasVariable = lists.some((list) => /(^|,)\s*[\w.]/.test(list));
+  return hasVariable ? [...written, ...Object.keys(PACKAGES).filter((need) => text.includes(`"${need}"`))] : written;
+}
+
 function inspect(file: string): TestFile {
   const sources = sourcesOf(file);
   sources.delete(path.join(testDir, "support/needs.ts")); // it names every need
   const text = [...sources.values()].join("\n");
-  const needs = (need: string) => new RegExp(`needs\\([^)]*"${need}"`).test(text);
 
-  const usesCloudGuest = needs("cloud-guest");
-  const usesLab = usesCloudGuest || needs("libvirt") || sources.has(path.join(testDir, "lab/libvirt.ts"));
-  const usesPulumi = needs("pulumi") || sources.has(path.join(testDir, "support/stack.ts"));
-  const slowness = (usesCloudGuest ? 100 : 1) * (usesLab ? 10 : 1) * (usesPulumi ? 10 : 1);
+  const needs = new Set(needsIn(text));
+  if (LAB_NEEDS.some((need) => needs.has(need)) || sources.has(path.join(testDir, "lab/libvirt.ts")))
+    needs.add("libvirt");
+  if (sources.has(path.join(testDir, "support/stack.ts"))) needs.add("pulumi");
+  const slowness = Object.entries({ "genericcloud-guest": 100, "cloud-guest": 100, libvirt: 10, pulumi: 10 })
+    .filter(([need]) => needs.has(need))
+    .reduce((product, [, factor]) => product * factor, 1);
   return {
     path: file,
-    usesLab,
-    usesCloudGuest,
-    usesDebian13Root: needs("debian13-root"),
-    usesPulumi,
-    usesActionlint: needs("actionlint"),
+    needs,
     usesBuild: /\bdist\b|"pulumi-steadyvm/.test(text),
     weight: slowness * statSync(file).size,
   };

@@ -26,6 +26,14 @@ const named: Record<string, Need> = {
     met: () => existsSync(process.env.STEADYVM_CLOUD_GUEST ?? ""),
     advice: `needs the libvirt lab and its cloud-init guest: ${throughNpmTest}`,
   },
+  "genericcloud-guest": {
+    met: () => existsSync(process.env.STEADYVM_GENERICCLOUD_GUEST ?? ""),
+    advice: `needs the libvirt lab and its Debian 13 guest: ${throughNpmTest}`,
+  },
+  "libvirt-11": {
+    met: () => Boolean(process.env.STEADYVM_LAB && process.env.STEADYVM_LAB_ROOT),
+    advice: `needs the libvirt lab in a Debian 13 root: ${throughNpmTest}`,
+  },
   "debian13-root": {
     met: () => existsSync(process.env.STEADYVM_DEBIAN13_ROOT ?? ""),
     advice: `needs a Debian 13 root: ${throughNpmTest}`,
@@ -43,6 +51,25 @@ const named: Record<string, Need> = {
     advice: "needs reference material in ../shared, which is not part of the repository",
   },
 };
+
+/** The Debian packages that meet a need, apart from the lab's own. */
+export const PACKAGES: Record<string, string[]> = {
+  blkid: ["util-linux"],
+  bzip2: ["bzip2"],
+  "debian13-root": ["mmdebstrap"],
+  isoinfo: ["genisoimage"],
+  proxmoxer: ["python3-proxmoxer", "python3-requests"],
+  "qemu-img": ["qemu-utils"],
+  ssh: ["openssh-client"],
+  "ssh-keygen": ["openssh-client"],
+  sshd: ["openssh-server"],
+  xz: ["xz-utils"],
+  zstd: ["zstd"],
+};
+
+export function isMet(need: string): boolean {
+  return (named[need] ?? program(need)).met();
+}
 
 function program(name: string): Need {
   return {

@@ -2,11 +2,13 @@
 const { spawnSync } = require("node:child_process");
 const path = require("node:path");
 
-const listed = JSON.parse(process.env.STEADYVM_LAB_FILES ?? "[]");
+// For each file, the root to run in, or "" for this machine's own.
+const root = JSON.parse(process.env.STEADYVM_LAB_FILES ?? "{}")[process.argv[1]];
 
-if (!process.env.STEADYVM_LAB && listed.includes(process.argv[1])) {
+if (!process.env.STEADYVM_LAB && root !== undefined) {
   const again = [process.execPath, ...process.execArgv, ...process.argv.slice(1)];
   // The death signal takes the lab down when the runner ends this process for taking too long.
   const args = ["--pdeathsig", "TERM", path.join(__dirname, "run"), ...again];
-  process.exit(spawnSync("setpriv", args, { stdio: "inherit" }).status ?? 1);
+  const env = { ...process.env, STEADYVM_LAB_ROOT: root };
+  process.exit(spawnSync("setpriv", args, { stdio: "inherit", env }).status ?? 1);
 }

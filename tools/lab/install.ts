@@ -4,14 +4,20 @@ import { command } from "../command";
 
 const packages = readFileSync(path.join(__dirname, "packages"), "utf8").trim().split(/\s+/);
 
-/** Installs the Debian packages that the lab and the tests use, if any is missing, without starting a service. */
-export async function installPackages(others: string[] = []): Promise<void> {
+/** Installs the lab's Debian packages, and any others. */
+export function installPackages(others: string[] = []): Promise<void> {
+  return installMissing([...packages, ...others]);
+}
+
+/** Installs those of these Debian packages that are missing, without starting a service. */
+export async function installMissing(wanted: string[]): Promise<void> {
+  if (wanted.length === 0) return;
   if (process.getuid?.() !== 0 || !existsSync("/etc/debian_version")) {
     throw new Error("It takes root on Debian 12. A privileged container will do.");
   }
   const known = await command("dpkg-query", ["--show", "--showformat=${db:Status-Status} ${Package}\n"]);
   const states = new Set(known.split("\n"));
-  const missing = [...packages, ...others].filter((name) => !states.has(`installed ${name}`));
+  const missing = [...new Set(wanted)].filter((name) => !states.has(`installed ${name}`));
   if (missing.length === 0) return;
 
   console.log(`Installing ${missing.join(" ")}`);
@@ -28,7 +34,7 @@ export async function installPackages(others: string[] = []): Promise<void> {
 }
 
 /** Builds a guest image unless it is cached, and returns its path. */
-export async function buildGuest(guest: "tiny" | "cloud"): Promise<string> {
+export async function buildGuest(guest: "tiny" | "cloud" | "genericcloud"): Promise<string> {
   return (await command(path.join(__dirname, "image"), [guest])).trim();
 }
 
