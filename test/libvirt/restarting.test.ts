@@ -12,6 +12,7 @@ import { needs } from "../support/needs";
 import { idleVm, stateOf } from "./setting";
 
 const lib = needs("libvirt");
+const [PM_CONTROL, POWER_OFF] = ["0x604", "0x2000"];
 const qemuOf = (name: string) => Number(readFileSync(path.join(lab.dir, `run/qemu/${name}.pid`), "utf8"));
 const coresOf = (name: string) => virsh("vcpucount", name, "--live", "--active");
 
@@ -23,14 +24,19 @@ test("VMs that power off at the same moment are each started once, and stay up",
   await program.up();
   const lifecycles = names.map((name) => recordLifecycle(name));
 
-  // These guests never boot. To libvirt, a QEMU that is told to end looks like a guest that obeyed.
-  const processes = names.map(qemuOf);
+  // These guests never boot, so the test writes to the ACPI port for them, once their firmware has set it up.
+  // A signal to QEMU is no stand-in: QEMU then exits at once, and if a command of libvirt's is under way, libvirt loses
+  // the SHUTDOWN event and logs a crash. After a guest's power-off, QEMU waits for libvirt to end it.
+  const monitor = (name: string, command: string) => `qemu-monitor-command ${name} --hmp '${command}'`;
+  for (const name of names)
+    await eventually(async () => assert.doesNotMatch(await virsh(monitor(name, `i /h ${PM_CONTROL}`)), /ffff$/));
+  const powerOff = [() => virsh(names.map((name) => monitor(name, `o /h ${PM_CONTROL} ${POWER_OFF}`)).join(";"))];
   const asked = new Set();
   program.options.open = async (connection, context) => {
     const driver = await openDriver(connection, context);
     const requestShutdown: typeof driver.vms.requestShutdown = async (vm, timeout) => {
       await driver.vms.requestShutdown(vm, timeout);
-      if (asked.add(vm.uuid).size === names.length) for (const id of processes.splice(0)) process.kill(id);
+      if (asked.add(vm.uuid).size === names.length) await powerOff.pop()?.();
     };
     return { ...driver, vms: { ...driver.vms, requestShutdown } };
   };
