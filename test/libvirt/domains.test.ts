@@ -1,20 +1,15 @@
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
-import path from "node:path";
 import { test } from "node:test";
 import { openDriver } from "../../provider/drivers";
+import { Domains } from "../../provider/drivers/libvirt/rpc/domains";
 import { libvirt } from "../../provider/resources/hypervisors";
-import { lab, recordLifecycle, virsh } from "../lab/libvirt";
+import { define, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";
 import { hypervisor, idleVm, stateOf, storedXml } from "./setting";
 
 const lib = needs("libvirt");
 
-async function redefine(edit: (xml: string) => string) {
-  const file = path.join(lab.dir, "edited.xml");
-  writeFileSync(file, edit(await storedXml()));
-  await virsh("define", file);
-}
+const redefine = async (edit: (xml: string) => string) => define(edit(await storedXml()));
 
 test("a guest that exits between the last poll and the force counts as stopped", lib, async (t) => {
   const { program } = await idleVm(t);
@@ -218,4 +213,17 @@ test("a read-only socket is enough for a preview, and not for an update", lib, a
   );
   assert.match((await program.up({ expectFailure: true })).error, /read only access.*The VM is running/);
   await program.edit("base", { hypervisor }).edit("web", { hypervisor }).up();
+});
+
+test("a power state that we don't know is an error, and the VM is left alone", lib, async (t) => {
+  const { program } = await idleVm(t);
+  await program.up();
+  const [uuid, lifecycle] = [await virsh("domuuid", "web"), recordLifecycle("web")];
+  for (const state of [0, 8]) {
+    const stats = t.mock.method(Domains.prototype, "stats", async () => new Map([[uuid, { "state.state": state }]]));
+    const { error } = await program.edit("web", { cores: 2 }).up({ expectFailure: true });
+    stats.mock.restore();
+    assert.match(error, new RegExp(`unknown power state \\(${state}\\) for VM "web"`));
+  }
+  assert.deepEqual([lifecycle.events(), await virsh("vcpucount", "web", "--config", "--active")], [[], "1"]);
 });

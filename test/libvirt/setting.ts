@@ -40,3 +40,8 @@ export async function bootedVm(t: TestContext, args: object = {}) {
 
 export const storedXml = (name = "web") => virsh("dumpxml", name, "--inactive", "--security-info");
 export const stateOf = (name = "web") => virsh("domstate", name);
+
+/** The commands that a message tells people to run, each once. */
+export const commandsIn = (message: string) => [
+  ...new Set([...message.matchAll(/run `(.*?)` on the host/g)].map(([, command]) => command)),
+];

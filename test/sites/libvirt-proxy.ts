@@ -1,14 +1,13 @@
 // Stands between the driver and the lab's real libvirtd, and can spoil any one call.
 import { once } from "node:events";
 import { connect, createServer, type Socket } from "node:net";
-import { Procedure } from "../../provider/drivers/libvirt/rpc/procedures";
+import { procedureName } from "../../provider/drivers/libvirt/rpc/procedures";
 import { lab } from "../lab/libvirt";
 import type { VirtualClock } from "../support/clock";
 import type { Call, Site, Strike } from "./site";
 
-const NAMES = new Map(Object.entries(Procedure).map(([name, number]) => [number as number, name]));
 const WRITES =
-  /^(define|undefine|set|start|shutdown|destroy|resume|rename|attach|detach|create|delete|copy|upload|resize|block|refresh)/;
+  /^(define|undefine|set|start|shutdown|destroy|resume|rename|attach|detach|create|delete|copy|upload|resize|blockResize|refresh)/;
 const [PROCEDURE, TYPE, SERIAL, STATUS] = [12, 16, 20, 24];
 
 async function* framesOf(socket: Socket) {
@@ -85,7 +84,7 @@ export async function startProxy(
           daemon.write(frame);
           continue;
         }
-        const label = NAMES.get(frame.readUInt32BE(PROCEDURE)) ?? "unknown";
+        const label = procedureName(frame.readUInt32BE(PROCEDURE));
         calls.push({ label, writes: WRITES.test(label) });
         const strike = planned?.label === label && ++planned.seen === planned.nth ? planned : undefined;
         if (strike?.blow === "refuse") client.write(refusalOf(frame));

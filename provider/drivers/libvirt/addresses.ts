@@ -4,7 +4,7 @@ import { ignoringRefusal } from "./rpc/errors";
 
 /** A guest's addresses: from its agent if that is up, else from libvirt's DHCP leases, else from the host's ARP table. */
 export class Addresses {
-  /** A lease outlives its guest by an hour, so one from before our start says nothing until it is renewed. */
+  /** The leases from before we started each VM. A lease lasts an hour, so these are ignored until they are renewed. */
   private readonly stale = new Map<string, Lease[]>();
 
   constructor(private readonly host: Host) {}

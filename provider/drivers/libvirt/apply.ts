@@ -119,7 +119,7 @@ export class Application {
   private async swapEdit(change: SwapChange): Promise<Edit> {
     const { part, previous, disk } = change.swap;
     const fresh = change.kind === "restore" ? undefined : await this.volumes.forSwap(this.vm, change, this.reporter);
-    if (part === "seed") return (domain) => setSeed(domain, fresh?.path ?? previous);
+    if (part === "seed") return (domain) => setSeed(domain, fresh?.path ?? previous, this.vm.foreignSeed);
 
     const old = fresh || !previous ? undefined : await this.located(previous);
     if (previous && !fresh && !old) throw new SteadyError("refused", `The old boot disk, ${previous}, is gone.`);
@@ -144,7 +144,7 @@ export class Application {
     const { domains, storage } = this.host;
     const { uuid, running, power } = this.vm;
     const live = power === "saved" ? undefined : running?.disks.find(({ id }) => id === disk.id);
-    // A running disk shrinks as readily as it grows, so only a size read just now will do.
+    // A live resize also shrinks a disk without warning, so compare with a size that was read just now.
     const size = (await storage.find(disk.volume ?? ""))?.size;
     if (size === undefined) throw new SteadyError("refused", `The volume ${disk.volume} is gone.`);
     if (Math.max(size, live?.size ?? 0) >= to) return;

@@ -4,6 +4,7 @@ import { refuseIfAny } from "../../spec/problem";
 import type { NewVm, Reporter } from "../contract";
 import type { Disk, ObservedVm, VmRef } from "../model";
 import { addDisk, diskElements, editDisk, findDiskElement, setDiskSource, setSeed } from "./devices";
+import { addDefaultDisplay } from "./display";
 import type { Host } from "./host";
 import { newStem, note, notesOf, setRecord, stemOf } from "./metadata";
 import { type Domain, fromDefinition } from "./observe";
@@ -32,7 +33,7 @@ const BLANK = `<domain>
 
 /** On PCI Express, each device that is plugged in later needs a port that was there at the start. */
 const EXPRESS_PORTS = 16;
-/** Those that a definition needs, or that can't be changed later. The loop sees to the rest. */
+/** The settings that a definition needs, or that can't be changed later. The others are applied after creation. */
 const AT_CREATION = [
   "libvirt.machine",
   "libvirt.type",
@@ -59,6 +60,7 @@ async function blueprint(host: Host, request: NewVm, uuid: string): Promise<Blue
   const inherits = (key: string): boolean => key === "libvirt.machine" && source?.domain !== undefined;
   for (const key of AT_CREATION)
     if (request.settings[key] !== undefined && !inherits(key)) writeSetting(domain, key, request.settings[key]);
+  if (!source?.domain) addDefaultDisplay(domain);
   if (!source) return { domain, disks: [] };
 
   const { bus = "virtio", slot = 0, size = 0, settings = {} } = request.bootDisk ?? {};
@@ -94,6 +96,11 @@ async function blank(host: Host, { settings }: NewVm): Promise<Element> {
   if (arch === "x86_64") add(ensure(domain, "features"), "apic");
   // QEMU's default CPU lacks instructions that current distributions need.
   if (type === "kvm") add(domain, "cpu", { mode: "host-passthrough" });
+  if (arch === "aarch64") {
+    // It has no BIOS, and libvirt's default CPU to emulate there is a 32-bit one.
+    writeSetting(domain, "firmware", "uefi");
+    if (type !== "kvm") add(domain, "cpu", { mode: "maximum" });
+  }
   if (["q35", "virt"].includes(familyOf(String(settings["libvirt.machine"] ?? (arch === "aarch64" ? "virt" : ""))))) {
     const devices = ensure(domain, "devices");
     add(devices, "controller", { type: "pci", model: "pcie-root", index: 0 });
@@ -103,23 +110,19 @@ async function blank(host: Host, { settings }: NewVm): Promise<Element> {
   return domain;
 }
 
-/** The source's definition, without what has to be each VM's own. */
+/** The source's definition, without the parts that must be unique to each VM. */
 async function copyOf(host: Host, source: Domain): Promise<Element> {
   const domain = parseXml(await host.domains.xml(source.uuid, XmlFlag.inactive));
-  const own = [
-    "title",
-    "genid",
-    "sysinfo",
-    "os/smbios",
-    "os/nvram",
-    "devices/interface/mac",
-    "devices/interface/target",
-  ];
+  const own = ["title", "genid", "sysinfo", "os/smbios", "devices/interface/mac", "devices/interface/target"];
   const sockets = all(domain, "devices/channel").filter((channel) => read(channel, "@type") === "unix");
   remove(...own.flatMap((path) => all(domain, path)), ...sockets.map((channel) => first(channel, "source")));
+  // Each VM needs its own file of UEFI variables. Keep that file's template, which has to match the firmware.
+  const nvram = first(domain, "os/nvram");
+  if (nvram?.hasAttribute("template")) set(nvram, { type: undefined }, "");
+  else remove(nvram);
   for (const display of all(domain, "devices/graphics"))
     if (display.hasAttribute("port")) set(display, { port: undefined, autoport: "yes" });
-  if (notesOf(domain).stem) setSeed(domain, undefined);
+  if (notesOf(domain).stem) setSeed(domain, undefined, source.foreignSeed);
   return domain;
 }
 
@@ -145,16 +148,21 @@ export async function draft(host: Host, request: NewVm): Promise<ObservedVm> {
   for (const each of disks) attach(domain, each, each.disk.volume ?? "");
   const sizes = new Map(disks.map(({ disk }) => [disk.volume ?? "", disk.size]));
   const vm = fromDefinition(domain, { pools, sizes, node: await host.name(), autostart: false });
-  const given = AT_CREATION.filter((key) => request.settings[key] !== undefined);
+  const settings = { ...vm.stored.settings, ...request.settings };
+  // Where UEFI is the default (aarch64), check that the host has it, though the program didn't ask for it.
+  const isDefaultUefi = settings.firmware === "uefi" && !(request.source as LibvirtSource | undefined)?.domain;
+  const given = AT_CREATION.filter(
+    (key) => request.settings[key] !== undefined || (key === "firmware" && isDefaultUefi),
+  );
   refuseIfAny([
     ...nameProblems(request.name),
     ...unusable.map((message) => ({ path: "storage", message })),
-    ...(await vetSettings(host, { ...vm.stored.settings, ...request.settings }, given)),
+    ...(await vetSettings(host, settings, given)),
   ]);
   return vm;
 }
 
-/** The domain comes first, since it carries the record and libvirt keeps its name unique. Its disks follow. */
+/** Defines the domain before making its disks: the domain holds the record, so a killed run can be resumed. */
 export async function create(
   host: Host,
   volumes: Volumes,
@@ -188,6 +196,8 @@ export async function create(
   if (diskElements(defined).length > 0) return made;
   for (const [index, each] of disks.entries()) attach(defined, each, paths[index] ?? "");
   if (all(defined, "devices/disk/boot").length > 0) remove(...all(defined, "os/boot"));
+  // A copy of a VM gets its card only now. Any earlier, libvirt could give the card the PCI address of a disk.
+  addDefaultDisplay(defined);
   await host.domains.define(serialise(defined), false);
   return made;
 }

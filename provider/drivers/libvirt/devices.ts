@@ -53,11 +53,23 @@ export function findNicElement(domain: Element, mac: string | undefined): Elemen
   return nicElements(domain).find((each) => read(each, "mac@address") === mac);
 }
 
-/** Ours, or else one that another tool made, which a guest would otherwise find beside ours. */
-export function seedElement(domain: Element): Element | undefined {
-  const cds = all(domain, "devices/disk").filter((disk) => read(disk, "@device") === "cdrom" && !isRaw(disk));
-  const named = (pattern: RegExp): Element | undefined => cds.find((cd) => pattern.test(read(cd, "source@file") ?? ""));
-  return named(SEED_NAME) ?? named(/(seed|cidata|cloud-?init)[^/]*$/i);
+export function cdElements(domain: Element): Element[] {
+  return all(domain, "devices/disk").filter((disk) => read(disk, "@device") === "cdrom" && !isRaw(disk));
+}
+
+export function ownSeedElement(domain: Element): Element | undefined {
+  return cdElements(domain).find((cd) => SEED_NAME.test(read(cd, "source@file") ?? ""));
+}
+
+/** Ours, or else the CD in the drive that holds another tool's. */
+function seedElement(domain: Element, foreignDrive: string | undefined): Element | undefined {
+  return ownSeedElement(domain) ?? cdElements(domain).find((cd) => read(cd, "target@dev") === foreignDrive);
+}
+
+/** A path, or "pool/name" where the definition names it so. */
+export function readSeed(domain: Element, foreignDrive: string | undefined): string | undefined {
+  const cd = seedElement(domain, foreignDrive);
+  return cd && sourceOf(cd, []);
 }
 
 export function readDisk(disk: Element, pools: Pool[], sizes: Map<string, number>): Disk {
@@ -117,12 +129,17 @@ export function editDisk(domain: Element, element: Element, disk: Disk): void {
     add(element, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 0, unit: disk.slot });
 }
 
-/** On virtio-scsi, because cloud kernels have no SATA driver. It sits apart from where disks go. */
-export function setSeed(domain: Element, path: string | undefined): void {
-  const existing = seedElement(domain);
-  if (!path) return remove(existing);
+/** On virtio-scsi, because cloud kernels have no SATA driver. Its address is one that disks never get. */
+export function setSeed(domain: Element, seed: string | undefined, foreignDrive: string | undefined): void {
+  const existing = seedElement(domain, foreignDrive);
+  if (!seed) return remove(existing);
   const cd = existing ?? add(ensure(domain, "devices"), "disk", { device: "cdrom" });
-  setDiskSource(cd, path, "raw");
+  setDiskSource(cd, seed, "raw");
+  const pool = poolOf(seed);
+  if (pool) {
+    set(cd, { type: "volume" });
+    set(ensure(cd, "source"), { file: undefined, pool, volume: seed.slice(pool.length + 1) });
+  }
   if (existing) return;
   add(cd, "target", { dev: "sdzz", bus: "scsi" });
   add(cd, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 1, unit: 0 });

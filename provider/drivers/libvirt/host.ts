@@ -1,3 +1,4 @@
+import { Advice } from "./advice";
 import type { Client } from "./rpc/client";
 import { Domains } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
@@ -18,18 +19,21 @@ export interface Lease {
   expires: number;
 }
 
+const INACTIVE = 1;
 const ACTIVE = 2;
 
 /** One libvirt host: its domains and storage, and the facts about it that hold for a whole run. */
 export class Host {
+  readonly advice: Advice;
   readonly domains: Domains;
   readonly storage: Storage;
   readonly usage: Usage;
   private readonly facts = new Map<string, Promise<unknown>>();
 
   constructor(readonly client: Client) {
+    this.advice = new Advice(client.connection.uri.name);
     this.domains = new Domains(client);
-    this.storage = new Storage(client);
+    this.storage = new Storage(client, this.advice);
     this.usage = new Usage(this.domains, this.storage, client.clock);
   }
 
@@ -57,18 +61,22 @@ export class Host {
     });
   }
 
-  /** Nothing, for a read-only login. */
+  /** The domain capabilities. A read-only login may not ask for them, and gets `undefined`. */
   limits(type: string, machine: string | undefined): Promise<Element | undefined> {
     return this.once(`limits ${type} ${machine}`, async () => {
-      const query = [undefined, undefined, machine, type].map((part) => optional(part ? text(part) : undefined));
+      const { arch } = await this.guests();
+      const query = [undefined, arch, machine, type].map((part) => optional(part ? text(part) : undefined));
       const reply = await this.client.call(Procedure.domainCapabilities, ...query, u32(0)).catch(ignoring(Code.denied));
       return reply && parseXml(reply.text());
     });
   }
 
-  async activeNetworks(): Promise<Network[]> {
-    const reply = await this.client.call(Procedure.listNetworks, u32(1), u32(ACTIVE));
-    return reply.list(() => ({ name: reply.text(), uuid: reply.uuid() }));
+  activeNetworks(): Promise<Network[]> {
+    return this.networks(ACTIVE);
+  }
+
+  inactiveNetworks(): Promise<Network[]> {
+    return this.networks(INACTIVE);
   }
 
   async networkXml(network: Network): Promise<Element> {
@@ -91,6 +99,11 @@ export class Host {
       const [address] = [reply.text(), reply.u32(), reply.optionalText(), reply.optionalText()];
       return { mac, address, expires };
     });
+  }
+
+  private async networks(which: number): Promise<Network[]> {
+    const reply = await this.client.call(Procedure.listNetworks, u32(1), u32(which));
+    return reply.list(() => ({ name: reply.text(), uuid: reply.uuid() }));
   }
 
   private once<T>(key: string, find: () => Promise<T>): Promise<T> {

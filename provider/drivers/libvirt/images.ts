@@ -7,11 +7,10 @@ import type { Host } from "./host";
 import { Code, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { formatUuid, text, u32, uuid } from "./rpc/xdr";
-import { DEFAULT_POOL } from "./rules";
-import { poolOf } from "./storage";
+import { DEFAULT_POOL, poolOf } from "./storage";
 import { add, parseXml, read, serialise } from "./xml";
 
-/** The formats that are converted on the host, since only these two make a sound base: libvirt's name for each. */
+/** Only raw and qcow2 are safe as backing files, so the host converts these formats. The values are libvirt's names. */
 const CONVERTED: Record<string, string> = { vmdk: "vmdk", vhd: "vpc" };
 
 /**

@@ -19,14 +19,14 @@ import { Volumes } from "./volumes";
 export function openLibvirt(connection: LibvirtConnection, { clock }: DriverContext): Driver {
   const client = new Client(connection, clock);
   const host = new Host(client);
-  // A host's own UUID is drawn anew at each start where there is no SMBIOS, and its name may be "localhost".
-  const marks = async (): Promise<string[]> => (await host.storage.pools(true)).map(({ uuid }) => uuid).sort();
+  // Pools identify the host. Without SMBIOS, its own UUID changes at each start, and its name may be "localhost".
+  const poolUuids = async (): Promise<string[]> => (await host.storage.pools(true)).map(({ uuid }) => uuid).sort();
   return {
     label: client.label,
-    identity: async () => [await host.name(), ...(await marks()).slice(0, 8)].join(" "),
+    identity: async () => [await host.name(), ...(await poolUuids()).slice(0, 8)].join(" "),
     async recognises(identity) {
       const [name, ...pools] = identity.split(" ");
-      return pools.length > 0 ? (await marks()).some((mark) => pools.includes(mark)) : name === (await host.name());
+      return pools.length > 0 ? (await poolUuids()).some((uuid) => pools.includes(uuid)) : name === (await host.name());
     },
     vms: vmDriver(host),
     images: new Images(host),
@@ -90,7 +90,7 @@ function vmDriver(host: Host): VmDriver {
     async destroy(vm, ours) {
       await volumes.erase(await volumes.allOf(vm as Domain, ours), vm as Domain);
       await domains.undefine(vm.uuid).catch(ignoring(Code.noDomain));
-      // One that someone started meanwhile would live on, with no definition.
+      // If someone started it meanwhile, it would keep running as a transient domain.
       await domains.destroy(vm.uuid).catch(ignoring(Code.noDomain, Code.wrongState));
     },
   };

@@ -7,12 +7,14 @@ const NOTES = { prefix: "steadyvm-notes", namespace: "urn:pulumi-steadyvm:notes"
 
 /** What libvirt has no field for, or doesn't read back as it was written. */
 export interface Notes {
-  /** Begins the names of its volumes, and outlasts a rename. */
+  /** The prefix of its volumes' names. It stays the same when the VM is renamed. */
   stem?: string;
   tags?: string[];
   template?: boolean;
   /** The raw devices, as declared. */
   devices?: string[];
+  /** Whether it was made with our default video card. */
+  display?: boolean;
   /** A running domain shows "host-model" as the custom CPU that it became. */
   cpuMode?: string;
   /** The `<cpu>` from before we first changed it. */

@@ -1,6 +1,8 @@
+import { SteadyError } from "../../errors";
 import type { ListedVm } from "../contract";
 import { diskAddress, type ObservedVm, type Power, type VmConfig } from "../model";
-import { diskElements, nicElements, readDisk, readNic, seedElement, sourceOf } from "./devices";
+import { diskElements, nicElements, readDisk, readNic, readSeed, sourceOf } from "./devices";
+import { findForeignSeed } from "./foreign-seeds";
 import type { Host } from "./host";
 import { notesOf, recordOf, stemOf } from "./metadata";
 import { type DomainStats, Listing, XmlFlag } from "./rpc/domains";
@@ -10,12 +12,14 @@ import { type Pool, poolOf, volumeAt } from "./storage";
 import { all, type Element, first, parseXml, read } from "./xml";
 
 export interface Domain extends ObservedVm {
-  /** Begins the names of its volumes. */
+  /** The prefix of its volumes' names. */
   stem: string;
   /** The device names that CDs and raw devices hold. */
   otherTargets: string[];
+  /** The drive that holds another tool's seed. */
+  foreignSeed?: string;
   asleep: boolean;
-  /** What the running guest can take without a restart. */
+  /** What can be hot-plugged or changed live: free PCI slots, and the devices that live changes need. */
   plugs: { pci: number; scsi: boolean; balloon: boolean; agent: boolean };
 }
 
@@ -23,11 +27,21 @@ interface Facts {
   stats: DomainStats;
   autostart: boolean;
   saved: boolean;
+  /** True if it comes from a list of all domains, and so may be a stranger's. */
+  listed?: boolean;
 }
 
-/** By `virDomainState`. */
-const POWER: Power[] = ["running", "running", "running", "paused", "stopping", "stopped", "crashed", "paused"];
 const ASLEEP = 7;
+/** By `virDomainState`. 0, "no state", is left out: it doesn't say whether the guest runs. */
+const POWER: Record<number, Power> = {
+  1: "running",
+  2: "running", // blocked on a resource
+  3: "paused",
+  4: "stopping",
+  5: "stopped",
+  6: "crashed",
+  [ASLEEP]: "paused",
+};
 /** By `virDomainPausedReason`: the pauses that end by themselves. */
 const PASSING_PAUSES: Record<number, string> = {
   2: "migrating",
@@ -52,7 +66,7 @@ export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
   return look().catch(ignoring(Code.noDomain));
 }
 
-/** Three calls for the host, and two at most for each look. */
+/** Lists all domains in three calls. A domain's XML is read only when `look` is called. */
 export async function list(host: Host): Promise<ListedVm[]> {
   const { domains } = host;
   const those = async (which: number): Promise<Set<string>> =>
@@ -63,15 +77,16 @@ export async function list(host: Host): Promise<ListedVm[]> {
     those(Listing.withSavedMemory),
   ]);
   return [...stats].map(([uuid, own]) => {
-    const facts = { stats: own, autostart: autostarting.has(uuid), saved: saved.has(uuid) };
+    const facts = { stats: own, autostart: autostarting.has(uuid), saved: saved.has(uuid), listed: true };
     return { vmId: uuid, look: () => describe(host, uuid, facts).catch(ignoring(Code.noDomain)) };
   });
 }
 
-async function describe(host: Host, uuid: string, { stats, autostart, saved }: Facts): Promise<Domain> {
+async function describe(host: Host, uuid: string, { stats, autostart, saved, listed }: Facts): Promise<Domain> {
   const { domains, storage } = host;
-  const state = Number(stats["state.state"] ?? 5);
-  const up = POWER[state] !== "stopped";
+  const state = Number(stats["state.state"] ?? 0);
+  const reported = POWER[state];
+  const up = reported !== "stopped";
   const [stored, guest, node, pools] = await Promise.all([
     domains.xml(uuid, XmlFlag.inactive).then(parseXml),
     up
@@ -82,33 +97,46 @@ async function describe(host: Host, uuid: string, { stats, autostart, saved }: F
     host.name(),
     storage.pools(),
   ]);
-  // It may have gone off between the two calls, and then has no id.
+  // Checked only now: a domain that was just deleted has no state either, and the calls above report that.
+  if (!reported) throw unknownState(stored, state);
+  // The domain may have stopped since its state was read. Its XML then has no id.
   const live = up && guest?.hasAttribute("id") ? guest : undefined;
-  const power = live ? (POWER[state] ?? "running") : saved && guest ? "saved" : "stopped";
+  const power = live ? reported : saved && guest ? "saved" : "stopped";
 
   const sizes = await sizesOf(host, stats, [stored, ...(guest ? [guest] : [])], pools);
-  const vm = fromDefinition(stored, { pools, sizes, node, autostart });
+  // The CDs of VMs that we don't manage are not read: one on a dead NFS share would stall the run.
+  const foreignSeed = listed && !recordOf(stored) ? undefined : await findForeignSeed(host, stored);
+  const vm = fromDefinition(stored, { pools, sizes, node, autostart, foreignSeed });
   return {
     ...vm,
     power,
-    running: guest && power !== "stopped" ? runningConfig(guest, stored, vm.stored, pools, sizes) : undefined,
+    running: guest && power !== "stopped" ? runningConfig(guest, stored, vm, pools, sizes) : undefined,
     busy: power === "paused" && state !== ASLEEP ? PASSING_PAUSES[Number(stats["state.reason"])] : undefined,
     asleep: state === ASLEEP,
     plugs: plugsOf(live),
   };
 }
 
-export interface Setting {
+function unknownState(domain: Element, state: number): SteadyError {
+  const name = JSON.stringify(read(domain, "name"));
+  const remedy =
+    "Try again. If the state stays, look at the VM on the host, and report it as a bug in pulumi-steadyvm.";
+  return new SteadyError("refused", `libvirt reports an unknown power state (${state}) for VM ${name}. ${remedy}`);
+}
+
+/** What describing a domain takes, besides its XML. */
+interface Surroundings {
   pools: Pool[];
   sizes: Map<string, number>;
   node: string;
   autostart: boolean;
+  foreignSeed?: string;
 }
 
-/** A domain that is off. */
-export function fromDefinition(domain: Element, { pools, sizes, node, autostart }: Setting): Domain {
+/** Describes a domain from its stored definition alone, as if it were off. */
+export function fromDefinition(domain: Element, { pools, sizes, node, autostart, foreignSeed }: Surroundings): Domain {
   const uuid = read(domain, "uuid") ?? "";
-  const config = configOf(domain, pools, sizes);
+  const config = configOf(domain, pools, sizes, foreignSeed);
   const disks = diskElements(domain);
   return {
     uuid,
@@ -120,34 +148,34 @@ export function fromDefinition(domain: Element, { pools, sizes, node, autostart 
     otherTargets: all(domain, "devices/disk").flatMap((disk) =>
       disks.includes(disk) ? [] : (read(disk, "target@dev") ?? []),
     ),
+    foreignSeed,
     asleep: false,
     plugs: plugsOf(undefined),
   };
 }
 
-function configOf(domain: Element, pools: Pool[], sizes: Map<string, number>): VmConfig {
+function configOf(domain: Element, pools: Pool[], sizes: Map<string, number>, foreignSeed?: string): VmConfig {
   const settings = readSettings(domain);
   const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes));
   const boot = (settings.bootOrder as string[])
     .flatMap((name) => disks.filter((disk) => diskAddress(disk) === name))
     .slice(0, 1);
-  const seed = seedElement(domain);
   return {
     settings,
     disks: [...new Set([...boot, ...disks])],
     nics: nicElements(domain).map(readNic),
-    seed: seed && read(seed, "source@file"),
+    seed: readSeed(domain, foreignSeed),
   };
 }
 
 function runningConfig(
   live: Element,
   definition: Element,
-  stored: VmConfig,
+  { stored, foreignSeed }: Domain,
   pools: Pool[],
   sizes: Map<string, number>,
 ): VmConfig {
-  const config = configOf(live, pools, sizes);
+  const config = configOf(live, pools, sizes, foreignSeed);
   const settings = { ...stored.settings, ...config.settings };
   for (const key of NOT_THE_GUESTS) settings[key] = stored.settings[key];
 
@@ -174,7 +202,7 @@ async function sizesOf(
     const [path, capacity] = [stats[`block.${index}.path`], stats[`block.${index}.capacity`]];
     if (path && capacity) sizes.set(volumeAt(String(path), pools), Number(capacity));
   }
-  // The statistics lack a disk that is only staged, and all of them while the domain is in a job.
+  // The statistics omit a disk that waits for the next start, and omit all disks while the domain is busy with a job.
   const volumes = new Set(definitions.flatMap(diskElements).flatMap((disk) => sourceOf(disk, pools) ?? []));
   for (const id of volumes) {
     if (!sizes.has(id) && poolOf(id)) sizes.set(id, (await host.storage.find(id).catch(ignoringRefusal))?.size ?? 0);

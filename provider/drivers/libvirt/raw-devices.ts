@@ -1,4 +1,5 @@
 import { RAW_ALIAS } from "./devices";
+import { fitDefaultDisplay } from "./display";
 import { note, notesOf } from "./metadata";
 import { adopt, all, childrenOf, type Element, ensure, first, parseXml, read, remove, set } from "./xml";
 
@@ -32,4 +33,5 @@ export function setRawDevices(domain: Element, declared: string[]): void {
     adopt(ensure(domain, "devices"), device);
   }
   note(domain, { devices: declared });
+  fitDefaultDisplay(domain);
 }

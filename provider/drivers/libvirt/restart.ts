@@ -7,8 +7,8 @@ const CRASHED = 3;
 const QUEUE_TIMEOUT = 10 * SECOND;
 
 /**
- * Starts a domain that has only just stopped. libvirtd may hear twice that the old QEMU has gone, and handles such news
- * in one queue for the whole host. If the second notice gets its turn after the start, 9.0 kills the new QEMU for it.
+ * Starts a domain that has just stopped. libvirtd can get two "QEMU exited" events for one stop, and handles the events
+ * of all domains in one queue. If it handles the second event after our start, libvirt 9.0 kills the new QEMU.
  */
 export async function startAgain(host: Host, uuid: string): Promise<void> {
   await awaitEarlierStops(host);
@@ -22,7 +22,7 @@ export async function startAgain(host: Host, uuid: string): Promise<void> {
   }
 }
 
-/** The notice waits behind the domains that are going down now. Any that follow them are behind it. */
+/** Lets that queue drain. Only the domains that are stopping now can be ahead of our event, so later ones are ignored. */
 async function awaitEarlierStops({ domains, client: { clock } }: Host): Promise<void> {
   let ahead: string[] | undefined;
   const probe = async (): Promise<true | NotYet> => {
@@ -30,7 +30,7 @@ async function awaitEarlierStops({ domains, client: { clock } }: Host): Promise<
     ahead = (ahead ?? now).filter((uuid) => now.includes(uuid));
     return ahead.length === 0 || new NotYet(`${ahead.length} left`);
   };
-  // A domain that is stuck can also hold up the listing, and nothing about other VMs may keep this one down.
+  // A stuck domain can block the listing too. Other VMs must never keep this one off, so every failure is ignored.
   const late = (): Error => new SteadyError("timeout", "libvirt did not list its domains.");
   const wait = { clock, what: "other VMs to stop", timeout: QUEUE_TIMEOUT };
   await withDeadline(clock, QUEUE_TIMEOUT, late, () => waitUntil(wait, probe)).catch(() => {});

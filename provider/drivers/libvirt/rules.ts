@@ -13,8 +13,7 @@ import {
 } from "../model";
 import { targetOf } from "./devices";
 import type { Domain } from "./observe";
-
-export const DEFAULT_POOL = "default";
+import { DEFAULT_POOL } from "./storage";
 
 export const rules: VmRules = {
   macPrefix: "52:54:00",

@@ -37,15 +37,18 @@ function ptyPorts(domain: Element): Element[] {
   );
 }
 
+function firmwareOf(domain: Element): string {
+  return read(domain, "os@firmware") === "efi" || read(domain, "os/loader@type") === "pflash" ? "uefi" : "bios";
+}
+
 export function readSettings(domain: Element): Settings {
   const { tags = [], template = false } = notesOf(domain);
   const { cores, max } = vcpusOf(domain);
-  const uefi = read(domain, "os@firmware") === "efi" || read(domain, "os/loader@type") === "pflash";
   return {
     name: read(domain, "name"),
     cores,
     memory: memoryOf(domain, "currentMemory"),
-    firmware: uefi ? "uefi" : "bios",
+    firmware: firmwareOf(domain),
     tpm: first(domain, "devices/tpm") !== undefined,
     bootOrder: bootOrderOf(domain),
     description: read(domain, "description")?.trim() ?? "",
@@ -73,7 +76,7 @@ function bootables(domain: Element): Map<string, Element> {
   return new Map(devices);
 }
 
-/** The older form names kinds of device, and means the first of each. */
+/** Also reads the older `<os><boot dev>` form, where "hd" means the first disk, and so on. */
 function bootOrderOf(domain: Element): string[] {
   const devices = [...bootables(domain)];
   const order = (device: Element): number => Number(read(device, "boot@order") ?? 0);
@@ -111,7 +114,7 @@ function setMemory(domain: Element, current: number, max: number): void {
   set(ensure(domain, "currentMemory"), { unit: "KiB" }, current / 1024);
 }
 
-/** A maximum that leaves headroom stays. One that doesn't follows the value. */
+/** Keeps a maximum that is above the old value. A maximum that equals the old value changes with it. */
 function maximumFor(value: number, current = 0, max = 0): number {
   return max > current ? Math.max(max, value) : value;
 }
@@ -125,6 +128,16 @@ function setCpuMode(domain: Element, mode: string): void {
   const next = (read(before, "@mode") ?? "custom") === mode ? adopt(domain, before) : add(domain, "cpu", { mode });
   for (const element of layout) next.appendChild(element);
   note(domain, { cpuMode: mode, cpuBefore });
+}
+
+function setFirmware(domain: Element, firmware: string): void {
+  // A clone keeps its source's own kind of UEFI, with or without Secure Boot.
+  if (firmware === firmwareOf(domain)) return;
+  remove(...["loader", "nvram", "firmware"].map((tag) => first(domain, `os/${tag}`)));
+  const os = set(ensure(domain, "os"), { firmware: firmware === "uefi" ? "efi" : undefined });
+  // Left to itself, libvirt picks firmware with Microsoft's keys, which refuses any unsigned boot loader.
+  // Asking for no Secure Boot at all would fail on hosts whose only firmware is built with it.
+  if (firmware === "uefi") add(add(os, "firmware"), "feature", { name: "enrolled-keys", enabled: "no" });
 }
 
 /** `name`, `node` and `autostart` are not written through the definition. */
@@ -143,9 +156,7 @@ export function writeSetting(domain: Element, key: string, value: Value | undefi
     case "libvirt.maxMemory":
       return setMemory(domain, Math.min(memory ?? amount, amount), amount);
     case "firmware":
-      remove(...["loader", "nvram", "firmware"].map((tag) => first(domain, `os/${tag}`)));
-      set(ensure(domain, "os"), { firmware: value === "uefi" ? "efi" : undefined });
-      return;
+      return setFirmware(domain, value === "uefi" ? "uefi" : "bios");
     case "tpm":
       remove(...all(devices, "tpm"));
       if (value) add(add(devices, "tpm"), "backend", { type: "emulator", version: "2.0" });

@@ -1,9 +1,11 @@
 import { posix } from "node:path";
-import { SteadyError } from "../../errors";
+import { failedAs, SteadyError } from "../../errors";
 import type { Extent } from "../../images";
 import { HOUR, MINUTE, NotYet, waitUntil } from "../../time";
+import type { Advice } from "./advice";
 import type { Client } from "./rpc/client";
-import { Code, ignoring, LibvirtError } from "./rpc/errors";
+import type { ByteRange } from "./rpc/domains";
+import { Code, hasCode, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { text, u32, u64, uuid } from "./rpc/xdr";
 import { add, type Element, ensure, parseXml, read, serialise, set } from "./xml";
@@ -32,15 +34,21 @@ export interface NewVolume {
   backing?: Volume;
 }
 
+export const DEFAULT_POOL = "default";
+
 /** The pools whose volumes are files, which is what overlays and uploads need. */
 const FILE_POOLS = ["dir", "fs", "netfs"];
 const SPARSE = 1;
+const ENOENT = 2;
 
 /** Pools and their volumes. A volume goes by "pool/name". */
 export class Storage {
   private known?: Promise<Pool[]>;
 
-  constructor(private readonly client: Client) {}
+  constructor(
+    private readonly client: Client,
+    private readonly advice: Advice,
+  ) {}
 
   pools(fresh = false): Promise<Pool[]> {
     if (fresh || !this.known) this.known = this.listPools();
@@ -55,25 +63,32 @@ export class Storage {
     const pools = await this.pools(true);
     const pool = pools.find((each) => each.name === name);
     if (pool && usable(pool)) return undefined;
-    const offer = `The usable pools are: ${
-      pools
-        .filter(usable)
-        .map((each) => each.name)
-        .join(", ") || "none"
-    }`;
-    if (!pool) return `there is no storage pool ${JSON.stringify(name)}. ${offer}`;
-    return pool.active
+    if (pool && FILE_POOLS.includes(pool.type))
+      return `pool ${JSON.stringify(name)} is not active. To start it, ${this.advice.start({ kind: "pool", name })}`;
+    const names = pools.filter(usable).map((each) => each.name);
+    const offer =
+      names.length > 0 ? `The usable pools are: ${names.join(", ")}` : `No pool is usable. ${await this.howToGetOne()}`;
+    return pool
       ? `pool "${name}" is of type ${pool.type}, and disks have to be files. ${offer}`
-      : `pool "${name}" is not active: start it`;
+      : `there is no storage pool ${JSON.stringify(name)}. ${offer}`;
+  }
+
+  /** For a host that has no usable pool, as a new one has none. */
+  async howToGetOne(): Promise<string> {
+    const pools = await this.pools();
+    const stopped = pools.find(({ type }) => FILE_POOLS.includes(type));
+    if (stopped)
+      return `To start ${JSON.stringify(stopped.name)}, ${this.advice.start({ kind: "pool", name: stopped.name })}`;
+    return pools.some(({ name }) => name === DEFAULT_POOL)
+      ? 'Make one of type "dir"'
+      : `To make one, ${this.advice.makeDefaultPool()}`;
   }
 
   async find(id: string): Promise<Volume | undefined> {
     const absent = ignoring(Code.noVolume, Code.noPool);
     const xml = await this.client.call(Procedure.volumeXml, handle(id), u32(0)).catch((error: unknown) => {
-      // The pool still lists a file that someone removed behind its back.
-      return error instanceof LibvirtError && /No such file or directory/.test(error.message)
-        ? undefined
-        : absent(error);
+      // The pool still lists a file that someone removed by hand.
+      return hasCode(error, Code.system) && error.errno === ENOENT ? undefined : absent(error);
     });
     const volume = xml && parseXml(xml.text());
     if (!volume) return undefined;
@@ -127,17 +142,27 @@ export class Storage {
   /** Flattens and converts. It ignores any size but the source's, so growing is a step of its own. */
   async copy(source: Volume, id: string, format: string, size = 0): Promise<Volume> {
     const xml = text(serialise(volumeXml(id, format, source.size)));
-    await this.client.slowCall(12 * HOUR, Procedure.copyVolume, await this.holder(id), xml, handle(source.id), u32(0));
+    await this.client
+      .slowCall(12 * HOUR, Procedure.copyVolume, await this.holder(id), xml, handle(source.id), u32(0))
+      .catch(this.busyIf(Code.wrongState, poolOf(id), poolOf(source.id)));
     if (size > source.size) await this.grow(id, size);
     return this.made(id);
   }
 
   async upload(id: string, extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
-    await this.client.upload(Procedure.uploadVolume, [handle(id), u64(0), u64(0), u32(SPARSE)], extents);
+    await this.client
+      .upload(Procedure.uploadVolume, [handle(id), u64(0), u64(0), u32(SPARSE)], extents)
+      .catch(this.busyIf(Code.wrongState, poolOf(id)));
+  }
+
+  read(id: string, { offset, length }: ByteRange): Promise<Buffer> {
+    return this.client.download(Procedure.downloadVolume, handle(id), u64(offset), u64(length), u32(0));
   }
 
   async grow(id: string, size: number): Promise<void> {
-    await this.client.slowCall(10 * MINUTE, Procedure.resizeVolume, handle(id), u64(size), u32(0));
+    await this.client
+      .slowCall(10 * MINUTE, Procedure.resizeVolume, handle(id), u64(size), u32(0))
+      .catch(this.busyIf(Code.wrongState, poolOf(id)));
   }
 
   /** libvirt doesn't ask whether anything uses it. */
@@ -145,7 +170,8 @@ export class Storage {
     await this.whenFree(`${id} to be free`, () =>
       this.client
         .slowCall(10 * MINUTE, Procedure.deleteVolume, handle(id), u32(0))
-        .catch(ignoring(Code.noVolume, Code.noPool)),
+        .catch(ignoring(Code.noVolume, Code.noPool))
+        .catch(this.busyIf(Code.wrongState, poolOf(id))),
     );
   }
 
@@ -153,15 +179,30 @@ export class Storage {
     const pool = (await this.pools()).find((each) => each.name === name && each.active);
     if (!pool) return;
     await this.whenFree(`pool ${name} to finish its jobs`, () =>
-      this.client.slowCall(10 * MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0)),
+      this.client
+        .slowCall(10 * MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0))
+        .catch(this.busyIf(Code.internal, name)),
     );
+  }
+
+  /**
+   * For `catch`. libvirt has no code for a busy pool or volume. It uses one that, from the same call, has one other
+   * meaning: the pool is not active. (A refresh that really fails stops its pool.) So the pools' state tells which it is.
+   */
+  private busyIf(code: number, ...names: string[]): (error: unknown) => Promise<never> {
+    return async (error) => {
+      if (!hasCode(error, code)) throw error;
+      const pools = await this.pools(true);
+      const allActive = names.every((name) => pools.some((pool) => pool.name === name && pool.active));
+      throw allActive ? new SteadyError("busy", error.message) : error;
+    };
   }
 
   /** A pool can't be refreshed, nor a volume deleted, while a copy is under way. */
   private async whenFree(what: string, work: () => Promise<unknown>): Promise<void> {
     await waitUntil({ clock: this.client.clock, what, timeout: HOUR }, () =>
       work().catch((error: unknown) => {
-        if (error instanceof LibvirtError && error.kind === "busy") return new NotYet("a volume is being copied");
+        if (failedAs(error, "busy")) return new NotYet("a volume is being copied");
         throw error;
       }),
     );

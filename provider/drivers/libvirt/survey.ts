@@ -24,7 +24,7 @@ export async function survey(host: Host): Promise<Survey> {
   const storages = usable.flat();
   const toStore = [
     ...lacks,
-    ...(storages.length > 0 ? [] : ["there is no active directory pool. Make one with `virsh pool-define-as`"]),
+    ...(storages.length > 0 ? [] : [`there is no active directory pool. ${await host.storage.howToGetOne()}`]),
   ];
   const attached = domains.flatMap(({ stored }) => stored.disks.map(({ volume }) => volume));
   const templates = domains.filter(({ stored }) => stored.settings.template).map(nameOf);

@@ -5,7 +5,7 @@ import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
 import { type Storage, volumeAt } from "./storage";
 import { all, type Element, first, parseXml } from "./xml";
 
-/** Deleting a fleet would otherwise read every definition once for each VM. */
+/** How long a survey is cached. Without the cache, deleting many VMs would read every definition once for each. */
 const SURVEY_KEEPS = 5 * SECOND;
 
 interface Use {

@@ -2,13 +2,15 @@ import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
 import type { Problem } from "../../spec/problem";
 import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
-import type { Host } from "./host";
-import { DEFAULT_POOL } from "./rules";
+import type { Host, Network } from "./host";
+import type { Domain } from "./observe";
+import { Code, ignoring } from "./rpc/errors";
+import { coveredDisks, howToMerge } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
-import { poolOf } from "./storage";
+import { DEFAULT_POOL, poolOf } from "./storage";
 import { all, type Element, parseXml, read } from "./xml";
 
-// Define accepts much that start then refuses, so whatever a look-up can tell is checked while the VM still runs.
+// libvirt accepts many definitions that it then refuses to start. These checks find them before the VM is stopped.
 
 const VLANS_ON_BRIDGES_SINCE = 11_000_000;
 
@@ -27,6 +29,7 @@ export async function vet(host: Host, vm: ObservedVm, changes: Change[]): Promis
       edits.map(({ key }) => key),
     ),
     ...changes.map((change) => vetChange(host, vm, change)),
+    vetReattached(host, vm, changes),
     vetTemplate(host, vm, changes),
   ]);
   return found.flat();
@@ -38,10 +41,11 @@ export async function vetSettings(host: Host, settings: Settings, changed: strin
   const check = (path: string, fine: unknown, message: string): void => {
     if (changed.includes(path) && !fine) problems.push({ path, message });
   };
-  const { types, machines } = await host.guests();
+  const { arch, types, machines } = await host.guests();
   const [type, machine] = [String(settings["libvirt.type"]), settings["libvirt.machine"] as string | undefined];
   check("libvirt.type", types.includes(type), `this host offers only ${types.join(" and ")}`);
   check("libvirt.machine", machines.includes(machine ?? ""), `this host's QEMU has no such machine. Try "pc" or "q35"`);
+  check("firmware", arch !== "aarch64" || settings.firmware === "uefi", 'must be "uefi" on aarch64, which has no BIOS');
   if (problems.length > 0 || !types.includes(type)) return problems;
 
   const limits = await host.limits(type, machine && machines.includes(machine) ? machine : undefined);
@@ -52,7 +56,7 @@ export async function vetSettings(host: Host, settings: Settings, changed: strin
   check(
     "firmware",
     settings.firmware !== "uefi" || offers(limits, "os", "firmware", "efi"),
-    "this host has no UEFI firmware: install OVMF on it",
+    `this host has no UEFI firmware: install ${arch === "aarch64" ? "AAVMF" : "OVMF"} on it`,
   );
   check(
     "tpm",
@@ -94,12 +98,13 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
     switch (change.kind) {
       case "nic":
         return await vetNic(host, change);
-      case "disk":
+      case "disk": {
         if (!change.to || change.from) return [];
-        return [
-          ...(change.to.id ? [] : await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage)),
-          ...(await vetVolume(host, vm, change)),
-        ];
+        const problems = change.to.id
+          ? []
+          : await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage);
+        return problems.length > 0 ? problems : await vetNewVolume(host, change);
+      }
       case "grow":
         return poolOf(change.disk.volume ?? "")
           ? []
@@ -121,52 +126,87 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
   }
 }
 
-/** A new disk's volume is made over whatever has its name, and one that comes back is attached as it is. */
-async function vetVolume(host: Host, { stored, running }: ObservedVm, change: DiskChange): Promise<Problem[]> {
-  const { id, volume = "" } = change.to ?? {};
-  const problem = (message: string): Problem[] => [{ path: pathOf(change), message }];
-  if (!change.again) {
-    const remedy = "Delete that volume, or choose another key";
-    return (await host.storage.find(volume)) ? problem(`${volume} exists already, and may hold data. ${remedy}`) : [];
-  }
-  if (!id || [...stored.disks, ...(running?.disks ?? [])].some((disk) => disk.volume === volume)) return [];
-  // A snapshot's overlay is made behind the pool's back.
-  for (const disk of stored.disks) if (poolOf(disk.volume ?? "")) await host.storage.findRefreshing(disk.volume ?? "");
+/** A new disk's volume would replace any volume that has its name. */
+async function vetNewVolume(host: Host, change: DiskChange): Promise<Problem[]> {
+  const { volume = "" } = change.to ?? {};
+  if (change.again || !(await host.storage.find(volume))) return [];
+  const remedy = "Delete that volume, or choose another key";
+  return [{ path: pathOf(change), message: `${volume} exists already, and may hold data. ${remedy}` }];
+}
+
+/** A disk that has left the VM can be attached again only if nothing uses it. Often, a snapshot's overlay does. */
+async function vetReattached(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
+  const attached = [...vm.stored.disks, ...(vm.running?.disks ?? [])].map(({ volume = "" }) => volume);
+  const returning = changes.flatMap((change) =>
+    change.kind === "disk" &&
+    change.again &&
+    !change.from &&
+    change.to?.id &&
+    !attached.includes(change.to.volume ?? "")
+      ? [{ path: pathOf(change), volume: change.to.volume ?? "" }]
+      : [],
+  );
+  if (returning.length === 0) return [];
+
+  // A pool doesn't list an overlay that it didn't make until it is refreshed.
+  const volumes = returning.map(({ volume }) => volume);
+  for (const pool of new Set([...attached, ...volumes].map(poolOf)))
+    await host.storage.refresh(pool).catch(ignoring(Code.denied, Code.accessDenied));
   host.usage.changed();
-  const users = await host.usage.usersOf(volume);
-  const remedy = "If that is an external snapshot, merge it with `virsh blockcommit`. If not, detach it there";
-  return users.length > 0 ? problem(`${volume} can't be attached again while ${users[0]} uses it. ${remedy}`) : [];
+
+  const covered = await coveredDisks(host, vm as Domain, volumes);
+  const problems: Problem[] = [];
+  let advice = covered.length > 0 ? `. ${await howToMerge(host, vm, covered)}` : "";
+  for (const { path, volume } of returning) {
+    if (covered.some((disk) => disk.volume === volume)) {
+      problems.push({ path, message: `${volume} is under an external snapshot${advice}` });
+      // One command merges all the disks, so it is printed once.
+      advice = "";
+      continue;
+    }
+    const [user] = await host.usage.usersOf(volume);
+    if (user)
+      problems.push({ path, message: `${volume} can't be attached again while ${user} uses it. Detach it there` });
+  }
+  return problems;
 }
 
 async function vetNic(host: Host, change: NicChange): Promise<Problem[]> {
   const { from, to } = change;
-  const bridge = to?.settings["libvirt.bridge"];
-  const name = to?.settings.network ?? (from || bridge || host.isSession ? undefined : "default");
-  if (!to || !name || (bridge && bridge !== from?.settings["libvirt.bridge"])) return [];
+  if (!to) return [];
+  const problem = (field: string, message: string): Problem[] => [{ path: `${pathOf(change)}.${field}`, message }];
+  const bridge = to.settings["libvirt.bridge"];
+  if (bridge && (!to.settings.network || bridge !== from?.settings["libvirt.bridge"])) return [];
+  const name = to.settings.network ?? (from || host.isSession ? undefined : "default");
+  if (!name) {
+    const isUserMode = !from && to.settings.vlan;
+    return isUserMode ? problem("vlan", "a session's own network can't tag. Name a libvirt.bridge") : [];
+  }
 
   const networks = await host.activeNetworks();
   const network = networks.find((each) => each.name === name);
-  if (!network) {
-    const offer = `The active ones are: ${networks.map((each) => each.name).join(", ") || "none"}. For a host bridge, use libvirt.bridge`;
-    return [
-      { path: `${pathOf(change)}.network`, message: `there is no active network ${JSON.stringify(name)}. ${offer}` },
-    ];
-  }
-  if (!to.settings.vlan) return [];
+  if (!network) return problem("network", await whyNoNetwork(host, String(name), networks));
+  if (!to.settings.vlan || (await canTag(host, network))) return [];
+  const takes = 'Open vSwitch, SR-IOV, or libvirt 11 and a network in "bridge" mode';
+  return problem("vlan", `network "${network.name}" can't tag: that takes ${takes}`);
+}
+
+async function whyNoNetwork(host: Host, name: string, active: Network[]): Promise<string> {
+  const missing = `there is no active network ${JSON.stringify(name)}`;
+  if ((await host.inactiveNetworks()).some((each) => each.name === name))
+    return `${missing}. To start it, ${host.advice.start({ kind: "net", name })}`;
+  const names = active.map((each) => each.name).join(", ") || "none";
+  return `${missing}. The active ones are: ${names}. For a host bridge, use libvirt.bridge`;
+}
+
+/** As `virDomainActualNetDefValidate` decides at the start. A bridge that libvirt itself made, as for NAT, never can. */
+async function canTag(host: Host, network: Network): Promise<boolean> {
   const xml = await host.networkXml(network);
-  const mode = read(xml, "forward@mode") ?? "";
-  const tags =
-    read(xml, "virtualport@type") === "openvswitch" ||
-    ["hostdev", "passthrough"].includes(mode) ||
-    (await host.version()) >= VLANS_ON_BRIDGES_SINCE;
-  return tags
-    ? []
-    : [
-        {
-          path: `${pathOf(change)}.vlan`,
-          message: `network "${network.name}" can't tag: before libvirt 11 that takes Open vSwitch or SR-IOV`,
-        },
-      ];
+  const [mode = "", port] = [read(xml, "forward@mode"), read(xml, "virtualport@type")];
+  if (["hostdev", "passthrough"].includes(mode)) return true;
+  // With no bridge's name, this mode means macvtap.
+  if (mode !== "bridge" || !read(xml, "bridge@name")) return false;
+  return port ? port === "openvswitch" : (await host.version()) >= VLANS_ON_BRIDGES_SINCE;
 }
 
 /** A template's disks are the bases of its linked clones. */

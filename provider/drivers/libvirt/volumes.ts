@@ -5,9 +5,8 @@ import type { Reporter } from "../contract";
 import type { Disk, Leftover, ReimageChange, ReseedChange, Swap } from "../model";
 import type { Host } from "./host";
 import type { Domain } from "./observe";
-import { DEFAULT_POOL } from "./rules";
 import { isLinked, type LibvirtSource } from "./sources";
-import { poolOf, type Volume, volumeAt } from "./storage";
+import { DEFAULT_POOL, poolOf, type Volume, volumeAt } from "./storage";
 
 export interface Recipe {
   format: string;
@@ -16,14 +15,14 @@ export interface Recipe {
   linked?: boolean;
 }
 
-/** A VM's volumes. Their names follow from the VM, and one counts as complete once the definition names it. */
+/** Makes and deletes a VM's volumes. A volume counts as complete only once the VM's definition refers to it. */
 export class Volumes {
-  /** Made whole by this process, ahead of the outage. */
+  /** The volumes that this process finished making before it stopped the VM. */
   private readonly prepared = new Map<string, Volume>();
 
   constructor(private readonly host: Host) {}
 
-  /** Whatever an earlier attempt left under the name may be cut short, so it is made again. */
+  /** A volume that an earlier attempt left under this name may be incomplete, so it is made again. */
   async make(id: string, { format, size, from, linked }: Recipe, reporter: Reporter): Promise<Volume> {
     const { storage, usage } = this.host;
     if (await storage.find(id)) {
@@ -101,7 +100,7 @@ export class Volumes {
     return [...new Set([...ours.flatMap(({ volume }) => (volume && poolOf(volume) ? [volume] : [])), ...made])];
   }
 
-  /** Spares any that something besides this VM has come to use. */
+  /** Deletes the volumes, except those that another VM or overlay uses. */
   async erase(ids: string[], vm: Domain): Promise<void> {
     for (const id of ids) {
       if ((await this.host.usage.usersOf(id, [vm.uuid, ...ids])).length === 0) await this.host.storage.delete(id);
@@ -118,7 +117,7 @@ export class Volumes {
   }
 }
 
-/** Up to the file's extension. */
+/** The new volume's name, without its extension. */
 function swapName({ stem }: Domain, { part, generation }: Swap): string {
   return `${stem}.${part}${generation}.`;
 }

@@ -2,9 +2,11 @@ import { once } from "node:events";
 import type { Duplex } from "node:stream";
 import { SteadyError } from "../../../errors";
 import type { Extent } from "../../../images";
+import { logCall } from "../../../log";
 import { type Clock, formatDuration, MINUTE, withDeadline } from "../../../time";
 import { readError } from "./errors";
 import { type Frame, FrameReader, headerOf, REMOTE_PROGRAM, Status, Type } from "./frames";
+import { procedureName } from "./procedures";
 import { Reader, u32, u64 } from "./xdr";
 
 /** The most that daemons of any age take in one stream packet. */
@@ -16,12 +18,13 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
-/** One connection to the daemon: calls, uploads and events. Any silence or garbage ends it. */
+/** One connection to the daemon: calls, streams and events. A timeout or a malformed frame closes it. */
 export class Channel {
   onEvent?: (procedure: number, body: Reader) => void;
   private failure?: SteadyError;
   private serial = 0;
   private readonly waiters = new Map<number, Waiter>();
+  private readonly downloads = new Map<number, Buffer[]>();
 
   constructor(
     private readonly stream: Duplex,
@@ -51,16 +54,51 @@ export class Channel {
     this.waiters.clear();
   }
 
-  call(procedure: number, args: Buffer[], timeout: number, serial = ++this.serial): Promise<Reader> {
+  call(procedure: number, args: Buffer[], timeout: number): Promise<Reader> {
+    return this.logged(procedure, () => this.request(procedure, args, timeout, ++this.serial));
+  }
+
+  /** Makes a call that opens a stream, and sends the extents down it. */
+  upload(procedure: number, args: Buffer[], extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
+    return this.logged(procedure, () => this.sendStream(procedure, args, extents));
+  }
+
+  /** Makes a call that opens a stream, and collects all that comes. It is for a few bytes. */
+  download(procedure: number, args: Buffer[], timeout: number): Promise<Buffer> {
+    return this.logged(procedure, async () => {
+      const serial = ++this.serial;
+      const chunks: Buffer[] = [];
+      this.downloads.set(serial, chunks);
+      try {
+        await this.request(procedure, args, timeout, serial);
+      } finally {
+        this.downloads.delete(serial);
+      }
+      const verdict = this.expect(serial);
+      this.send({ procedure, serial, type: Type.stream, status: Status.ok, body: Buffer.alloc(0) });
+      await this.within(timeout, () => verdict);
+      return Buffer.concat(chunks);
+    });
+  }
+
+  /** The arguments stay out of the log: a definition can hold a password. */
+  private logged<T>(procedure: number, work: () => Promise<T>): Promise<T> {
+    return logCall(`${procedureName(procedure)} on ${this.label}`, work);
+  }
+
+  private request(procedure: number, args: Buffer[], timeout: number, serial: number): Promise<Reader> {
     const reply = this.expect(serial);
     this.send({ procedure, serial, type: Type.call, status: Status.ok, body: Buffer.concat(args) });
     return this.within(timeout, () => reply);
   }
 
-  /** Makes a call that opens a stream, and sends the extents down it. */
-  async upload(procedure: number, args: Buffer[], extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
+  private async sendStream(
+    procedure: number,
+    args: Buffer[],
+    extents: AsyncIterable<Extent> | Iterable<Extent>,
+  ): Promise<void> {
     const serial = ++this.serial;
-    await this.call(procedure, args, STALL_TIMEOUT, serial);
+    await this.request(procedure, args, STALL_TIMEOUT, serial);
     // The daemon answers once: early with an error, or after the last packet.
     const verdict = this.expect(serial);
     const interrupted = new AbortController();
@@ -109,6 +147,9 @@ export class Channel {
     if (program !== REMOTE_PROGRAM) return;
     if (type === Type.event) return this.onEvent?.(procedure, new Reader(body));
     const failure = status === Status.error && readError(new Reader(body));
+    const chunks = this.downloads.get(serial);
+    // A download is answered by an error or by its last packet, which is empty.
+    if (chunks && !failure && (type !== Type.stream || body.length > 0)) return void chunks.push(body);
     const waiter = this.waiters.get(serial);
     this.waiters.delete(serial);
     if (failure) waiter?.reject(failure);

@@ -50,11 +50,15 @@ export class Client {
       try {
         await channel.upload(procedure, args, extents);
       } catch (error) {
-        // Hanging up is the one sure way to end a stream.
+        // Closing the connection is the only reliable way to abort a stream.
         channel.close();
         throw error;
       }
     });
+  }
+
+  download(procedure: Procedure, ...args: Buffer[]): Promise<Buffer> {
+    return this.alone((channel) => channel.download(procedure, args, CALL_TIMEOUT));
   }
 
   async nextLifecycleEvent(uuid: string, signal: AbortSignal): Promise<void> {

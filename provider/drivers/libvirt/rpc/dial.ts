@@ -1,13 +1,14 @@
+import { execFile } from "node:child_process";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
-import { SteadyError } from "../../../errors";
+import { promisify } from "node:util";
+import { messageOf, SteadyError } from "../../../errors";
 import type { LibvirtConnection } from "../../../spec/connection";
-import type { Clock } from "../../../time";
+import { type Clock, SECOND } from "../../../time";
 import type { SshConnection } from "../../../transport/ssh";
 
 /** Opens byte streams to the daemon: on its socket here, or any number through one SSH login. */
@@ -30,22 +31,13 @@ export class Dialler {
 
   private async local(): Promise<Duplex> {
     const { name, socket } = this.connection.uri;
-    const userDirectory = process.env.XDG_RUNTIME_DIR ?? process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache");
-    const candidates = socketsIn(name.endsWith("system") ? "/var/run" : userDirectory);
-    const path = socket ?? candidates.find((each) => existsSync(each)) ?? candidates[1]!;
-    const stream = connect(path);
-    try {
-      await once(stream, "connect");
-      return stream;
-    } catch (error) {
-      const { code } = error as NodeJS.ErrnoException;
-      if (code === "EACCES")
-        throw new SteadyError("denied", `This user may not open ${path}. Add it to the "libvirt" group.`);
-      throw new SteadyError(
-        "unreachable",
-        `hypervisor.uri: nothing answers at ${path} (${code}). Check that libvirt is running.`,
-      );
-    }
+    if (socket || name.endsWith("system")) return connectToAny(socket ? [socket] : socketsIn("/var/run"));
+
+    const sockets = socketsIn(process.env.XDG_RUNTIME_DIR || process.env.XDG_CACHE_HOME || join(homedir(), ".cache"));
+    return connectToAny(sockets).catch(async () => {
+      await startSessionDaemon();
+      return connectToAny(sockets);
+    });
   }
 
   private async overSsh(): Promise<Duplex> {
@@ -90,4 +82,41 @@ export class Dialler {
 /** The modular daemon's socket, then the classic one's. */
 function socketsIn(directory: string): string[] {
   return ["virtqemud-sock", "libvirt-sock"].map((file) => join(directory, "libvirt", file));
+}
+
+/** A daemon that was killed leaves its socket behind, so one that exists may still be the wrong one. */
+async function connectToAny([path = "", ...others]: string[]): Promise<Duplex> {
+  const stream = connect(path);
+  try {
+    await once(stream, "connect");
+    return stream;
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === "EACCES")
+      throw new SteadyError(
+        "denied",
+        `This user may not open ${path}. Add it to the "libvirt" group, and log in again.`,
+      );
+    if (others.length > 0) return connectToAny(others);
+    throw new SteadyError(
+      "unreachable",
+      `hypervisor.uri: nothing answers at ${path} (${code}). Check that libvirt is running.`,
+    );
+  }
+}
+
+/** A session's daemon ends after two idle minutes. libvirt's own clients start it again, and know which one to start. */
+async function startSessionDaemon(): Promise<void> {
+  const down = "hypervisor.uri: no daemon is up for qemu:///session";
+  // As root, this would start the daemon of the whole host.
+  if (process.getuid?.() === 0) throw new SteadyError("unreachable", `${down}, and root has none. Use qemu:///system.`);
+  try {
+    await promisify(execFile)("virsh", ["--connect", "qemu:///session", "uri"], { timeout: 60 * SECOND });
+  } catch (error) {
+    const cause =
+      (error as NodeJS.ErrnoException).code === "ENOENT"
+        ? "it takes virsh to start one. Install libvirt's daemon and client tools, with virsh on PATH."
+        : `virsh could not start one. ${messageOf(error).replace(/\s+/g, " ").trim()}`;
+    throw new SteadyError("unreachable", `${down}, and ${cause}`);
+  }
 }

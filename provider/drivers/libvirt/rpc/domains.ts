@@ -13,6 +13,11 @@ export interface DomainName {
   uuid: string;
 }
 
+export interface ByteRange {
+  offset: number;
+  length: number;
+}
+
 export type DomainStats = Record<string, string | number | undefined>;
 
 const Stats = { state: 1, block: 32 } as const;
@@ -25,6 +30,7 @@ const VALIDATE = 1;
 const SAVE_SNAPSHOTS_AND_NVRAM = 1 | 2 | 4;
 const SIZE_IN_BYTES = 1;
 const ELEMENT = 2;
+const EXTERNAL_SNAPSHOTS = 1 << 9;
 
 /** The daemon finds a domain by its UUID alone. */
 function domain(id: string): Buffer {
@@ -68,7 +74,7 @@ export class Domains {
     return this.readStats(id ? [id] : [], Stats.state | Stats.block);
   }
 
-  /** Those whose guest has powered off, and that libvirt has yet to clear away. */
+  /** The domains whose guest has powered off, and whose QEMU libvirt has not yet cleaned up. */
   async goingDown(): Promise<string[]> {
     const states = await this.readStats([], Stats.state, IN_OTHER_STATES);
     return [...states].filter(([, stats]) => stats["state.state"] === GOING_DOWN).map(([id]) => id);
@@ -80,6 +86,11 @@ export class Domains {
 
   async hasSavedMemory(id: string): Promise<boolean> {
     return (await this.client.call(Procedure.hasSavedMemory, domain(id), u32(0))).u32() === 1;
+  }
+
+  async externalSnapshots(id: string): Promise<string[]> {
+    const reply = await this.client.call(Procedure.listSnapshots, domain(id), u32(1), u32(EXTERNAL_SNAPSHOTS));
+    return reply.list(() => ({ name: reply.text(), domain: readDomain(reply) })).map(({ name }) => name);
   }
 
   /** Validated, because libvirt otherwise drops what it doesn't know without a word. */
@@ -146,7 +157,7 @@ export class Domains {
     await this.client.call(Procedure.setMemory, domain(id), u64(bytes / 1024), u32(Affect.live));
   }
 
-  /** It shrinks as readily as it grows. */
+  /** Careful: a smaller size shrinks the disk, and libvirt doesn't refuse. */
   async resizeDisk(id: string, target: string, bytes: number): Promise<void> {
     await this.client.slowCall(
       5 * MINUTE,
@@ -156,6 +167,12 @@ export class Domains {
       u64(bytes),
       u32(SIZE_IN_BYTES),
     );
+  }
+
+  /** Reads from a raw disk or a CD, which is named by its drive or its path. */
+  async peek(id: string, disk: string, { offset, length }: ByteRange): Promise<Buffer> {
+    const range = [u64(offset), u32(length)];
+    return (await this.client.slowCall(MINUTE, Procedure.blockPeek, domain(id), text(disk), ...range, u32(0))).opaque();
   }
 
   async plug(id: string, device: string): Promise<void> {

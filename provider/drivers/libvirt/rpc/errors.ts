@@ -3,7 +3,9 @@ import type { Reader } from "./xdr";
 
 /** From `virErrorNumber`. */
 export const Code = {
+  internal: 1,
   denied: 29,
+  system: 38,
   noDomain: 42,
   noNetwork: 43,
   authFailed: 45,
@@ -17,19 +19,16 @@ export const Code = {
 } as const;
 
 const DENIALS: number[] = [Code.denied, Code.authFailed, Code.accessDenied, Code.authUnavailable];
-/** These share their codes with lasting failures. */
-const PASSING = /asynchronous jobs running|still being allocated|is still in use/;
 
-export class LibvirtError extends SteadyError {
+/** Its text is in the language of the host, so only its numbers may decide anything. */
+class LibvirtError extends SteadyError {
   constructor(
     readonly code: number,
     said: string,
+    /** With `Code.system`, the host's `errno`. */
+    readonly errno?: number,
   ) {
-    const kind: FailureKind = DENIALS.includes(code)
-      ? "denied"
-      : code === Code.lockTimeout || PASSING.test(said)
-        ? "busy"
-        : "refused";
+    const kind: FailureKind = DENIALS.includes(code) ? "denied" : code === Code.lockTimeout ? "busy" : "refused";
     const advice = kind === "denied" ? ' Use a login that may manage VMs, such as one in the "libvirt" group.' : "";
     super(kind, `libvirt says: ${said.replace(/\s+/g, " ").replace(/[.\s]*$/, ".")}${advice}`);
   }
@@ -38,13 +37,26 @@ export class LibvirtError extends SteadyError {
 export function readError(reader: Reader): LibvirtError {
   const code = reader.u32();
   reader.u32();
-  return new LibvirtError(code, reader.optionalText() ?? `error ${code}`);
+  const said = reader.optionalText() ?? `error ${code}`;
+  return new LibvirtError(code, said, code === Code.system ? readErrno(reader) : undefined);
+}
+
+/** It follows the error's level, its domain if any, and three strings. */
+function readErrno(reader: Reader): number {
+  reader.u32();
+  if (reader.u32()) void [reader.text(), reader.uuid(), reader.u32()];
+  for (let skipped = 0; skipped < 3; skipped++) reader.optionalText();
+  return reader.u32();
+}
+
+export function hasCode(error: unknown, ...codes: number[]): error is LibvirtError {
+  return error instanceof LibvirtError && codes.includes(error.code);
 }
 
 /** For `catch`: turns the given errors into `undefined`. */
 export function ignoring(...codes: number[]): (error: unknown) => undefined {
   return (error) => {
-    if (error instanceof LibvirtError && codes.includes(error.code)) return undefined;
+    if (hasCode(error, ...codes)) return undefined;
     throw error;
   };
 }

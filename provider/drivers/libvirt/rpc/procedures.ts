@@ -16,6 +16,8 @@ export const Procedure = {
   domainByName: 23,
   resume: 28,
   setAutostart: 29,
+  blockPeek: 103,
+  listSnapshots: 274,
   attachDevice: 160,
   detachDevice: 161,
   hasSavedMemory: 183,
@@ -45,6 +47,7 @@ export const Procedure = {
   volumeXml: 99,
   copyVolume: 125,
   uploadVolume: 208,
+  downloadVolume: 209,
   resizeVolume: 260,
   listPools: 281,
   listVolumes: 282,
@@ -55,3 +58,9 @@ export const Procedure = {
 } as const;
 
 export type Procedure = (typeof Procedure)[keyof typeof Procedure];
+
+const NAMES = new Map<number, string>(Object.entries(Procedure).map(([name, number]) => [number, name]));
+
+export function procedureName(procedure: number): string {
+  return NAMES.get(procedure) ?? `procedure ${procedure}`;
+}

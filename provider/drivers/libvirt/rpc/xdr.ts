@@ -48,9 +48,13 @@ export class Reader {
     return Number(this.take(8).readBigUInt64BE());
   }
 
-  text(): string {
+  opaque(): Buffer {
     const length = this.u32();
-    return this.take(length + (-length & 3)).toString("utf8", 0, length);
+    return this.take(length + (-length & 3)).subarray(0, length);
+  }
+
+  text(): string {
+    return this.opaque().toString();
   }
 
   uuid(): string {
