@@ -59,10 +59,10 @@ export function addUser(name: string, { inLibvirtGroup = false } = {}) {
   bind(findPulumi()!, pulumi);
 
   const become = [
-    ...["setpriv", "--reuid", name, "--regid", name, "--init-groups"],
-    ...["env", "-u", "LIBVIRT_DEFAULT_URI", "-u", "XDG_CACHE_HOME", "-u", "XDG_RUNTIME_DIR", "-u", "TMPDIR"],
-    ...[`HOME=${home}`, `USER=${name}`, `PATH=${pulumi}:${bin}:/usr/bin:/bin`],
-  ];
+    ["setpriv", "--reuid", name, "--regid", name, "--init-groups"],
+    ["env", "-u", "LIBVIRT_DEFAULT_URI", "-u", "XDG_CACHE_HOME", "-u", "XDG_RUNTIME_DIR", "-u", "TMPDIR"],
+    [`HOME=${home}`, `USER=${name}`, `PATH=${pulumi}:${bin}:/usr/bin:/bin`],
+  ].flat();
   writeFileSync(path.join(wrapper, "pulumi"), `#!/bin/sh\nexec ${become.join(" ")} pulumi "$@"\n`, { mode: 0o755 });
 
   return {

@@ -44,7 +44,12 @@ export function readError(reader: Reader): LibvirtError {
 /** It follows the error's level, its domain if any, and three strings. */
 function readErrno(reader: Reader): number {
   reader.u32();
-  if (reader.u32()) void [reader.text(), reader.uuid(), reader.u32()];
+  const hasDomain = reader.u32() === 1;
+  if (hasDomain) {
+    reader.text();
+    reader.uuid();
+    reader.u32();
+  }
   for (let skipped = 0; skipped < 3; skipped++) reader.optionalText();
   return reader.u32();
 }
