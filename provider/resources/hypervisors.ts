@@ -54,7 +54,7 @@ export interface HypercoreArgs extends HypervisorArgs {
   password?: Input<string>;
   /** Log in through the cluster's OpenID Connect provider. Default: `false`. */
   oidc?: Input<boolean>;
-  /** `"basic"` sends the password with each request instead of opening a session. Default: `"session"`. */
+  /** `"basic"` sends the password with each request, and `"session"` logs in once. Default: `"basic"`, or `"session"` with `oidc`. */
   auth?: Input<"session" | "basic">;
   /** How to trust its certificate. Default: the system's authorities. */
   tls?: Input<TlsArgs>;

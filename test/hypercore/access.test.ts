@@ -7,17 +7,17 @@ import { CLONE, connectionTo, onBoth, setUp } from "./support";
 
 const logins = (sim: HypercoreSimulator) => sim.requests.filter(({ path }) => path.endsWith("/login"));
 
-onBoth("a run logs in once, again when its session ends, and out", async ({ sim, program, declare }) => {
+onBoth("with sessions, a run logs in once, again when its session ends, and out", async ({ sim, program, declare }) => {
   const rule = sim.faults.expireLogin(CLONE);
-  for (const name of ["a", "b"]) declare(name);
+  for (const name of ["a", "b"]) declare(name, { hypervisor: connectionTo(sim, { auth: "session" }) });
   await program.up();
   assert.deepEqual([rule.hits, logins(sim).length, sim.sessions()], [1, 2, []]);
   assert.deepEqual([sim.vm("a").state, sim.vm("b").state], ["RUNNING", "RUNNING"]);
 });
 
-test("basic authentication opens no session", async (t) => {
+test("by default no session is opened", async (t) => {
   const { sim, web } = await setUp(t, { preset: "strict" });
-  assert.equal((await web({ hypervisor: connectionTo(sim, { auth: "basic" }) })).state, "RUNNING");
+  assert.equal((await web()).state, "RUNNING");
   assert.deepEqual(logins(sim), []);
 });
 
@@ -28,7 +28,7 @@ test("a user of the identity provider gets in with oidc, and is told of it witho
   const { error } = await program.up({ expectFailure: true });
   assert.match(error, /rejected the login of "ops@example.com".*oidc: true/);
   assert.doesNotMatch(error, /single-sign-on/);
-  assert.equal(logins(sim).length, 1);
+  assert.equal(sim.requests.length, 1, "a wrong password is tried once, whatever the number of resources");
 
   program.remove("a").remove("b");
   assert.equal((await web({ hypervisor: connectionTo(sim, { ...login, oidc: true }) })).state, "RUNNING");

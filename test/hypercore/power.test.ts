@@ -24,11 +24,11 @@ onBoth("a clone given two cores runs with them after one up", async ({ sim, prog
   assert.deepEqual(sim.sessions(), []);
 });
 
-onBoth("a restart has one write between the shutdown and the start", async ({ web, change, writes }) => {
+onBoth("while the VM is off, all settings take one write, and the record another", async ({ web, change, writes }) => {
   await web();
   await change({ cores: 2, memory: "2GiB" });
   const sent = writes().map(({ method, params }: any) => params.body[0]?.actionType ?? method);
-  assert.deepEqual(sent.slice(sent.lastIndexOf("SHUTDOWN") + 1, sent.lastIndexOf("START")), ["PATCH"]);
+  assert.deepEqual(sent.slice(sent.lastIndexOf("SHUTDOWN") + 1, sent.lastIndexOf("START")), ["PATCH", "PATCH"]);
 });
 
 onBoth("a failure before the stop costs no restart, and names the disk that stays", async ({ sim, program, web }) => {

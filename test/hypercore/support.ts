@@ -7,6 +7,9 @@ import { schemaProblems } from "../support/hypercore-schema";
 import { needs } from "../support/needs";
 import { Program } from "../support/program";
 
+// `setUp` does the checking. This puts a line among the skipped tests of each file for which it can't.
+if (needs("shared").skip) test("requests and replies match the vendor's API document", needs("shared"));
+
 export const MiB = 1024 ** 2;
 export const GiB = 1024 ** 3;
 

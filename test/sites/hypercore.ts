@@ -24,11 +24,13 @@ export async function hypercoreSite(
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: HypercoreVm) => unknown) => async (name: string) => named(name).forEach(action);
   const { url, username, password, fingerprint } = sim;
+  // One preset for each way to log in, so that the sweep also meets expired sessions.
+  const auth = preset === "strict" ? "session" : undefined;
   return {
     platform: "hypercore",
     sim,
     clock,
-    hypervisor: hypercore({ url, username, password, tls: { fingerprint } }) as never,
+    hypervisor: hypercore({ url, username, password, auth, tls: { fingerprint } }) as never,
     args: { image: {}, vm: {}, nic: { vlan: 0 }, token: { permissions: [{ role: "Read" }] } },
     template: sim.template,
     async facts(name) {

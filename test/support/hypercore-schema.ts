@@ -7,7 +7,7 @@ import { sharedDir } from "./needs";
 // Holds requests and replies against the vendor's OpenAPI document. A test that uses this `needs("shared")`.
 
 type Direction = "request" | "reply";
-type Exchange = Pick<LoggedRequest, "method" | "path" | "params"> & Partial<LoggedRequest>;
+type Call = Pick<LoggedRequest, "method" | "path" | "params"> & Partial<LoggedRequest>;
 
 let loaded: { spec: any; ajv: Ajv } | undefined;
 
@@ -45,7 +45,7 @@ function findTemplate(requestPath: string): string | undefined {
   return templates.find((template) => requestPath === `/rest/v1${template}`) ?? templates.find(fits);
 }
 
-function requestProblems(operation: any, pointer: string, { params, headers = {} }: Exchange): string[] {
+function requestProblems(operation: any, pointer: string, { params, headers = {} }: Call): string[] {
   const { body, ...query } = params;
   const declared: any[] = operation.parameters ?? [];
   const problems = Object.keys(query)
@@ -64,7 +64,7 @@ function requestProblems(operation: any, pointer: string, { params, headers = {}
   return type === "application/json" ? [...problems, ...validate("request", `${pointer}/requestBody`, body)] : problems;
 }
 
-function replyProblems(operation: any, pointer: string, { method, status, reply, fault }: Exchange): string[] {
+function replyProblems(operation: any, pointer: string, { method, status, reply, fault }: Call): string[] {
   if (status === undefined || fault === "refuse") return [];
   // Real clusters are known to send these though the document omits them: the validator's text and the proxy's page.
   if ((status === 400 || status === 502) && typeof reply === "string") return [];
@@ -78,14 +78,14 @@ function replyProblems(operation: any, pointer: string, { method, status, reply,
 }
 
 /** What is wrong with one entry of the simulator's request log. Empty if nothing is. */
-export function schemaProblems(exchange: Exchange): string[] {
+export function schemaProblems(call: Call): string[] {
   const { spec } = (loaded ??= load());
-  const method = exchange.method.toLowerCase();
-  const template = findTemplate(exchange.path) ?? "";
+  const method = call.method.toLowerCase();
+  const template = findTemplate(call.path) ?? "";
   const operation = spec.paths[template]?.[method];
   const pointer = `#/paths/${encodeURIComponent(template.replaceAll("/", "~1"))}/${method}`;
   const problems = operation
-    ? [...requestProblems(operation, pointer, exchange), ...replyProblems(operation, pointer, exchange)]
+    ? [...requestProblems(operation, pointer, call), ...replyProblems(operation, pointer, call)]
     : ["no such operation"];
-  return problems.map((problem) => `${exchange.method} ${exchange.path}: ${problem}`);
+  return problems.map((problem) => `${call.method} ${call.path}: ${problem}`);
 }

@@ -1,13 +1,14 @@
 import pLimit from "p-limit";
+import { z } from "zod";
 import { SteadyError } from "../../errors";
 import type { HypercoreConnection } from "../../spec/connection";
 import { type Clock, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { type HttpReply, HttpUnreachable, type StreamedBody } from "../../transport/http";
-import { type Listing, listings } from "../listing";
+import { Listing } from "../listing";
 import { parseJson, reasonIn } from "./replies";
 import { Session } from "./session";
 import { failureOf, Tasks, type TaskWait } from "./tasks";
-import type { RoleName, Task, WriteResult } from "./wire";
+import { type Collection, COLLECTIONS, type Item, type RoleName, type WriteResult, writeResult } from "./wire";
 
 const READ_TIMEOUT = 30 * SECOND;
 const TASK_TIMEOUT = 15 * MINUTE;
@@ -30,7 +31,7 @@ export interface Write extends Partial<TaskWait> {
   compose?: () => Promise<unknown>;
   upload?: StreamedBody;
   /**
-   * Looks whether the write has had its effect. It settles every doubt: a lost reply, the generic 500, a task tag that
+   * Checks whether the write has had its effect. It is asked after a lost reply, the generic 500, or a task tag that
    * is empty or has expired. The write is sent again only after this has said no. It must not write.
    */
   isDone: () => Promise<boolean>;
@@ -48,7 +49,7 @@ export class HypercoreApi {
   readonly tasks: Tasks;
   private readonly session: Session;
   private readonly writes = pLimit(1);
-  private readonly listings: (collection: string) => Listing<unknown[]>;
+  private readonly listings = new Map<Collection, Listing<unknown[]>>();
 
   constructor(
     connection: HypercoreConnection,
@@ -56,13 +57,7 @@ export class HypercoreApi {
   ) {
     this.label = `HyperCore at ${connection.urls[0]}`;
     this.session = new Session(connection, this.label, clock);
-    this.listings = listings(clock, async (collection) =>
-      this.itemsIn(await this.read(`/${collection}`), `/${collection}`),
-    );
-    this.tasks = new Tasks(
-      { list: () => this.list<Task>("TaskTag"), get: (tag) => this.get<Task>("TaskTag", tag) },
-      clock,
-    );
+    this.tasks = new Tasks({ list: () => this.list("TaskTag"), get: (tag) => this.get("TaskTag", tag) }, clock);
   }
 
   /** Whose login is in use. */
@@ -71,20 +66,20 @@ export class HypercoreApi {
   }
 
   /** A whole collection, as it was at some moment after this call. */
-  list<T>(collection: string): Promise<T[]> {
-    return this.listings(collection).fresh() as Promise<T[]>;
+  list<C extends Collection>(collection: C): Promise<Item<C>[]> {
+    return this.listing(collection).fresh();
   }
 
   /** A whole collection, as this run last saw it. */
-  recent<T>(collection: string): Promise<T[]> {
-    return this.listings(collection).recent() as Promise<T[]>;
+  recent<C extends Collection>(collection: C): Promise<Item<C>[]> {
+    return this.listing(collection).recent();
   }
 
   /** One object. Clusters say that there is none with either an empty list or a 404. */
-  async get<T>(collection: string, id: string): Promise<T | undefined> {
+  async get<C extends Collection>(collection: C, id: string): Promise<Item<C> | undefined> {
     const path = `/${collection}/${encodeURIComponent(id)}`;
     const reply = await this.read(path);
-    return reply.status === 404 ? undefined : this.itemsIn<T>(reply, path)[0];
+    return reply.status === 404 ? undefined : this.itemsIn(reply, collection, path)[0];
   }
 
   /** Waits its turn, writes, and waits for the task. Resolves with the new object's UUID, if the cluster told it. */
@@ -96,17 +91,33 @@ export class HypercoreApi {
     return this.session.close();
   }
 
+  private listing<C extends Collection>(collection: C): Listing<Item<C>[]> {
+    const path = `/${collection}`;
+    const ask = async (): Promise<Item<C>[]> => this.itemsIn(await this.read(path), collection, path);
+    if (!this.listings.has(collection)) this.listings.set(collection, new Listing(this.clock, ask));
+    return this.listings.get(collection) as Listing<Item<C>[]>;
+  }
+
   private async read(path: string): Promise<HttpReply> {
     const send = (): Promise<HttpReply> => this.session.request({ method: "GET", path, timeout: READ_TIMEOUT });
     const reply = await send();
     return reply.status === 500 ? send() : reply;
   }
 
-  private itemsIn<T>(reply: HttpReply, path: string): T[] {
+  private itemsIn<C extends Collection>(reply: HttpReply, collection: C, path: string): Item<C>[] {
     if (reply.status !== 200) throw this.failure(reply, { what: `read ${path}`, role: "Read" });
     const items = parseJson(reply.text);
-    if (Array.isArray(items)) return items as T[];
-    throw new SteadyError("busy", `${this.label} answered a read of ${path} with something that is not a list.`);
+    if (!Array.isArray(items)) {
+      throw new SteadyError("busy", `${this.label} answered a read of ${path} with something that is not a list.`);
+    }
+    const parsed = z.array(COLLECTIONS[collection]).safeParse(items);
+    if (parsed.success) return parsed.data;
+    const [fault] = parsed.error.issues.map((issue) => `${issue.path.join(".")}: ${issue.message}`);
+    const advice = "Report this to pulumi-steadyvm, with the cluster's version.";
+    throw new SteadyError(
+      "refused",
+      `${this.label} answered a read of ${path} in an unknown form (${fault}). ${advice}`,
+    );
   }
 
   private async tryUntilSure(write: Write): Promise<string | undefined> {
@@ -125,7 +136,7 @@ export class HypercoreApi {
       }
 
       const newestBefore = newestTask;
-      newestTask = await this.tasks.settle(wait);
+      newestTask = await this.tasks.waitForRunning(wait);
       if (await write.isDone()) return undefined;
       // New tasks since the last try mean that somebody else is writing, and that we clashed with them.
       if (newestBefore === undefined || newestTask === newestBefore) unexplained++;
@@ -136,7 +147,7 @@ export class HypercoreApi {
     });
   }
 
-  /** Throws a failure that certainly changed nothing, and returns one that leaves a doubt. */
+  /** Throws a failure that certainly changed nothing, and returns one that may have changed something. */
   private async send(write: Write): Promise<WriteResult | SteadyError> {
     const { method, path, upload } = write;
     const body = upload ?? (write.body === undefined ? undefined : JSON.stringify(write.body));
@@ -148,7 +159,8 @@ export class HypercoreApi {
       if (error instanceof HttpUnreachable && error.mayHaveBeenApplied) return error;
       throw error;
     }
-    if (reply.status === 200) return (parseJson(reply.text) ?? {}) as WriteResult;
+    // With no task to follow, `isDone` decides.
+    if (reply.status === 200) return writeResult.safeParse(parseJson(reply.text)).data ?? {};
     if (reply.status >= 500) return this.failure(reply, write);
     if (reply.status === 404 && method === "DELETE" && (await write.isDone())) return {};
     throw this.failure(reply, write);
@@ -162,7 +174,7 @@ export class HypercoreApi {
     }
     if (task || write.acceptanceSuffices || (await write.isDone())) return;
 
-    await this.tasks.settle(wait);
+    await this.tasks.waitForRunning(wait);
     await this.tasks.poll(what, { ...wait, timeout: RESULT_TIMEOUT }, async () =>
       (await write.isDone()) ? true : new NotYet("it has no task for that, and shows no result"),
     );

@@ -12,8 +12,8 @@ import type { BlockDevice, Domain, DomainFields } from "./wire";
 
 const MACHINE = ["firmware", "tpm", "hypercore.machineType"];
 
-/** Devices first, each by itself, and then all the settings and the record in one write. */
-export async function apply(site: Site, vm: VmRef, changes: Change[], record?: string): Promise<void> {
+/** Devices first, each by itself, and then all the settings in one write. */
+export async function apply(site: Site, vm: VmRef, changes: Change[]): Promise<void> {
   for (const change of changes) await changeDevice(site, vm, change);
 
   const settings = settingsIn(changes);
@@ -22,7 +22,7 @@ export async function apply(site: Site, vm: VmRef, changes: Change[], record?: s
   const machineType = MACHINE.some((key) => key in settings) ? await equipFirmware(site, vm, settings) : undefined;
   const names = await site.names();
   await site.patch(vm, `change ${keys.join(", ")}`, (domain) => ({
-    ...domainFields(settings, domain, names, record),
+    ...domainFields(settings, domain, names),
     machineType,
   }));
 }
@@ -80,10 +80,9 @@ async function equipFirmware(site: Site, vm: VmRef, settings: Settings): Promise
   return machineType;
 }
 
-function domainFields(settings: Settings, domain: Domain, names: Names, record?: string): Partial<DomainFields> {
+function domainFields(settings: Settings, domain: Domain, names: Names): Partial<DomainFields> {
   const { name, memory, tags, bootOrder } = settings as { name?: string; memory?: number } & Record<string, string[]>;
   const noted = Object.entries(settings).filter(([key]) => ["description", "cores", "template"].includes(key));
-  if (record) noted.push(["record", record]);
   const schedule = settings["hypercore.snapshotSchedule"] as string | undefined;
   return {
     name,

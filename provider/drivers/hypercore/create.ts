@@ -95,7 +95,7 @@ export async function create(
         body: { template: { ...fields, netDevs } },
       }
     : blankVm(fields, settings, origin);
-  const vm = unfinished ?? (await bringAbout(site, record, { ...write, progress }));
+  const vm = unfinished ?? (await createDomain(site, record, { ...write, progress }));
 
   // A clone may ignore the size that it was given, and may come with no boot order and no affinity.
   // Only a strict affinity is handed down: any other may be the cluster's own note of where the source ran.
@@ -128,8 +128,8 @@ export function blankVm(fields: Partial<DomainFields>, settings: Settings, blank
   return { what: "create the VM", path: "/VirDomain", body: { dom, options: { attachGuestToolsISO: false } } };
 }
 
-/** Sends a write that makes a VM. Names repeat there, so after any doubt the VM is known by the record that it bears. */
-export async function bringAbout(site: Site, record: string, creation: Creation): Promise<Pick<VmRef, "uuid">> {
+/** Sends a write that makes a VM. Names can repeat, so if the reply is lost, the VM is found by its record. */
+export async function createDomain(site: Site, record: string, creation: Creation): Promise<Pick<VmRef, "uuid">> {
   const find = async (): Promise<Domain | undefined> =>
     (await site.all()).find((domain) => notesOf(domain).record === record);
   const isDone = async (): Promise<boolean> => Boolean(await find());

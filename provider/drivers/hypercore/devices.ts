@@ -41,7 +41,7 @@ export function toDisk(device: BlockDevice): Disk {
 }
 
 /** The disks that hold data, with the one that it boots from first. */
-export function dataDisks({ blockDevs, bootDevices }: Domain): BlockDevice[] {
+export function dataDisks({ blockDevs, bootDevices }: Pick<Domain, "blockDevs" | "bootDevices">): BlockDevice[] {
   const types = Object.values(DISK_TYPES);
   const disks = blockDevs
     .filter(({ type }) => types.includes(type))

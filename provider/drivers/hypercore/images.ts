@@ -7,7 +7,7 @@ import { MIB } from "../../spec/scalars";
 import { HOUR, NotYet } from "../../time";
 import type { ImageDriver, ImagePlace, NewImage, Reporter, StoredImage } from "../contract";
 import type { Change } from "../model";
-import { blankDomain, blankVm, bringAbout } from "./create";
+import { blankDomain, blankVm, createDomain } from "./create";
 import { dataDisks } from "./devices";
 import { Hardware } from "./hardware";
 import { fieldsFor, notesOf, withRecord } from "./notes";
@@ -79,7 +79,7 @@ export class Images implements ImageDriver {
   private fromShare({ name, record }: NewImage, smb: SmbSpec, { progress }: Reporter): Promise<{ uuid: string }> {
     const { description } = fieldsFor({ description: "", record, template: false });
     const source = { pathURI: shareUri(smb), definitionFileName: smb.definitionFile };
-    return bringAbout(this.site, record, {
+    return createDomain(this.site, record, {
       what: `import ${smb.url}`,
       path: "/VirDomain/import",
       body: { source, template: { name, description } },
@@ -89,12 +89,12 @@ export class Images implements ImageDriver {
     });
   }
 
-  /** The VM comes first, because it bears the record by which a later run finds what a dead one left. */
+  /** The VM comes first, because its record lets a later run find what a killed run left. */
   private async fromFile(request: NewImage, content: ImageContent, reporter: Reporter): Promise<{ uuid: string }> {
     const { name, record, settings, bootDisk } = request;
     const file = await content.spool();
     const fields = { name, mem: DEFAULT_MEMORY, ...fieldsFor({ description: "", record, template: true }) };
-    const vm = await bringAbout(this.site, record, blankVm(fields, settings, await blankDomain(this.site)));
+    const vm = await createDomain(this.site, record, blankVm(fields, settings, await blankDomain(this.site)));
     try {
       const { uuid, capacityBytes } = await this.upload(vm.uuid, file, reporter);
       const hardware = new Hardware(this.site, vm);
@@ -122,7 +122,7 @@ export class Images implements ImageDriver {
       path: `/VirtualDisk/upload?filename=${name}&filesize=${file.length}`,
       upload: { stream: () => createReadStream(file.path), length: file.length },
       isDone: async () => (await this.uploads(vmUuid)).some((disk) => !disk.name.startsWith("uploading-")),
-      // A broken upload leaves a stump that holds the name, so another try starts from the beginning.
+      // A broken upload leaves a partial file with the same name, so another try starts from the beginning.
       retry: false,
       timeout: TRANSFER_TIMEOUT,
       progress,
@@ -137,9 +137,7 @@ export class Images implements ImageDriver {
   }
 
   private async uploads(vmUuid: string): Promise<VirtualDisk[]> {
-    return (await this.site.api.list<VirtualDisk>("VirtualDisk")).filter(({ name }) =>
-      name.includes(uploadStem(vmUuid)),
-    );
+    return (await this.site.api.list("VirtualDisk")).filter(({ name }) => name.includes(uploadStem(vmUuid)));
   }
 
   private async deleteUploads(vmUuid: string): Promise<void> {

@@ -52,7 +52,7 @@ function vmDriver(site: Site): VmDriver {
     async prepare(vm, change) {
       if (change.kind === "reimage") await new Disks(site, vm).prepare(change);
     },
-    apply: (vm, changes, _when, _reporter, record) => apply(site, vm, changes, record),
+    apply: (vm, changes) => apply(site, vm, changes),
     async discard(vm, leftovers) {
       for (const leftover of leftovers) await new Disks(site, vm).discard(leftover);
     },

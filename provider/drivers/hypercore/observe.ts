@@ -1,3 +1,4 @@
+import { SteadyError } from "../../errors";
 import type { ObservedVm, Power } from "../model";
 import { bootOrderOf, dataDisks, idOf, toDisk, toNic } from "./devices";
 import { traitsOf } from "./machine-types";
@@ -21,6 +22,8 @@ export interface Names {
 
 /** A crashed VM takes changes and START just as one that is off does, and may refuse STOP. */
 const POWER: Record<string, Power> = {
+  RUNNING: "running",
+  BLOCKED: "running",
   SHUTOFF: "stopped",
   CRASHED: "stopped",
   SHUTDOWN: "stopping",
@@ -28,8 +31,11 @@ const POWER: Record<string, Power> = {
 };
 
 /** By `state` alone: `desiredDisposition` and tasks say what was asked for, and not what came of it. */
-export function powerOf({ state }: Domain): Power {
-  return POWER[state] ?? "running";
+export function powerOf({ name, state }: Domain): Power {
+  const power = POWER[state];
+  if (power) return power;
+  const advice = "Check the VM in HyperCore's web interface. If the state lasts, report it to pulumi-steadyvm.";
+  throw new SteadyError("refused", `HyperCore gives VM "${name}" the unknown power state "${state}". ${advice}`);
 }
 
 export function toVm(domain: Domain, { nodes, schedules }: Names): Vm {

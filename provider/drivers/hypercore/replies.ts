@@ -1,6 +1,8 @@
+import { z } from "zod";
 import type { HttpReply } from "../../transport/http";
 
 const MAX_REASON = 400;
+const errorBody = z.object({ error: z.string() });
 
 export function parseJson(text: string): unknown {
   try {
@@ -12,8 +14,8 @@ export function parseJson(text: string): unknown {
 
 /** What an error reply says, whether its body is JSON, plain text or a page. */
 export function reasonIn({ status, reason, text }: HttpReply, secrets: string[] = []): string {
-  const { error } = (parseJson(text) ?? {}) as { error?: unknown };
-  const said = typeof error === "string" ? error : text.trimStart().startsWith("<") ? "" : text;
+  const plainText = text.trimStart().startsWith("<") ? "" : text;
+  const said = errorBody.safeParse(parseJson(text)).data?.error ?? plainText;
   return `${quotable(said, secrets) || reason} (HTTP ${status})`;
 }
 

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { failedAs, SteadyError } from "../../errors";
 import type { HypercoreConnection, PasswordLogin } from "../../spec/connection";
 import { type Clock, SECOND } from "../../time";
@@ -10,6 +11,8 @@ const LOGOUT_TIMEOUT = 5 * SECOND;
 /** A session may end at any moment, and a node that we fail over to may not know it. */
 const MAX_RENEWALS = 2;
 
+const loginReply = z.object({ sessionID: z.string().min(1) });
+
 type Headers = Record<string, string>;
 
 /** A node that is being updated still has its web server, which answers with a page. */
@@ -17,7 +20,10 @@ function isNodeDown({ status, text }: HttpReply): boolean {
   return [502, 503, 504].includes(status) || ((status === 200 || status >= 500) && text.trimStart().startsWith("<"));
 }
 
-/** Sends requests as somebody: it logs in once, again when the session has ended, and out when it is closed. */
+/**
+ * Sends requests as one user. Pulumi may kill the provider with no warning, and accounts have a session limit, so the
+ * default is Basic authentication, which opens no session. A session is renewed when it has ended, and ended by `close`.
+ */
 export class Session {
   private readonly http: HttpClient;
   /** The first is in use. Those that the cluster rejects are dropped, except for the last. */
@@ -49,26 +55,28 @@ export class Session {
         return reply;
       }
       if (renewals === MAX_RENEWALS) throw this.rejection();
-      if (this.credentials !== credentials) continue;
-      if (this.isBasic && !this.moveToNextLogin()) throw this.rejection();
-      this.credentials = undefined;
+      if (this.credentials === credentials) this.credentials = undefined;
     }
   }
 
+  /** A later request logs in again, even one that comes before this has ended. */
   async close(): Promise<void> {
-    const headers = await this.credentials?.catch(() => undefined);
+    const { credentials } = this;
     this.credentials = undefined;
+    const headers = await credentials?.catch(() => undefined);
     if (headers && !this.isBasic) {
       // A session that can't be ended expires by itself.
       await this.http
         .request({ method: "POST", path: `${BASE}/logout`, headers, timeout: LOGOUT_TIMEOUT })
         .catch(() => {});
     }
-    this.http.close();
+    if (!this.credentials) this.http.close();
   }
 
   private get isBasic(): boolean {
-    return this.connection.auth === "basic";
+    const { auth, oidc } = this.connection;
+    // Basic authentication ends the user name at its first colon.
+    return auth ? auth === "basic" : !oidc && !this.username.includes(":");
   }
 
   private get login(): PasswordLogin {
@@ -83,12 +91,8 @@ export class Session {
     if (this.isBasic && this.connection.oidc) {
       throw new SteadyError("refused", 'hypervisor.oidc needs a session: leave out auth: "basic".');
     }
-    if (this.isBasic) {
-      const { username, password } = this.login;
-      return { Authorization: `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}` };
-    }
     try {
-      return { Cookie: `sessionID=${await this.logIn()}` };
+      return await this.logIn();
     } catch (error) {
       // A password that never worked is tried once per run, so that many resources can't lock the account.
       if (this.everAccepted || !failedAs(error, "denied")) this.credentials = undefined;
@@ -97,21 +101,27 @@ export class Session {
     }
   }
 
-  private async logIn(): Promise<string> {
-    const reply = await this.http.request({
-      method: "POST",
-      path: `${BASE}/login`,
-      headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ ...this.login, useOIDC: this.connection.oidc ?? false }),
-      timeout: LOGIN_TIMEOUT,
-      repeatable: true,
-    });
+  /** Finds the first login that the cluster accepts, and gives the headers that prove it. */
+  private async logIn(): Promise<Headers> {
+    const { username, password } = this.login;
+    const basic = { Authorization: `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}` };
+    const request = this.isBasic
+      ? { method: "GET", path: `${BASE}/Cluster`, headers: basic }
+      : {
+          method: "POST",
+          path: `${BASE}/login`,
+          headers: { "Content-Type": "application/json" },
+          body: JSON.stringify({ username, password, useOIDC: this.connection.oidc ?? false }),
+        };
+    const reply = await this.http.request({ ...request, timeout: LOGIN_TIMEOUT, repeatable: true });
+    // Any other fault is left to the request itself, which can name a missing role.
+    if (this.isBasic && reply.status !== 401) return basic;
     if (reply.status === 401 || reply.status === 403) {
       if (this.moveToNextLogin()) return this.logIn();
       throw this.rejection();
     }
-    const { sessionID } = (parseJson(reply.text) ?? {}) as { sessionID?: string };
-    if (reply.status === 200 && sessionID) return sessionID;
+    const session = loginReply.safeParse(parseJson(reply.text));
+    if (reply.status === 200 && session.success) return { Cookie: `sessionID=${session.data.sessionID}` };
 
     const reason = reasonIn(reply, [this.login.password]);
     if (reply.status >= 500) throw new SteadyError("busy", `${this.label} could not log anyone in: ${reason}.`);
@@ -123,7 +133,8 @@ export class Session {
 
   private rejection(): SteadyError {
     const provider = this.connection.oidc ? "the cluster's OIDC settings" : "whether it needs oidc: true";
-    const advice = `Check the username, the password, ${provider}, and the user's session limit.`;
+    const limit = this.isBasic ? "" : " The user's session limit may also have been reached.";
+    const advice = `Check the username, the password, and ${provider}.${limit}`;
     return new SteadyError("denied", `${this.label} rejected the login of "${this.username}". ${advice}`);
   }
 }

@@ -5,9 +5,9 @@ import type { Search } from "../contract";
 import type { VmRef } from "../model";
 import type { HypercoreApi } from "./api";
 import { type Names, toVm, type Vm } from "./observe";
-import type { Cluster, ClusterNode, Domain, DomainFields, Named } from "./wire";
+import type { Cluster, Collection, Domain, DomainFields, Item } from "./wire";
 
-const SETTLE_TIMEOUT = 60 * MINUTE;
+const RUNNING_TASKS_TIMEOUT = 60 * MINUTE;
 
 /** The fields of `wanted` that `current` doesn't have yet, or `undefined` if there are none. */
 export function lacking<T extends object>(current: T, wanted: Partial<T>): Partial<T> | undefined {
@@ -24,7 +24,7 @@ export class Site {
   constructor(readonly api: HypercoreApi) {}
 
   async cluster(): Promise<Cluster> {
-    const [cluster] = await this.once<Cluster>("Cluster");
+    const [cluster] = await this.once("Cluster");
     if (cluster?.uuid) return cluster;
     throw new SteadyError("refused", `${this.api.label} names no cluster. Check that the node has joined one.`);
   }
@@ -34,10 +34,7 @@ export class Site {
   }
 
   async names(): Promise<Names> {
-    const [nodes, schedules] = await Promise.all([
-      this.once<ClusterNode>("Node"),
-      this.once<Named>("VirDomainSnapshotSchedule"),
-    ]);
+    const [nodes, schedules] = await Promise.all([this.once("Node"), this.once("VirDomainSnapshotSchedule")]);
     return { nodes, schedules };
   }
 
@@ -46,7 +43,7 @@ export class Site {
   }
 
   get(uuid: string): Promise<Domain | undefined> {
-    return this.api.get<Domain>("VirDomain", uuid);
+    return this.api.get("VirDomain", uuid);
   }
 
   /** A fresh look at a VM that has to be there. */
@@ -57,7 +54,7 @@ export class Site {
   }
 
   all(): Promise<Domain[]> {
-    return this.api.list<Domain>("VirDomain");
+    return this.api.list("VirDomain");
   }
 
   /**
@@ -68,10 +65,11 @@ export class Site {
     const matches = ({ uuid, name, sourceVirDomainUUID }: Domain): boolean =>
       uuid === nameOrId.toLowerCase() || (name === nameOrId && !sourceVirDomainUUID);
     const afresh = async (): Promise<Domain[]> => (await this.all()).filter(matches);
-    if (settle) return this.api.tasks.settle({ timeout: SETTLE_TIMEOUT, progress: settle.progress }).then(afresh);
+    if (settle)
+      return this.api.tasks.waitForRunning({ timeout: RUNNING_TASKS_TIMEOUT, progress: settle.progress }).then(afresh);
 
-    // The list has every VM in full, so it is too dear to ask for once a VM.
-    const listed = (await this.api.recent<Domain>("VirDomain")).filter(matches);
+    // The list has every VM in full, so it is too slow to fetch again for each VM.
+    const listed = (await this.api.recent("VirDomain")).filter(matches);
     const seen = await Promise.all(listed.map(({ uuid }) => this.get(uuid)));
     const found = seen.filter((domain) => domain !== undefined).filter(matches);
     return found.length > 0 || trustListing ? found : afresh();
@@ -106,12 +104,12 @@ export class Site {
     });
   }
 
-  private once<T>(collection: string): Promise<T[]> {
+  private once<C extends Collection>(collection: C): Promise<Item<C>[]> {
     let items = this.facts.get(collection);
     if (!items) {
       this.facts.set(collection, (items = this.api.list(collection)));
       items.catch(() => this.facts.delete(collection));
     }
-    return items as Promise<T[]>;
+    return items as Promise<Item<C>[]>;
   }
 }

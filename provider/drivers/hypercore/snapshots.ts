@@ -42,6 +42,6 @@ export class Snapshots {
   }
 
   private all(): Promise<Snapshot[]> {
-    return this.api.list<Snapshot>("VirDomainSnapshot");
+    return this.api.list("VirDomainSnapshot");
   }
 }

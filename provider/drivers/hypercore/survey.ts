@@ -1,11 +1,11 @@
 import type { Survey } from "../contract";
 import { FIRST_WITH_UPLOADS } from "./images";
 import type { Site } from "./site";
-import type { Named, RoleName, User } from "./wire";
+import type { RoleName } from "./wire";
 
 /** The login's roles, or nothing if the cluster doesn't list it, as with a user of an identity provider. */
 export async function rolesOf({ api }: Site): Promise<string[] | undefined> {
-  const [users, roles] = await Promise.all([api.list<User>("User"), api.list<Named>("Role")]);
+  const [users, roles] = await Promise.all([api.list("User"), api.list("Role")]);
   const held = users.find(({ username }) => username === api.username)?.roleUUIDs;
   return held && roles.filter(({ uuid }) => held.includes(uuid)).map(({ name }) => name);
 }

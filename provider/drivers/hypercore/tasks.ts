@@ -57,7 +57,7 @@ export class Tasks {
    * Waits for the tasks that are running now, but not for later ones, so a busy cluster can't hold us for ever.
    * Returns the newest tag, by which a caller can tell whether anybody else is writing.
    */
-  async settle(wait: TaskWait): Promise<number> {
+  async waitForRunning(wait: TaskWait): Promise<number> {
     let awaited: Set<string> | undefined;
     return this.poll("the cluster's running tasks", wait, async () => {
       const tasks = await this.source.list();

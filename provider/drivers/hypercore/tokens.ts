@@ -7,7 +7,7 @@ import type { HypercoreApi } from "./api";
 import { lacking } from "./site";
 import type { Named, User } from "./wire";
 
-const MARK = / ?\[steadyvm:([\w.-]+)\]$/;
+const OWNER_TAG = / ?\[steadyvm:([\w.-]+)\]$/;
 
 /** HyperCore has no tokens. The nearest thing is a user of its own, whose full name holds the comment and the mark. */
 export class Tokens implements TokenDriver {
@@ -39,8 +39,8 @@ export class Tokens implements TokenDriver {
     return {
       id: name,
       place: { name },
-      mark: MARK.exec(fullName)?.[1],
-      comment: fullName.replace(MARK, ""),
+      mark: OWNER_TAG.exec(fullName)?.[1],
+      comment: fullName.replace(OWNER_TAG, ""),
       permissions: roleUUIDs.map((uuid) => ({ role: roles.find((role) => role.uuid === uuid)?.name ?? uuid })),
     };
   }
@@ -90,11 +90,11 @@ export class Tokens implements TokenDriver {
   }
 
   private async user(name: string): Promise<User | undefined> {
-    return (await this.api.list<User>("User")).find(({ username }) => username === name);
+    return (await this.api.list("User")).find(({ username }) => username === name);
   }
 
   private roles(): Promise<Named[]> {
-    return this.api.list<Named>("Role");
+    return this.api.list("Role");
   }
 
   private async roleUuids(permissions: Permission[]): Promise<string[]> {

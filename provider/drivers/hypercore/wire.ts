@@ -1,107 +1,124 @@
 // The parts of HyperCore's REST API, v1, that the driver reads. Older clusters lack the optional fields.
+// Any other field is dropped unread, so a new one in a later version does no harm.
 
-export interface WriteResult {
-  taskTag?: string;
-  createdUUID?: string;
-}
+import { z } from "zod";
 
-export interface Task {
-  taskTag: string;
-  state: "UNINITIALIZED" | "QUEUED" | "RUNNING" | "COMPLETE" | "ERROR";
-  progressPercent?: number;
-  formattedDescription?: string;
-  descriptionParameters?: string[];
-  formattedMessage?: string;
-  messageParameters?: string[];
-}
+const strings = z.array(z.string());
 
-export interface Cluster {
-  uuid: string;
-  icosVersion: string;
-}
+export const writeResult = z.object({ taskTag: z.string().optional(), createdUUID: z.string().optional() });
 
-export interface ClusterNode {
-  uuid: string;
-  lanIP: string;
-  numThreads?: number;
-}
+const task = z.object({
+  taskTag: z.string(),
+  /** UNINITIALIZED, QUEUED, RUNNING, COMPLETE or ERROR. */
+  state: z.string(),
+  progressPercent: z.number().optional(),
+  formattedDescription: z.string().optional(),
+  descriptionParameters: strings.optional(),
+  formattedMessage: z.string().optional(),
+  messageParameters: strings.optional(),
+});
 
-export type RoleName = "Admin" | "Read" | "Backup" | "VM Create/Edit" | "VM Delete" | "VM Power Controls";
+const cluster = z.object({ uuid: z.string(), icosVersion: z.string() });
+
+const node = z.object({ uuid: z.string(), lanIP: z.string(), numThreads: z.number().optional() });
 
 /** A role, or a snapshot schedule. */
-export interface Named {
-  uuid: string;
-  name: string;
-}
+const named = z.object({ uuid: z.string(), name: z.string() });
 
-export interface User {
-  uuid: string;
-  username: string;
-  fullName?: string;
-  roleUUIDs?: string[];
-}
+const user = z.object({
+  uuid: z.string(),
+  username: z.string(),
+  fullName: z.string().optional(),
+  roleUUIDs: strings.optional(),
+});
 
-export interface BlockDevice {
-  uuid: string;
-  type: string;
-  capacity: number;
-  slot: number;
-  name?: string;
+const blockDevice = z.object({
+  uuid: z.string(),
+  type: z.string(),
+  capacity: z.number(),
+  slot: z.number(),
+  name: z.string().optional(),
   /** Bytes that hold data. */
-  allocation?: number;
-  cacheMode?: string;
-  tieringPriorityFactor?: number;
-  disableSnapshotting?: boolean;
-}
+  allocation: z.number().optional(),
+  cacheMode: z.string().optional(),
+  tieringPriorityFactor: z.number().optional(),
+  disableSnapshotting: z.boolean().optional(),
+});
 
-export interface NetDevice {
-  uuid: string;
-  type: string;
-  macAddress: string;
-  vlan: number;
-  connected?: boolean;
-  ipv4Addresses?: string[];
-}
-
-export interface Affinity {
-  strictAffinity: boolean;
-  preferredNodeUUID: string;
-  backupNodeUUID: string;
-}
+const netDevice = z.object({
+  uuid: z.string(),
+  type: z.string(),
+  macAddress: z.string(),
+  vlan: z.number(),
+  connected: z.boolean().optional(),
+  ipv4Addresses: strings.optional(),
+});
 
 /** The fields of a VM that a PATCH takes. */
-export interface DomainFields {
-  name: string;
-  description: string;
-  tags: string;
-  numVCPU: number;
-  mem: number;
-  bootDevices: string[];
-  machineType?: string;
-  operatingSystem?: string;
-  snapshotScheduleUUID?: string;
-  affinityStrategy?: Affinity;
-}
+const domainFields = z.object({
+  name: z.string(),
+  description: z.string(),
+  tags: z.string(),
+  numVCPU: z.number(),
+  mem: z.number(),
+  bootDevices: strings,
+  machineType: z.string().optional(),
+  operatingSystem: z.string().optional(),
+  snapshotScheduleUUID: z.string().optional(),
+  affinityStrategy: z
+    .object({ strictAffinity: z.boolean(), preferredNodeUUID: z.string(), backupNodeUUID: z.string() })
+    .optional(),
+});
 
-export interface Domain extends DomainFields {
-  uuid: string;
-  state: string;
-  nodeUUID?: string;
-  lastSeenRunningOnNodeUUID?: string;
-  blockDevs: BlockDevice[];
-  netDevs: NetDevice[];
+const domain = domainFields.extend({
+  uuid: z.string(),
+  /** `powerOf` refuses an unknown one. A refusal here would let any VM in a list block all the others. */
+  state: z.string(),
+  nodeUUID: z.string().optional(),
+  lastSeenRunningOnNodeUUID: z.string().optional(),
+  blockDevs: z.array(blockDevice),
+  netDevs: z.array(netDevice),
   /** Set on a replica of another cluster's VM. */
-  sourceVirDomainUUID?: string;
-  latestTaskTag?: Task;
-}
+  sourceVirDomainUUID: z.string().optional(),
+  latestTaskTag: task.optional(),
+});
 
-export interface Snapshot {
-  uuid: string;
-  domainUUID: string;
-  label: string;
-  domain: Domain;
-}
+const snapshot = z.object({
+  uuid: z.string(),
+  domainUUID: z.string(),
+  label: z.string(),
+  domain: domain.pick({ blockDevs: true, bootDevices: true }),
+});
 
-export interface VirtualDisk extends Named {
-  capacityBytes: number;
-}
+const virtualDisk = named.extend({ capacityBytes: z.number() });
+
+/** The schema of one item of each collection, by its path below /rest/v1. */
+export const COLLECTIONS = {
+  Cluster: cluster,
+  Node: node,
+  Role: named,
+  TaskTag: task,
+  User: user,
+  VirDomain: domain,
+  VirDomainSnapshot: snapshot,
+  VirDomainSnapshotSchedule: named,
+  VirtualDisk: virtualDisk,
+};
+
+export type Collection = keyof typeof COLLECTIONS;
+export type Item<C extends Collection> = z.infer<(typeof COLLECTIONS)[C]>;
+
+export type WriteResult = z.infer<typeof writeResult>;
+export type Task = z.infer<typeof task>;
+export type Cluster = z.infer<typeof cluster>;
+export type ClusterNode = z.infer<typeof node>;
+export type Named = z.infer<typeof named>;
+export type User = z.infer<typeof user>;
+export type BlockDevice = z.infer<typeof blockDevice>;
+export type NetDevice = z.infer<typeof netDevice>;
+export type DomainFields = z.infer<typeof domainFields>;
+export type Domain = z.infer<typeof domain>;
+export type Snapshot = z.infer<typeof snapshot>;
+export type VirtualDisk = z.infer<typeof virtualDisk>;
+
+export type RoleName = "Admin" | "Read" | "Backup" | "VM Create/Edit" | "VM Delete" | "VM Power Controls";

@@ -111,6 +111,6 @@ export interface CloudInitArgs {
   metaData?: Input<string>;
   /** A whole network-config file, in place of `dns` and the NICs' addresses. HyperCore refuses it. */
   networkConfig?: Input<string>;
-  /** `"rerun"`: a new instance id and one restart. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has, which is all that HyperCore allows. */
+  /** `"rerun"`: a new instance id and one restart. The guest keeps its SSH host keys, unless it last booted with an instance id that we didn't make. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has, which is all that HyperCore allows. */
   onChange?: Input<"rerun" | "reimage" | "ignore">;
 }

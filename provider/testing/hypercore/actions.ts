@@ -123,7 +123,7 @@ export function act(cluster: Cluster, actions: Action[]): Result {
       step.begin?.();
     }
   };
-  const settle = (): void => {
+  const clearUiState = (): void => {
     for (const { vm } of steps) vm.uiState = undefined;
   };
 
@@ -140,9 +140,9 @@ export function act(cluster: Cluster, actions: Action[]): Result {
     duration: Math.max(...steps.map((step) => step.duration ?? cluster.timings.task)),
     begin,
     finish: () => {
-      settle();
+      clearUiState();
       for (const step of steps) step.finish?.();
     },
-    abandon: settle,
+    abandon: clearUiState,
   });
 }
