@@ -17,7 +17,7 @@ import { isMet, PACKAGES } from "./support/needs";
 const MINUTE_MS = 60_000;
 /** With these, two slow cores take too long for CI. They run with --all, or when they are named. */
 const LONG =
-  /test\/(lab\/|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|sweep\/libvirt)/;
+  /test\/(lab\/|cloud-init\/real|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|sweep\/libvirt)/;
 /** These need nothing set up, and are still too slow for --quick. */
 const NOT_QUICK = /test\/sweep\//;
 const SET_UP_BY_US = ["libvirt", "pulumi", "debian13-root"];

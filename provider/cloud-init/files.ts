@@ -1,17 +1,19 @@
 import { Document, isMap, parseDocument, stringify } from "yaml";
 import { SteadyError } from "../errors";
-import type { Addressing } from "../spec/network";
-import type { Seed, SeedNic } from "./seed";
+import { keepHostKeys } from "./host-keys";
+import { networkConfig } from "./network";
+import type { Seed } from "./seed";
 
-export type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: string };
+export type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: string; "vendor-data"?: string };
 
 /** The files of a NoCloud seed. */
 export function seedFiles(seed: Seed): SeedFiles {
-  const network = seed.networkConfig ?? networkConfig(seed);
+  const network = seed.networkConfig ?? (seed.nics.length > 0 && stringify(networkConfig(seed), YAML));
   return {
     "user-data": seed.userData ?? userData(seed),
     "meta-data": metaData(seed),
     ...(network && { "network-config": network }),
+    ...(seed.rerun && { "vendor-data": keepHostKeys(seed.instanceId) }),
   };
 }
 
@@ -47,28 +49,4 @@ function metaData(seed: Seed): string {
   if (seed.rerun || !document.has("instance-id")) document.set("instance-id", seed.instanceId);
   if (!document.has("local-hostname")) document.set("local-hostname", seed.hostname);
   return document.toString({ lineWidth: 0 });
-}
-
-function networkConfig({ nics, dns }: Seed): string | undefined {
-  if (nics.length === 0) return undefined;
-  const nameservers = dns && { addresses: dns.servers, search: dns.search };
-  const ethernets = Object.fromEntries(nics.map((nic) => [`eth${nic.slot}`, { ...ethernet(nic), nameservers }]));
-  return stringify({ version: 2, ethernets }, YAML);
-}
-
-function ethernet({ slot, mac, ipv4, ipv6 }: SeedNic): object {
-  const families: [Addressing | undefined, string][] = [
-    [ipv4, "0.0.0.0/0"],
-    [ipv6, "::/0"],
-  ];
-  const fixed = families.flatMap(([declared, to]) => (typeof declared === "object" ? [{ ...declared, to }] : []));
-  const routes = fixed.flatMap(({ gateway, to }) => (gateway ? [{ to, via: gateway }] : []));
-  return {
-    match: { macaddress: mac },
-    "set-name": `eth${slot}`,
-    dhcp4: ipv4 === "dhcp",
-    dhcp6: ipv6 === "dhcp",
-    addresses: fixed.length > 0 ? fixed.map(({ address }) => address) : undefined,
-    routes: routes.length > 0 ? routes : undefined,
-  };
 }

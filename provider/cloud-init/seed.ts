@@ -3,7 +3,7 @@ import type { Addressing } from "../spec/network";
 
 /** All that a guest is told at its first boot. */
 export interface Seed extends Omit<CloudInitSpec, "onChange"> {
-  /** cloud-init runs again when this changes. */
+  /** cloud-init runs again when this changes. The ids of one VM differ only in the number at their end. */
   instanceId: string;
   /** Whether the guest has been seeded before, so that an id in raw meta-data must give way to ours. */
   rerun: boolean;
