@@ -1,5 +1,5 @@
 import { formatBytes, MAX_HEAD_LENGTH } from "./limits";
-import { BadImage } from "./origin";
+import { BadImage, CONVERT_COMMAND } from "./origin";
 
 /** Lets the start of a stream be read in any order, and then the whole stream be read from its first byte. */
 export class Lookahead {
@@ -17,7 +17,7 @@ export class Lookahead {
     if (end > MAX_HEAD_LENGTH) {
       throw new BadImage(
         `has headers beyond its first ${formatBytes(MAX_HEAD_LENGTH)}, where they can't be checked. ` +
-          "Rewrite it with `qemu-img convert -O qcow2`.",
+          `Rewrite it with ${CONVERT_COMMAND}.`,
       );
     }
     while (this.heldLength < end) {

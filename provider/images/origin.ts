@@ -19,6 +19,9 @@ export function pathSegments(origin: ImageOrigin): string[] {
   return segments.map((segment) => unescape(segment));
 }
 
+/** For messages. It writes a new file, and leaves the image as it is. */
+export const CONVERT_COMMAND = "`qemu-img convert -O qcow2 IMAGE NEW_FILE`";
+
 /** A fault in an image's bytes, raised by code that doesn't know which image they belong to. */
 export class BadImage extends SteadyError {
   /** @param fault Completes "The image …". */

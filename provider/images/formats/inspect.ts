@@ -1,7 +1,7 @@
 import { compressionOf } from "../compression";
 import { formatBytes, KIB, MAX_IMAGE_LENGTH, MAX_VIRTUAL_SIZE } from "../limits";
 import type { Lookahead } from "../lookahead";
-import { BadImage } from "../origin";
+import { BadImage, CONVERT_COMMAND } from "../origin";
 import { hasText, type Layout, notSelfContained, SECTOR, TAIL_LENGTH } from "./layout";
 import { inspectQcow2 } from "./qcow2";
 import { inspectDynamicVhd, rawLayout, VHD_MAGIC } from "./vhd";
@@ -15,7 +15,7 @@ const INSPECTORS: [magic: string, inspect: (head: Lookahead) => Promise<Layout>]
   ["vhdxfile", inspectVhdx],
 ];
 
-const CONVERT = "Convert it with `qemu-img convert -O qcow2`.";
+const CONVERT = `Convert it with ${CONVERT_COMMAND}.`;
 const EXTRACT = "Extract the disk image from it and import that.";
 const REPACK = "Unpack it, or compress it with xz, gzip, zstd or bzip2.";
 
@@ -55,7 +55,7 @@ function refuseLookalikes(start: Buffer): void {
     throw new BadImage("is a web page or XML, not a disk. Use the direct link to the file, one that needs no login.");
   }
   if (text.startsWith("version https://git-lfs")) {
-    throw new BadImage("is a Git LFS pointer, not the file that it stands for. Run `git lfs pull`.");
+    throw new BadImage("is a Git LFS pointer, not the file that it stands for. Run `git lfs pull` in its repository.");
   }
   if (/^[\t\n\r -~]*$/.test(text)) throw new BadImage("is text, not a disk. Check that it is the right file.");
   if (start.length < SECTOR) throw new BadImage(`is only ${start.length} bytes long, too short for a disk.`);

@@ -1,6 +1,6 @@
 import type { FileHandle } from "node:fs/promises";
 import type { Lookahead } from "../lookahead";
-import { BadImage } from "../origin";
+import { BadImage, CONVERT_COMMAND } from "../origin";
 import type { ImageFormat } from "../types";
 
 export const SECTOR = 512;
@@ -36,7 +36,7 @@ export function damaged(format: string, detail: string): BadImage {
 export function notSelfContained(what: string): BadImage {
   return new BadImage(
     `${what}, so it could read the hypervisor's own files. ` +
-      "If you trust it, make it one self-contained file with `qemu-img convert -O qcow2`.",
+      `If you trust it, make it one self-contained file with ${CONVERT_COMMAND}.`,
   );
 }
 

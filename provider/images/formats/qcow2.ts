@@ -1,6 +1,6 @@
 import { MAX_HEAD_LENGTH } from "../limits";
 import type { Lookahead } from "../lookahead";
-import { BadImage } from "../origin";
+import { BadImage, CONVERT_COMMAND } from "../origin";
 import { cutOff, damaged, type Layout, notSelfContained, readExactly, SECTOR } from "./layout";
 
 /** Offsets in the header, which is big-endian. */
@@ -23,7 +23,7 @@ export async function inspectQcow2(head: Lookahead): Promise<Layout> {
   const version = header.readUInt32BE(FIELD.version);
   if (header.readBigUInt64BE(FIELD.backingFileOffset) !== 0n) throw notSelfContained("names a backing file");
   if (version !== 2 && version !== 3) {
-    throw new BadImage(`is qcow version ${version}, not qcow2. Convert it with \`qemu-img convert -O qcow2\`.`);
+    throw new BadImage(`is qcow version ${version}, not qcow2. Convert it with ${CONVERT_COMMAND}.`);
   }
   const features = version === 3 ? header.readBigUInt64BE(FIELD.incompatibleFeatures) : 0n;
   if (features & FEATURE.externalDataFile) throw notSelfContained("keeps its data in an external data file");

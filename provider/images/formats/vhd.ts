@@ -33,7 +33,7 @@ export async function inspectDynamicVhd(head: Lookahead): Promise<Layout> {
 }
 
 /**
- * Whether a raw file of this length is passed on whole, which has to be settled before its end is seen. Disks come in
+ * Whether a raw file of this length is passed on whole, which has to be decided before its end is seen. Disks come in
  * whole pages and a VHD footer adds one sector. The rare footer that fills a page stays, as a harmless last sector.
  */
 export function isWholeDisk(length: number): boolean {

@@ -4,6 +4,7 @@ import { type Duplex, Readable } from "node:stream";
 import { finished } from "node:stream/promises";
 import type { Client, ClientChannel } from "ssh2";
 import { messageOf, SteadyError } from "../../errors";
+import { logCall } from "../../log";
 import { type Clock, formatDuration, MINUTE, NotYet, SECOND, waitUntil, withDeadline } from "../../time";
 
 const OPEN_TIMEOUT = 30 * SECOND;
@@ -90,8 +91,16 @@ export class SshConnection {
   }
 
   /** Runs a command to its end. A non-zero exit code is a result, not an error. */
-  async exec(command: string, { stdin = "", timeout }: ExecOptions): Promise<ExecResult> {
-    // The command's text may hold a secret, so no message quotes it.
+  exec(command: string, options: ExecOptions): Promise<ExecResult> {
+    // The command's text may hold a secret, so neither the log nor any message quotes it.
+    return logCall(
+      `SSH command on ${this.label}`,
+      () => this.run(command, options),
+      ({ code }) => `exit code ${code}`,
+    );
+  }
+
+  private async run(command: string, { stdin = "", timeout }: ExecOptions): Promise<ExecResult> {
     const late = (): Error =>
       new SteadyError("timeout", `A command on ${this.label} did not end within ${formatDuration(timeout)}.`);
     // The stream keeps an early error until `collect` reports it.
@@ -164,6 +173,10 @@ export class SshConnection {
   }
 
   private open(what: string, advice: string, request: (opened: Opened) => void): Promise<ClientChannel> {
+    return logCall(`SSH channel to ${what} through ${this.label}`, () => this.openChannel(what, advice, request));
+  }
+
+  private openChannel(what: string, advice: string, request: (opened: Opened) => void): Promise<ClientChannel> {
     const failed = `Could not open ${what} through ${this.label}`;
     const late = (): Error =>
       new SteadyError("unreachable", `${failed}: no answer within ${formatDuration(OPEN_TIMEOUT)}. ${advice}`);
