@@ -55,7 +55,11 @@ export async function withDeadline<T>(
 
 /** What a probe returns while the condition doesn't hold yet. */
 export class NotYet {
-  constructor(readonly lastSeen: string) {}
+  /** `hint` is a sentence for the timeout's message. A wait that ends well never shows it. */
+  constructor(
+    readonly lastSeen: string,
+    readonly hint?: string,
+  ) {}
 }
 
 export interface Wait {
@@ -88,7 +92,7 @@ export async function waitUntil<T>(wait: Wait, probe: () => Promise<T | NotYet>)
       const spent = clock.now() - began;
       if (spent >= timeout) {
         const message = `Gave up waiting for ${what} after ${formatDuration(timeout)}: ${result.lastSeen}.`;
-        throw new SteadyError("timeout", message);
+        throw new SteadyError("timeout", result.hint ? `${message} ${result.hint}` : message);
       }
       if (spent >= SECOND) wait.progress?.(`waiting for ${what} (${formatDuration(spent)}): ${result.lastSeen}`);
       const pause = Math.min(Math.max(spent * lateness, FIRST_PAUSE), maxPause, timeout - spent);

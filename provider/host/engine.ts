@@ -16,7 +16,7 @@ export interface Engine {
 const ALIVE_FOR = SECOND / 4;
 const ANSWER_TIMEOUT = 10 * SECOND;
 
-/** The engine that started this process, which passes its address as the first argument. */
+/** The engine that started this process, which passes its address last, after flags such as `--tracing`. */
 export function parentEngine(address: string, clock: Clock = systemClock): Engine {
   // gRPC is the SDK's dependency, not ours, and credentials from another copy wouldn't fit its client.
   const fromSdk = createRequire(require.resolve("@pulumi/pulumi"));

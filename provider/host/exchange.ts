@@ -1,4 +1,5 @@
-import { messageOf } from "../errors";
+import { messageOf, SteadyError } from "../errors";
+import { explain, log, withLog } from "../log";
 import { digest } from "../reconcile/record";
 import { type Hidden, HIDDEN_KEY } from "../spec/hidden";
 import type { Parsed } from "../spec/parse";
@@ -90,15 +91,18 @@ export class Exchange<Spec extends BaseSpec, Memory> {
 
   /** Does the work, delivers what was said, and turns any failure into a sentence with no secret and no stack trace. */
   async run<T>(verb: string, work: () => Promise<T>): Promise<T> {
+    const subject = `${verb} ${this.kind.noun} ${JSON.stringify(this.name)}`;
+    const explained = (): Promise<T> =>
+      work().catch((error: unknown) => {
+        const message = explain(error);
+        log(`failed: ${message}`);
+        throw error instanceof SteadyError ? error : new SteadyError("refused", message);
+      });
     this.session.busy++;
     try {
-      return await work();
+      return await withLog(this.session.env, { subject, redact: this.scrub }, explained);
     } catch (error) {
-      throw failure(
-        `Could not ${verb} ${this.kind.noun} ${JSON.stringify(this.name)}`,
-        this.scrub(messageOf(error)),
-        error,
-      );
+      throw failure(`Could not ${subject}`, this.scrub(messageOf(error)), error);
     } finally {
       await this.sent;
       this.session.busy--;
@@ -107,13 +111,13 @@ export class Exchange<Spec extends BaseSpec, Memory> {
 }
 
 /** Pulumi's own form for a failure that leaves a resource behind. */
-export class RecordedFailure extends Error {
+export class RecordedFailure extends SteadyError {
   constructor(
     message: string,
     readonly id: string,
     readonly properties: Properties,
   ) {
-    super(message);
+    super("refused", message);
   }
 }
 

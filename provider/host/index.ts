@@ -9,7 +9,7 @@ let session: Session | undefined;
 
 function hostSession(): Session {
   if (session) return session;
-  const started = new Session(parentEngine(process.argv[2] ?? ""), systemClock, process.env);
+  const started = new Session(parentEngine(process.argv.at(-1) ?? ""), systemClock, process.env);
   // After `kill -9` of the CLI nothing else ends this process. Calls under way first reach a safe point.
   const exitIfOrphaned = async (): Promise<void> => {
     if (started.busy === 0 && !(await started.engine.isAlive()) && started.busy === 0) process.exit(1);

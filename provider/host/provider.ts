@@ -1,4 +1,5 @@
 import { failedAs, messageOf, SteadyError } from "../errors";
+import { explain } from "../log";
 import { NOT_CHECKED, OFFLINE_NOTE } from "../reconcile/wording";
 import { APPLIED_KEY, isOffline } from "../spec/hidden";
 import { asJson, differingPaths, overlaps } from "../spec/paths";
@@ -148,7 +149,7 @@ async function vetNew<Spec extends BaseSpec, Memory>(
     if (forecast) exchange.say("warning", forecast);
   } catch (error) {
     if (isSilence(error)) exchange.say("warning", `${NOT_CHECKED} ${error.message}`);
-    else if (!failedAs(error, "refused") || !call.hidden.waits) return messageOf(error);
+    else if (!failedAs(error, "refused") || !call.hidden.waits) return explain(error);
     else exchange.say("warning", `may fail, unless a resource that it depends on sees to this: ${error.message}`);
   }
   return undefined;

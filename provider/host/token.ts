@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../drivers/token-contract";
-import { failedAs, messageOf, SteadyError } from "../errors";
+import { failedAs, SteadyError } from "../errors";
+import { explain } from "../log";
 import { randomId } from "../reconcile/record";
 import { encodeMark, markOn, retrying, settleToken, tokenChanges } from "../reconcile/token";
-import { type ApiTokenSpec, apiTokenSchema } from "../spec/api-token";
+import { apiTokenSchema, type ApiTokenSpec } from "../spec/api-token";
 import { parseArguments } from "../spec/parse";
 import { overlaps } from "../spec/paths";
 import { refuseIfAny } from "../spec/problem";
@@ -188,6 +189,6 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
       await retrying(session.clock, () => settleToken(tokens, made.place, settings, [], { ...mark, finished: true })),
     );
   } catch (error) {
-    throw new PartialFailure(`${messageOf(error)} The token works. Run \`pulumi up\` again.`, resultOf(made));
+    throw new PartialFailure(`${explain(error)} The token works. Run \`pulumi up\` again.`, resultOf(made));
   }
 }

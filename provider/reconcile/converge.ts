@@ -1,5 +1,6 @@
 import { type ObservedVm, pathOf } from "../drivers/model";
-import { messageOf, SteadyError } from "../errors";
+import { SteadyError } from "../errors";
+import { explain } from "../log";
 import { findDisk } from "./changes/disks";
 import { type Desired, onlyPower } from "./desired";
 import { HandsOff, type Job } from "./job";
@@ -42,7 +43,7 @@ export async function converge(job: Job): Promise<Converged> {
     return { vm: tracker.vm, record: tracker.record, plan, booting: loop.started && !waitsForGuest(job) };
   } catch (error) {
     const handsOff = error instanceof HandsOff;
-    const message = handsOff ? error.message : await recover(job, tracker, loop, messageOf(error));
+    const message = handsOff ? error.message : await recover(job, tracker, loop, explain(error));
     job.group?.leave("failed");
     throw new Unconverged(message, { vm: tracker.vm, record: tracker.record }, handsOff);
   }
@@ -66,7 +67,7 @@ async function recover(job: Job, tracker: Tracker, forward: Loop, cause: string)
       await rollback.run();
     } catch (error) {
       if (error instanceof HandsOff) return `${cause} ${error.message}`;
-      notes.push(`Going back met a problem too: ${messageOf(error)}`);
+      notes.push(`Going back met a problem too: ${explain(error)}`);
       await justStart(unhurried, tracker);
     }
     const { differences, deferred = [], irreversible = [] } = rollback.lastPlan ?? {};

@@ -1,5 +1,6 @@
 import type { Disk, Leftover } from "../drivers/model";
-import { failedAs, messageOf, SteadyError } from "../errors";
+import { failedAs, SteadyError } from "../errors";
+import { explain } from "../log";
 import { SECOND } from "../time";
 import { findDisk } from "./changes/disks";
 import type { Job } from "./job";
@@ -68,7 +69,7 @@ export async function destroy(job: Job): Promise<void> {
         : vm.power;
       // A guest that is up again must not be taken for one that is still going down.
       if (power.startsWith("running")) await vms.writeRecord(vm, encodeRecord(job.record)).catch(() => {});
-      throw new SteadyError("refused", `${messageOf(error)} The VM is ${power}. Fix the cause, and try again.`);
+      throw new SteadyError("refused", `${explain(error)} The VM is ${power}. Fix the cause, and try again.`);
     }
   }
 }

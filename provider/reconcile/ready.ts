@@ -48,7 +48,7 @@ export async function awaitReady(job: Job, tracker: Tracker): Promise<boolean> {
     const host =
       wanted(interfacesOf(tracker.vm, {}, job.desired.nics, record)) ??
       wanted(await currentInterfaces({ ...job, record }, tracker.vm, true));
-    if (!host) return new NotYet("it has reported no address. Is its guest agent running");
+    if (!host) return new NotYet("it has reported no address", "Is its guest agent running?");
     return checkGuest(host, lifecycle, clock, left);
   }
 

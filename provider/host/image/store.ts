@@ -1,6 +1,7 @@
 import type { Driver, NewImage, StoredImage } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
-import { failedAs, messageOf, SteadyError } from "../../errors";
+import { failedAs, SteadyError } from "../../errors";
+import { explain } from "../../log";
 import { converge } from "../../reconcile/converge";
 import { capped, outOfTime } from "../../reconcile/job";
 import { decodeRecord, encodeRecord, newRecord, type OwnerRecord } from "../../reconcile/record";
@@ -123,7 +124,7 @@ export async function finishImport(
   } catch (error) {
     const failed = begun.creation === "finished" ? image : await mark("failed").catch(() => image);
     const memory = { cluster: await (await call.hypervisor()).identity(), content, image: failed };
-    throw new PartialFailure(messageOf(error), { id: imageIdOf(place), outputs: outputsOf(image), memory });
+    throw new PartialFailure(explain(error), { id: imageIdOf(place), outputs: outputsOf(image), memory });
   }
 }
 

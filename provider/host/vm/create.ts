@@ -1,6 +1,7 @@
 import type { Driver } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
-import { messageOf, SteadyError } from "../../errors";
+import { SteadyError } from "../../errors";
+import { explain } from "../../log";
 import {
   firstRecord,
   holdersOf,
@@ -149,12 +150,12 @@ export async function finishCreation(
     if (half)
       throw await recordFailure(
         call,
-        `${messageOf(error)} The VM is half made, and ${half.power}. Fix the cause, and run \`pulumi up\` to finish it.`,
+        `${explain(error)} The VM is half made, and ${half.power}. Fix the cause, and run \`pulumi up\` to finish it.`,
         { vm: half, record: first },
       );
     throw new SteadyError(
       "refused",
-      `${messageOf(error)} ${half === null ? "The next `pulumi up` finishes whatever was made." : "No VM was made."}`,
+      `${explain(error)} ${half === null ? "The next `pulumi up` finishes whatever was made." : "No VM was made."}`,
     );
   });
   return settle(call, { vm, record: { ...first, vm: vm.uuid } });

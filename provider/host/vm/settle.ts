@@ -1,5 +1,6 @@
 import type { ObservedVm } from "../../drivers/model";
-import { messageOf, SteadyError } from "../../errors";
+import { SteadyError } from "../../errors";
+import { explain } from "../../log";
 import { interfacesOf } from "../../reconcile/addresses";
 import { converge, type Converged, Unconverged } from "../../reconcile/converge";
 import { describeChange } from "../../reconcile/describe";
@@ -35,7 +36,7 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
     // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
     if (vm.power === "running" || !subject.record.flight) await vetChanges(driver, vm, assessment.plan);
   } catch (error) {
-    const message = `${messageOf(error)} The VM is ${vm.power}, and was not changed.`;
+    const message = `${explain(error)} The VM is ${vm.power}, and was not changed.`;
     throw isNew(subject.record) ? await recordFailure(call, message, subject) : new SteadyError("refused", message);
   }
 
@@ -73,7 +74,7 @@ export async function settle(call: Call<VmSpec>, subject: Subject): Promise<Resu
   try {
     await driver.vms.writeRecord(outcome.vm, finished);
   } catch (error) {
-    const message = `${messageOf(error)} The VM is ${outcome.vm.power}, and as declared. Run \`pulumi up\` again.`;
+    const message = `${explain(error)} The VM is ${outcome.vm.power}, and as declared. Run \`pulumi up\` again.`;
     throw new PartialFailure(message, resultOf(outcome.vm));
   }
   return resultOf({ ...outcome.vm, record: finished });
