@@ -4,6 +4,7 @@ import { NOT_CHECKED, OFFLINE_NOTE } from "../reconcile/wording";
 import { APPLIED_KEY, isOffline } from "../spec/hidden";
 import { asJson, differingPaths, overlaps } from "../spec/paths";
 import { argumentsIn, Exchange, failure, hiddenIn, RecordedFailure } from "./exchange";
+import { fileProblems } from "./file-contents";
 import {
   type BaseSpec,
   type Call,
@@ -69,12 +70,13 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
       const exchange = open(news);
       return exchange.run("check", async () => {
         const { spec, unknown, problems } = exchange.parse();
+        problems.push(...(await fileProblems(argumentsIn(news), argumentsIn(olds))));
         const failures = problems.map(({ path, message }) => ({
           property: "",
           reason: exchange.scrub(`${path}: ${message}.`),
         }));
         // The engine asks for no diff of a new resource, so this is the only look that its preview gets.
-        if (spec && Object.keys(argumentsIn(olds)).length === 0) {
+        if (spec && failures.length === 0 && Object.keys(argumentsIn(olds)).length === 0) {
           const refusal = await vetNew(kind, exchange, exchange.call(spec, unknown));
           if (refusal) failures.push({ property: "", reason: exchange.scrub(refusal) });
         }

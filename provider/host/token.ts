@@ -3,7 +3,8 @@ import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../d
 import { failedAs, SteadyError } from "../errors";
 import { explain } from "../log";
 import { randomId } from "../reconcile/record";
-import { encodeMark, markOn, retrying, settleToken, tokenChanges } from "../reconcile/token";
+import { encodeMark, markOn, settleToken, TOKEN_RETRIES, tokenChanges } from "../reconcile/token";
+import { retry } from "../retry";
 import { apiTokenSchema, type ApiTokenSpec } from "../spec/api-token";
 import { parseArguments } from "../spec/parse";
 import { overlaps } from "../spec/paths";
@@ -46,11 +47,11 @@ export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
       throw new SteadyError("refused", "It is gone. Run `pulumi up` again to make it anew.");
     await vet(call, place);
     const [tokens, mark] = [await tokensOf(call), { owner, claim: claimOf(prior), finished: true }];
-    const token = await retrying(session.clock, () =>
+    const token = await retry(session.clock, TOKEN_RETRIES, () =>
       settleToken(tokens, place, wanted(call), granted(call, prior), mark),
     );
     const stray = await strayBeside(call, prior);
-    if (stray) await retrying(session.clock, () => tokens.revoke(stray));
+    if (stray) await retry(session.clock, TOKEN_RETRIES, () => tokens.revoke(stray));
     return { ...prior, memory: { ...prior.memory, token } };
   },
 
@@ -61,7 +62,7 @@ export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
 
   async delete(call, prior) {
     const tokens = await tokensOf(call);
-    await retrying(call.session.clock, async () => {
+    await retry(call.session.clock, TOKEN_RETRIES, async () => {
       const token = await look(call, prior);
       if (token) await tokens.revoke(token);
     });
@@ -165,7 +166,7 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
   const cluster = await (await call.hypervisor()).identity();
   const mark = { owner, claim: randomId(), finished: false };
 
-  const { made, secrets } = await retrying(session.clock, async () => {
+  const { made, secrets } = await retry(session.clock, TOKEN_RETRIES, async () => {
     const { place, stray } = await nextPlace(call);
     if (stray) await tokens.revoke(stray);
     try {
@@ -186,7 +187,9 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
   if (!(await session.engine.isAlive())) throw new SteadyError("refused", "Pulumi has gone away.");
   try {
     return resultOf(
-      await retrying(session.clock, () => settleToken(tokens, made.place, settings, [], { ...mark, finished: true })),
+      await retry(session.clock, TOKEN_RETRIES, () =>
+        settleToken(tokens, made.place, settings, [], { ...mark, finished: true }),
+      ),
     );
   } catch (error) {
     throw new PartialFailure(`${explain(error)} The token works. Run \`pulumi up\` again.`, resultOf(made));

@@ -1,6 +1,7 @@
 import type { NewVm, Search, VmDriver } from "../drivers/contract";
 import { nameOf, type ObservedVm } from "../drivers/model";
-import { failedAs, SteadyError } from "../errors";
+import { SteadyError } from "../errors";
+import { retry, type RetryPolicy } from "../retry";
 import { SECOND } from "../time";
 import { madeUpMac } from "./changes/nics";
 import type { Desired } from "./desired";
@@ -8,7 +9,7 @@ import type { Surroundings } from "./job";
 import { encodeRecord, type OwnerRecord, recordOn } from "./record";
 import { seedFor } from "./seed";
 
-const MAX_TRIES = 6;
+const RETRIES: RetryPolicy = { tries: 6, firstPause: SECOND / 2 };
 
 /** What a VM that is still being made gets where the program says nothing. */
 export function withInitialSettings(desired: Desired, name: string, vms: Pick<VmDriver, "initialSettings">): Desired {
@@ -74,19 +75,13 @@ export async function makeExist(
   left?: ObservedVm,
 ): Promise<ObservedVm> {
   const { vms, reporter, clock } = around;
-  let unfinished = left;
-  for (let tries = 1; ; tries++) {
-    try {
-      if (tries > 1) unfinished = await leftBy(around, request.name, record);
-      reporter.progress("creating");
-      const vm = await vms.observe(await vms.create(request, unfinished, reporter));
-      if (vm) return vm;
-      throw new SteadyError("refused", "Someone deleted it as soon as it was made.");
-    } catch (error) {
-      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
-      await clock.sleep((SECOND / 4) * 2 ** tries);
-    }
-  }
+  return retry(clock, RETRIES, async (again) => {
+    const unfinished = again ? await leftBy(around, request.name, record) : left;
+    reporter.progress("creating");
+    const vm = await vms.observe(await vms.create(request, unfinished, reporter));
+    if (!vm) throw new SteadyError("refused", "Someone deleted it as soon as it was made.");
+    return vm;
+  });
 }
 
 /** The VM that was made with this record, if any was. */

@@ -1,9 +1,10 @@
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../drivers/token-contract";
-import { failedAs, SteadyError } from "../errors";
+import { SteadyError } from "../errors";
+import type { RetryPolicy } from "../retry";
 import type { Permission } from "../spec/api-token";
-import { type Clock, SECOND } from "../time";
+import { SECOND } from "../time";
 
-const MAX_TRIES = 4;
+export const TOKEN_RETRIES: RetryPolicy = { tries: 4, firstPause: SECOND / 2 };
 
 /** A token's ownership record, short enough for a comment. */
 export interface Mark {
@@ -49,17 +50,6 @@ export function tokenChanges(wanted: TokenSettings, granted: Permission[], token
     ...Object.fromEntries(differing.map((key) => [key, wanted[key]])),
     ...(!settled && { permissions: [...foreign, ...declared] }),
   };
-}
-
-export async function retrying<T>(clock: Clock, attempt: () => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await attempt();
-    } catch (error) {
-      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
-      await clock.sleep((SECOND / 4) * 2 ** tries);
-    }
-  }
 }
 
 /** Writes what differs, and confirms it by reading it back. */

@@ -18,8 +18,8 @@ export const BUGS: Record<string, { file: string; from: string; to: string }> = 
   },
   "repeat a clone whose reply was lost": {
     file: "reconcile/create.ts",
-    from: '      reporter.progress("creating");',
-    to: "      unfinished = undefined;",
+    from: "again ? await leftBy(around, request.name, record) : left",
+    to: "undefined",
   },
   'take "unreachable" for "deleted"': {
     file: "host/vm/index.ts",

@@ -1,10 +1,11 @@
 import type { Driver, NewImage, StoredImage } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
-import { failedAs, SteadyError } from "../../errors";
+import { SteadyError } from "../../errors";
 import { explain } from "../../log";
 import { converge } from "../../reconcile/converge";
 import { capped, outOfTime } from "../../reconcile/job";
 import { decodeRecord, encodeRecord, newRecord, type OwnerRecord } from "../../reconcile/record";
+import { retry, type RetryPolicy } from "../../retry";
 import type { DiskImportSpec } from "../../spec/disk-import";
 import { refuseIfAny } from "../../spec/problem";
 import { HOUR, SECOND, withDeadline } from "../../time";
@@ -25,7 +26,7 @@ export interface ImageMemory {
 
 type ImageCall = Call<DiskImportSpec>;
 
-const MAX_TRIES = 3;
+const RETRIES: RetryPolicy = { tries: 3, firstPause: SECOND };
 
 function withRequest<T>(
   call: ImageCall,
@@ -65,25 +66,19 @@ async function importContent(
   const { reporter, session, deadline } = call;
   const { clock } = session;
   await vetImport(call, place.name);
-  let unfinished = left;
-  for (let tries = 1; ; tries++) {
-    try {
-      if (tries > 1) unfinished = await images.find(place, { settle: reporter });
-      if (unfinished && decodeRecord(unfinished.record)?.salt !== record.salt) {
-        throw new SteadyError(
-          "refused",
-          `Something else has just taken the name ${place.name}. Run \`pulumi up\` again.`,
-        );
-      }
-      const timeout = capped({ deadline, clock }, 48 * HOUR);
-      const work = (request: NewImage): Promise<StoredImage> =>
-        withDeadline(clock, timeout, outOfTime, () => images.import(request, unfinished, reporter));
-      return await withRequest(call, place.name, record, true, work);
-    } catch (error) {
-      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
-      await clock.sleep(SECOND * tries);
+  return retry(clock, RETRIES, async (again) => {
+    const unfinished = again ? await images.find(place, { settle: reporter }) : left;
+    if (unfinished && decodeRecord(unfinished.record)?.salt !== record.salt) {
+      throw new SteadyError(
+        "refused",
+        `Something else has just taken the name ${place.name}. Run \`pulumi up\` again.`,
+      );
     }
-  }
+    const timeout = capped({ deadline, clock }, 48 * HOUR);
+    const work = (request: NewImage): Promise<StoredImage> =>
+      withDeadline(clock, timeout, outOfTime, () => images.import(request, unfinished, reporter));
+    return withRequest(call, place.name, record, true, work);
+  });
 }
 
 /** Imports the content unless it is there, gives a template its hardware, and marks the image finished. */
