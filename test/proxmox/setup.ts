@@ -1,9 +1,8 @@
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
 import { test, type TestContext } from "node:test";
 import { type ProxmoxOptions, type ProxmoxSimulator, startProxmox } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
-import { sharedDir } from "../support/needs";
+import { needs } from "../support/needs";
 import { Program } from "../support/program";
 import { schemaProblems } from "../support/proxmox-schema";
 
@@ -15,10 +14,9 @@ export async function setUp(t: TestContext, options: ProxmoxOptions & { virtual?
   const sim = await startProxmox({ ...options, clock });
   t.after(async () => {
     await sim.close();
-    const problems = existsSync(sharedDir)
-      ? sim.requests.flatMap((request) => schemaProblems(request, sim.version))
-      : [];
-    assert.deepEqual([...new Set(problems)], []);
+    const { skip } = needs("shared");
+    if (skip) return t.diagnostic(`SKIPPED the check of its requests against Proxmox's schema, which ${skip}`);
+    assert.deepEqual([...new Set(sim.requests.flatMap((request) => schemaProblems(request, sim.version)))], []);
   });
   const endpoint = { platform: "proxmox", url: sim.url, tls: { fingerprint: sim.fingerprint } };
   const hypervisor = { ...endpoint, token: sim.addToken() };

@@ -144,9 +144,13 @@ async function replay(given: Given, scene: Scene, steps: Step[]) {
   const { sim, clock, send, outcome } = given;
   const { headersFor, noteSecrets, logIn } = credentials(given);
   const [real, simulated] = [new Numbering(), new Numbering()];
+  const pids = new Map<number, number>();
   const laterChecks: (() => Promise<void>)[] = [];
   const compare = (step: Step, actual: unknown, expected: unknown) => {
-    const [a, b] = [simulated.comparable(actual), real.comparable(expected)];
+    const skipped = scene.unsimulated?.[step.n];
+    const kept = (value: unknown) =>
+      JSON.parse(JSON.stringify(value, (key, field) => (skipped?.test(key) ? undefined : field)));
+    const [a, b] = [simulated.comparable(kept(actual)), real.comparable(kept(expected))];
     const label = `${step.n}: ${step.request?.method} ${step.request?.path}`;
     assert.deepEqual({ [label]: a }, { [label]: b });
   };
@@ -163,6 +167,7 @@ async function replay(given: Given, scene: Scene, steps: Step[]) {
 
     noteSecrets(step);
     const request = real.translate(step.request, simulated);
+    if (pids.has(request.params?.pid)) request.params.pid = pids.get(request.params.pid);
     if (request.params?.password?.includes("FAKE-TICKET")) {
       request.params.password = (await logIn("root@pam", sim.password)).cookie.replace("PVEAuthCookie=", "");
     }
@@ -170,6 +175,7 @@ async function replay(given: Given, scene: Scene, steps: Step[]) {
       `${request.method} ${request.path}`,
       ...encode(request, await headersFor(request)),
     );
+    if (request.path.endsWith("/agent/exec") && response.body?.data) pids.set(response.body.data.pid, body.data?.pid);
     if (scene.leftOut?.[step.n] ?? scene.leftOut?.[`${step.n} on ${sim.version}`]) continue;
     const expected = { status: response.status, reason: response.reason, body: response.body ?? response.bodyText };
     compare(step, { status, reason, body: trimmed(body, response) ?? text }, expected);

@@ -41,6 +41,8 @@ export interface Scene {
   byHand?: Record<string, (given: Given) => unknown>;
   /** Steps that were sent before the previous one's task had ended. */
   together?: number[];
+  /** By step: fields about the host or QEMU that are not compared. The rest of the reply is. */
+  unsimulated?: Record<string, RegExp>;
   /** Exchanges that are not compared, as "step", or "step on version", each with its reason. */
   leftOut?: Record<string, string>;
 }
@@ -48,7 +50,7 @@ export interface Scene {
 const DISKLESS = { scsi0: null, ide2: null };
 const NO_DUMP = "the simulator does not render cloud-init files";
 const HASH_ORDER = "which of several missing privileges is named first depends on Perl's hash order";
-const each = (steps: (number | string)[], reason: string) => Object.fromEntries(steps.map((step) => [step, reason]));
+const each = <T>(steps: (number | string)[], value: T) => Object.fromEntries(steps.map((step) => [step, value]));
 
 /** Recordings from 13 on were made on another node, where KVM was stood in for and `local-lvm` is a directory. */
 const secondNode: ProxmoxOptions = {
@@ -161,12 +163,59 @@ export const scenes: Record<string, Scene> = {
     },
     leftOut: each(["42 on 9.2", "43 on 8.4"], "the web UI's migration pre-check is not simulated"),
   },
-  "14": { about: "moving disks", options: secondNode },
+  "13": {
+    about: "the cluster, its node, users and pools",
+    options: secondNode,
+    // Puts a ten-second status report between the pause and the look at the cluster's resources.
+    byHand: { 1: ({ clock }) => clock.pass(5000) },
+    unsimulated: {
+      ...each([24, 34], /^(address|cidr|netmask|method6?|bridge_\w+|priority)$/),
+      ...each([43, 44], /^(blockstat|disk(read|write)|running-\w+)$/),
+      20: /^(idle|wait|swap|ksm|rootfs|loadavg|boot-info|kversion|current-kernel|cpuinfo|memory)$/,
+      28: /^(digest|prune-backups)$/,
+    },
+    leftOut: {
+      ...each([22, 23], "the recording keeps one certificate, and the simulator gives only its name and fingerprint"),
+      32: "fencing is not simulated",
+    },
+  },
+  "14": {
+    about: "moving disks",
+    options: secondNode,
+    byHand: {
+      // Which of two new disks gets the lower number depends on Perl's hash order. Here it was the second.
+      async 30({ run }) {
+        const write = (params: object) => run("POST /nodes/pve1/qemu/721/config", params);
+        await write({ delete: "scsi1,scsi2", force: 1 });
+        await write({ scsi2: "local-lvm:0.0625,format=qcow2" });
+        await write({ scsi1: "local-lvm:0.0625,serial=svm-1" });
+      },
+    },
+  },
   "15": {
     about: "snapshots",
     options: secondNode,
     // The start that follows this rollback was still under way at the next step.
     byHand: { 48: ({ sim }) => (sim.timings.start = 3000), 50: ({ sim }) => (sim.timings.start = 5) },
+  },
+  "16": {
+    about: "commands in the guest, and plugging in CPUs and memory",
+    options: secondNode,
+    byHand: {
+      1({ sim }) {
+        sim.addVm({ vmid: 9000, name: "template", template: true });
+        sim.guests.exec = (command, input) => {
+          const line = command.join(" ");
+          if (line.includes("exit 3")) return { exitcode: 3, stdout: "out é\n", stderr: "err\n" };
+          if (line.includes("sleep")) return { duration: 100_000 };
+          return line.includes("kill -9") ? { signal: 9 } : { stdout: input };
+        };
+      },
+    },
+    leftOut: {
+      ...each([11, 12, 14, 26, 27, 28, 29, 30, 31, 32, 37, 40, 41], "this command of the agent is not simulated"),
+      ...each([24, 25, 52], "no programs run in a simulated guest"),
+    },
   },
   "17": {
     about: "machine versions, and an ISO that a snapshot names",
@@ -180,6 +229,16 @@ export const scenes: Record<string, Scene> = {
     byHand: {
       "a vmdk to import": ({ sim }) => sim.addFile("local:import/a.vmdk", emptyVmdk(64 * 2 ** 20)),
       "QEMU exits": ({ sim }) => sim.vm(770).powerOff(),
+    },
+  },
+  "19": {
+    about: "a list of VMs during a destroy",
+    options: secondNode,
+    byHand: {
+      async 1({ sim, send }) {
+        for (const vmid of [104, 900, 9000, 9001]) sim.addVm({ vmid, name: `vm${vmid}` });
+        await send("DELETE /nodes/pve1/qemu/900");
+      },
     },
   },
 };

@@ -8,11 +8,6 @@ import { sharedDir } from "./needs";
 type Exchange = Pick<LoggedRequest, "method" | "path" | "params">;
 type Properties = Record<string, any>;
 
-/** Real calls that the dump, being a subset, leaves out. Their parameters go unchecked. */
-const OUTSIDE_THE_DUMP = [
-  /^GET \/(storage|cluster\/status|cluster\/ha\/status\/current|nodes\/[^/]+\/(status|network|certificates\/info))$/,
-  /^\w+ \/access\/(users(\/[^/]+)?|roles\/[^/]+)$/,
-];
 const TYPES: Record<string, RegExp> = { integer: /^[+-]?\d+$/, number: /^[+-]?\d*\.?\d+$/, boolean: /^[01]$/ };
 
 const loaded = new Map<string, Properties>();
@@ -20,8 +15,10 @@ const loaded = new Map<string, Properties>();
 /** By path, then by method. */
 export function endpointsOf(version: ProxmoxVersion): Properties {
   if (loaded.has(version)) return loaded.get(version)!;
-  const file = path.join(sharedDir, "reference/proxmox/api-schema.json");
-  const { endpoints, differencesIn8 } = JSON.parse(readFileSync(file, "utf8"));
+  const read = (name: string) => JSON.parse(readFileSync(path.join(sharedDir, "reference/proxmox", name), "utf8"));
+  const { endpoints: first, differencesIn8 } = read("api-schema.json");
+  // The second dump is of 9.2 alone. Its paths are taken to be the same in 8.4.
+  const endpoints = { ...first, ...read("recorded/9.2-only/api-schema-more.json").endpoints };
   for (const { at, in8, valueIn8, onlyIn8 } of version === "8.4" ? differencesIn8 : []) {
     const parent = at.slice(0, -1).reduce((node: any, key: string) => node[key], endpoints);
     if (in8 === "absent") delete parent[at.at(-1)];
@@ -87,5 +84,5 @@ export function schemaProblems({ method, path: sent, params }: Exchange, version
     const problems = problemsIn({ ...params, ...match.groups }, methods[method].parameters?.properties ?? {});
     return problems.map((problem) => `${method} ${route}: ${problem}`);
   }
-  return OUTSIDE_THE_DUMP.some((known) => known.test(`${method} ${route}`)) ? [] : [`${method} ${route}: no such call`];
+  return [`${method} ${route}: no such call`];
 }

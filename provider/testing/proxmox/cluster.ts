@@ -42,6 +42,8 @@ export class Cluster {
   readonly pools = new Map<string, { comment?: string; storages: Set<string> }>();
   readonly tasks = new Map<string, Task>();
   readonly activeTasks = new Set<Task>();
+  /** The destroy tasks that have already made a list of VMs fail. */
+  readonly brokeAListing = new WeakSet<Task>();
   /** Files that the nodes can download, by URL. */
   readonly published = new Map<string, Buffer>();
   /** Each returns QEMU's complaint, if this config must not start. */

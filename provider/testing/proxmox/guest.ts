@@ -12,6 +12,8 @@ export interface AgentInterface {
 
 export interface ExecResult {
   exitcode?: number;
+  /** The signal that killed it. It then has no exit code. */
+  signal?: number;
   stdout?: string;
   stderr?: string;
   /** How long the command runs, in milliseconds. */

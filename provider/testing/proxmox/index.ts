@@ -23,7 +23,7 @@ export async function startProxmox(options: ProxmoxOptions = {}): Promise<Proxmo
   const storage = options.storage ?? storages.find(({ content }) => content?.includes("images") ?? true)?.name ?? "";
   const server = await SimulatorServer.create(options);
   try {
-    const cluster = new Cluster(server, storages, options);
+    const cluster = new Cluster(server, structuredClone(storages), options);
     cluster.access.addUser(ROOT, { password });
     const simulator = new ProxmoxSimulator(cluster, password, storage);
     for (const node of nodes) await simulator.addNode(node);

@@ -72,7 +72,7 @@ function checkMovable(cluster: Cluster, vm: Vm, migration: Migration): void {
       if (vm.process) refuse("online storage migration not possible if non-replicated snapshot exists");
       if (store.options.type !== "zfspool" && format !== "qcow2") refuse("non-migratable snapshot exists");
     }
-    if (base && !vm.process) fail(`can't migrate '${file}' as it's a clone of '${splitVolid(base)[1]}'`);
+    if (base) fail(`can't migrate '${file}' as it's a clone of '${splitVolid(base)[1]}'`);
     cluster.store(migration.target, targetStorageOf(file, migration));
   }
 }

@@ -41,6 +41,8 @@ export function checkKeys(call: Call, values: Record<string, string | undefined>
     if (privileges.length === 0) fail(`only root can set '${key}' config`);
     if (params.pool && caller.may(`/pool/${params.pool}`, ...privileges)) continue;
     caller.need(`/vms/${vmid}`, ...privileges);
+    const mapping = /^(hostpci|usb)\d/.test(key) && /mapping=([^,]+)/.exec(value ?? "")?.[1];
+    if (mapping) caller.need(`/mapping/${key.startsWith("usb") ? "usb" : "pci"}/${mapping}`, "Mapping.Use");
     if (key === "startup") caller.need("/", "Sys.Modify");
     if (value && isDriveKey(key) && isCloudInit(parseDrive(value))) caller.need(`/vms/${vmid}`, "VM.Config.Cloudinit");
   }

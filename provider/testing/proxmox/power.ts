@@ -6,6 +6,7 @@ import { within } from "./locks";
 import { checkMachineRuns } from "./machine";
 import { applyPending, buildCloudInitDrive } from "./pending";
 import { parseProperties, type Values } from "./schema";
+import { kindOf } from "./storage";
 import type { Worker } from "./tasks";
 import { QemuProcess, type PowerEvent, type Vm } from "./vm";
 
@@ -54,6 +55,10 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
   const snippets = Object.values(parseProperties(config.cicustom, CUSTOM_CLOUD_INIT));
   const volids = [...snippets, ...drivesIn(config).map(([, drive]) => drive.file)];
   for (const volid of volids.filter(isOnStorage)) cluster.storeOf(vm.node, volid).get(volid);
+  for (const [, { file }] of drivesIn(config).filter(([, drive]) => isOnStorage(drive.file))) {
+    const { name, content } = cluster.storeOf(vm.node, file);
+    if (!content.includes(kindOf(file))) fail(`storage '${name}' does not support content-type '${kindOf(file)}'`);
+  }
   checkMachineRuns(config, cluster.qemu, nodeName);
   if (config.kvm !== "0" && !node.kvm) {
     fail("KVM virtualisation configured, but not available. Either disable in VM configuration or enable in BIOS.");

@@ -32,6 +32,7 @@ export function liveStatus(source: Source, vm: Vm): Row {
     template: vm.isTemplate ? 1 : undefined,
     lock: config.lock,
     tags: config.tags,
+    serial: Object.keys(config).some((key) => /^serial\d$/.test(key)) ? 1 : undefined,
     cpu: 0,
     mem: 0,
     disk: 0,
@@ -64,8 +65,8 @@ export class StatusBoard {
   }
 
   report(vm: Vm): void {
-    const { cpus, template = 0, pid: _pid, tags: _tags, ...status } = liveStatus(this.source, vm);
-    this.reported.set(vm.vmid, { ...status, template, maxcpu: cpus, diskread: 0, diskwrite: 0 });
+    const { cpus, template = 0, pid: _pid, tags: _tags, serial: _serial, ...status } = liveStatus(this.source, vm);
+    this.reported.set(vm.vmid, { ...status, ...(vm.process?.paused && { status: "paused" }), template, maxcpu: cpus, diskread: 0, diskwrite: 0 });
   }
 
   row(vm: Vm): Row {

@@ -55,7 +55,6 @@ export const isBase = (volid: string): boolean => /[:/]base-\d+-[^/]+$/.test(vol
 export class Store {
   readonly name: string;
   readonly shared: boolean;
-  readonly content: string[];
   readonly total: number;
   /** The directory, for a storage that keeps files. */
   readonly path?: string;
@@ -69,12 +68,15 @@ export class Store {
     readonly node: string,
     private readonly seconds: () => number,
   ) {
-    const { name, type, content = ["images"], sizeGib = 100 * 1024, path } = options;
+    const { name, type, sizeGib = 100 * 1024, path } = options;
     this.name = name;
     this.shared = options.shared ?? (type === "nfs" || type === "rbd");
-    this.content = content;
     this.total = sizeGib * GIB;
     if (type === "dir" || type === "nfs") this.path = path ?? (name === "local" ? "/var/lib/vz" : `/mnt/pve/${name}`);
+  }
+
+  get content(): string[] {
+    return this.options.content ?? ["images"];
   }
 
   get volumes(): Volume[] {

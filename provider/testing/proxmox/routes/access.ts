@@ -75,7 +75,8 @@ function userFields({ params: { comment, enable, expire } }: Call): Partial<User
   };
 }
 
-const describeUser = ({ enable, expire, comment }: User): Row => ({ enable, expire, comment });
+const describeUser = ({ enable, expire, comment }: User): Row => ({ enable, expire, comment, email: "" });
+const tokensOf = ({ tokens }: User): [string, Row][] => [...tokens].map(([name, { secret: _secret, ...info }]) => [name, info]);
 const readsUser = ({ caller }: Call, userid?: string): boolean =>
   caller.id === userid || caller.may("/access/groups", "User.Modify", "Sys.Audit");
 
@@ -157,10 +158,12 @@ export const accessRoutes: Route[] = [
   },
   {
     on: "GET /access/users",
+    params: { full: FLAG },
     handle: (call) =>
       [...call.cluster.access.users]
         .filter(([userid]) => readsUser(call, userid))
-        .map(([userid, user]) => ({ userid, ...describeUser(user) })),
+        .map(([userid, user]) => ({ userid, "realm-type": userid.split("@").at(-1), ...describeUser(user),
+ ...(call.params.full === "1" && { groups: "", tokens: tokensOf(user).map(([tokenid, info]) => ({ tokenid, ...info })) }) })),
   },
   {
     on: "GET /access/users/{userid}",
@@ -169,7 +172,7 @@ export const accessRoutes: Route[] = [
     },
     handle({ cluster, params: { userid = "" } }) {
       const user = cluster.access.user(userid);
-      const tokens = [...user.tokens].map(([name, { secret: _secret, ...info }]) => [name, info] as const);
+      const tokens = tokensOf(user);
       return { ...describeUser(user), groups: [], tokens: tokens.length > 0 ? Object.fromEntries(tokens) : null };
     },
   },

@@ -48,12 +48,18 @@ function execStatus({ cluster, params }: Call, _vm: Vm, { commands }: QemuProces
     began,
     duration = 0,
     exitcode = 0,
+    signal,
     stdout,
     stderr,
   } = commands.get(pid) ?? fail("Agent error: Invalid parameter 'pid'");
   if (cluster.now() < began + duration) return { exited: 0 };
   commands.delete(pid);
-  return { exited: 1, exitcode, "out-data": stdout, "err-data": stderr };
+  return { exited: 1, ...(signal ? { signal } : { exitcode }), ...output("out", stdout), ...output("err", stderr) };
+}
+
+/** Proxmox reads the guest's bytes as Latin-1. */
+function output(stream: string, text?: string): object {
+  return text ? { [`${stream}-data`]: Buffer.from(text).toString("latin1"), [`${stream}-truncated`]: 0 } : {};
 }
 
 export const agentRoutes: Route[] = [

@@ -128,6 +128,17 @@ export const storageRoutes: Route[] = [
         }),
   },
   {
+    on: "PUT /storage/{storage}",
+    params: { content: LIST },
+    allow: needs("/storage", "Datastore.Allocate"),
+    handle({ cluster, node, params: { storage = "", content } }) {
+      const { options } = cluster.store(node, storage);
+      // The new list replaces the old one, even if the storage has volumes of a kind that it leaves out.
+      if (content) options.content = splitList(content);
+      return { storage, type: options.type };
+    },
+  },
+  {
     on: "GET /nodes/{node}/storage",
     params: { content: LIST, enabled: FLAG, format: FLAG, storage: TEXT, target: TEXT },
     handle: ({ cluster, caller, node, params: { content, storage, target = node } }) =>

@@ -11,7 +11,7 @@ import { checkNewVm } from "../permissions";
 import { start } from "../power";
 import { onVm, QEMU, rootOnly, type Call, type Route } from "../router";
 import { FLAG, integer, oneOf, required, TEXT, VMID } from "../schema";
-import { fullStatus, liveStatus } from "../status";
+import { fullStatus, liveStatus, type Row } from "../status";
 import type { Task } from "../tasks";
 import { Vm } from "../vm";
 
@@ -115,14 +115,25 @@ function requestMigration(call: Call): Task {
   });
 }
 
+/** A node lists the config files and then reads each. Every destroy catches one list between the two steps. */
+function list({ cluster, caller, node, params }: Call): Row[] {
+  const destroying = [...cluster.activeTasks].find(
+    (task) => task.identity.type === "qmdestroy" && task.identity.node === node && !cluster.brokeAListing.has(task),
+  );
+  if (destroying) {
+    cluster.brokeAListing.add(destroying);
+    fail(`Configuration file 'nodes/${node}/qemu-server/${destroying.identity.id}.conf' does not exist`);
+  }
+  return [...cluster.vms.values()]
+    .filter((vm) => vm.node === node && caller.may(`/vms/${vm.vmid}`, "VM.Audit"))
+    .map((vm) => (params.full === "1" ? fullStatus : liveStatus)(cluster, vm));
+}
+
 export const vmRoutes: Route[] = [
   {
     on: "GET /nodes/{node}/qemu",
     params: { full: FLAG },
-    handle: ({ cluster, caller, node, params }) =>
-      [...cluster.vms.values()]
-        .filter((vm) => vm.node === node && caller.may(`/vms/${vm.vmid}`, "VM.Audit"))
-        .map((vm) => (params.full === "1" ? fullStatus : liveStatus)(cluster, vm)),
+    handle: list,
   },
   {
     on: "POST /nodes/{node}/qemu",
