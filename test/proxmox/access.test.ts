@@ -7,7 +7,7 @@ import type { ProxmoxSimulator } from "../../provider/testing";
 import { HOUR } from "../../provider/time";
 import { repoDir } from "../../tools/paths";
 import { tempFile, tinyRaw } from "../images/fixtures";
-import { CLUSTER, names, onBothVersions, setUp, strays, watchWrites } from "./setup";
+import { CLUSTER, followAdvice, names, onBothVersions, setUp, strays, watchWrites } from "./setup";
 
 /** Carries out the commands in the docs, and gives the token that they make. */
 function pasteRoles(sim: ProxmoxSimulator) {
@@ -176,4 +176,56 @@ test("an error with no JSON in it is still told, and no request has a body that 
     return headers["transfer-encoding"] ?? (method === "DELETE" && Number(headers["content-length"]));
   });
   assert.deepEqual([bodies, names(sim)], [[], ["template"]]);
+});
+
+test("a setting that the roles in the docs don't cover is refused in preview, with the privilege", async (t) => {
+  const { sim, program, endpoint, deploy } = await setUp(t);
+  const vm = await deploy({ hypervisor: { ...endpoint, token: pasteRoles(sim) }, power: "stopped" });
+  for (const [key, value, privilege, at] of [
+    ["startup", "order=2", "Sys.Modify", "/"],
+    ["ide0", "cdrom,media=cdrom", "Sys.Console", "/"],
+    ["usb0", "mapping=key", "Mapping.Use", "/mapping/usb/key"],
+  ] as const) {
+    const refusal = await program.edit("web", { proxmox: { config: { [key]: value } } }).refusal();
+    assert.ok(refusal.includes(`proxmox.config.${key}: takes ${privilege} on ${at},`), refusal);
+    sim.addRole(key, [privilege]);
+    sim.grant("steadyvm@pve", at, key);
+    await program.up();
+    assert.equal(vm.config[key], value);
+  }
+});
+
+test("the advice to allow a kind of content keeps the kinds that the storage has", async (t) => {
+  const storages = [{ name: "local", type: "dir" as const, content: ["images", "rootdir", "snippets"] }];
+  const { sim, program, hypervisor, declare } = await setUp(t, { storages });
+  const neighbour = sim.addVm({ name: "neighbour" });
+  const source = program.image("base", { hypervisor, path: tempFile(t, tinyRaw()) });
+  await followAdvice(sim, await program.refusal());
+  const [{ content }] = (await sim.api("GET", "/storage")) as [{ content: string }];
+  assert.equal(content, "images,import,iso,rootdir,snippets");
+  neighbour.start();
+  declare({ source, cores: 1, memory: "1GiB", cloudInit: { user: "ops" } });
+  await program.up();
+});
+
+test("a login that sees no storage for files is told of the grant, and given no command", async (t) => {
+  const { sim, program, endpoint } = await setUp(t);
+  const hypervisor = { ...endpoint, token: tokenWith(sim, "/vms", "PVEVMAdmin") };
+  sim.grant("narrow@pve", "/storage/local-lvm", "PVEDatastoreUser");
+  program.image("base", { hypervisor, path: tempFile(t, tinyRaw()) });
+  const refusal = await program.refusal();
+  assert.match(refusal, /"import" content.*Datastore.Audit/);
+  assert.doesNotMatch(refusal, /pvesm/);
+});
+
+test("the advice for a missing user and a protected VM can be run as it is", async (t) => {
+  const { sim, program, hypervisor, deploy } = await setUp(t);
+  (await deploy()).edit({ protection: 1 });
+  program.token("ci", { hypervisor, user: "a;b@pve" });
+  assert.match(await program.refusal(), /`pveum user add 'a;b@pve'`/);
+  await followAdvice(sim, await program.edit("ci", { user: "ci@pve" }).refusal());
+  await program.up();
+  await followAdvice(sim, (await program.destroy({ expectFailure: true })).error);
+  await program.destroy();
+  assert.deepEqual(names(sim), ["template"]);
 });

@@ -144,7 +144,7 @@ test("a VM that was moved is followed, and a new node migrates it live", async (
 test("a seed on local storage is ejected for a move, and put back if the move fails", async (t) => {
   const storages = [{ name: "files", type: "dir" as const, content: ["images", "iso"] }];
   const { sim, program, deploy } = await setUp(t, { ...CLUSTER, storages });
-  const vm = await deploy({ cloudInit: { user: "ops" } });
+  const vm = await deploy({ clone: "full", cloudInit: { user: "ops" } });
   const failing = sim.faults.failTask({ path: "/migrate" }, "migration aborted");
   await program.edit("web", { node: "pve2" }).up({ expectFailure: true });
   assert.deepEqual([failing.hits, vm.node, vm.volumes.ide2?.kind], [1, "pve1", "iso"]);

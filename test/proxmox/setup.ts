@@ -55,3 +55,19 @@ export function names(sim: ProxmoxSimulator) {
     .map(({ name }) => String(name))
     .sort();
 }
+
+/** Runs the commands that a message gives, through the API calls that Proxmox's own tools make for them. */
+export async function followAdvice(sim: ProxmoxSimulator, message: string) {
+  const commands = [...message.matchAll(/`((?:qm|pvesm|pveum) [^`]+)`/g)].map(([, command]) => command!);
+  assert.notDeepEqual(commands, [], `no command in: ${message}`);
+  for (const command of commands) {
+    const [head = "", ...options] = command.split(" --");
+    const params = Object.fromEntries(options.map((option) => option.split(" ")));
+    const [, tool, ...args] = /^(qm set|qm disk move|pvesm set|pveum user add) (\S+) ?(\S*) ?(\S*)$/.exec(head)!;
+    const vm = () => `/nodes/${sim.vm(Number(args[0])).node}/qemu/${args[0]}`;
+    if (tool === "qm set") await sim.api("PUT", `${vm()}/config`, params);
+    else if (tool === "pvesm set") await sim.api("PUT", `/storage/${args[0]}`, params);
+    else if (tool === "pveum user add") await sim.api("POST", "/access/users", { userid: args[0]!.slice(1, -1) });
+    else await sim.api("POST", `${vm()}/move_disk`, { disk: args[1], storage: args[2], ...params });
+  }
+}

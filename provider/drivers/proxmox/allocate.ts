@@ -5,13 +5,14 @@ import type { Reporter } from "../contract";
 import { type Params, route } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
 import { Editor } from "./editor";
-import { LOCK_TIMEOUT, refusal, says } from "./failures";
+import { LOCK_TIMEOUT, NO_WORKER, refusal, says } from "./failures";
 import { migrate } from "./migrate";
 import { readConfigs, uuidOf } from "./observe";
+import { NEXT_ID } from "./replies";
 import { uploadedSeed } from "./seeds";
 import type { CloneRoute } from "./sources";
 
-// Bringing a VM into being. Proxmox reserves no ids, so two callers can pick the same one, and one of them loses.
+// Making a VM. Proxmox reserves no ids, so two callers can pick the same one, and one of them loses.
 
 export interface Identity {
   name: string;
@@ -37,18 +38,23 @@ export function idTaken(vmId: number): string {
   return `proxmox.vmId: ${vmId} is taken. Choose another, or leave it out to get a free one.`;
 }
 
-/** `skip` passes over that many free ids, so that two runs which collided don't go on in step. */
+/** It has no record, so nothing proves it ours, and only root can remove a locked VM. */
+function emptyVmLeft(vmId: number): string {
+  return `Proxmox failed to start a task, and may have left an empty, locked VM ${vmId}. If so, remove it by hand.`;
+}
+
+/** `skip` passes over that many free ids, so that two runs that picked the same id don't do so again. */
 async function freeId(cluster: Cluster, skip: number): Promise<number> {
-  const [lowest, listed] = await Promise.all([cluster.api.get<string>("/cluster/nextid"), cluster.guests.recent()]);
-  for (let id = Number(lowest), left = skip; ; id++) {
-    if (cluster.triedIds.has(id) || (id > Number(lowest) && listed.has(String(id))) || left-- > 0) continue;
+  const [lowest, listed] = await Promise.all([cluster.api.get("/cluster/nextid", NEXT_ID), cluster.guests.recent()]);
+  for (let id = lowest, left = skip; ; id++) {
+    if (cluster.triedIds.has(id) || (id > lowest && listed.has(String(id))) || left-- > 0) continue;
     cluster.triedIds.add(id);
-    if (id === Number(lowest) || (await cluster.isFree(id))) return id;
+    if (id === lowest || (await cluster.isFree(id))) return id;
   }
 }
 
 /** A failed task leaves nothing, so it is safe to try again. One whose outcome is unknown is left to the caller's `find`. */
-async function claim(
+async function makeUnderFreeId(
   cluster: Cluster,
   node: string,
   { vmId: wanted, description }: Identity,
@@ -63,11 +69,12 @@ async function claim(
     } catch (error) {
       const taken = says(error, /^unable to create VM.* already exists/);
       if (taken && wanted) throw refusal(idTaken(wanted));
-      if (!taken && !says(error, LOCK_TIMEOUT)) throw error;
+      if (!taken && !says(error, LOCK_TIMEOUT) && !says(error, NO_WORKER)) throw error;
+      if (says(error, NO_WORKER) && !(await cluster.isFree(vmId))) reporter?.warn(emptyVmLeft(vmId));
       if (tries >= MAX_TRIES)
         throw failedAs(error, "busy") ? error : new SteadyError("busy", "Others keep taking the free ids.");
       if (!taken) await cluster.clock.sleep(randomInt(Math.min(50 * 2 ** tries, 15 * SECOND)));
-      // The lock that timed out may have been the winner's.
+      // The lock may have timed out because someone else took the id.
       if (!wanted && (taken || !(await cluster.isFree(vmId)))) vmId = await freeId(cluster, randomInt(4 * tries));
     }
   }
@@ -87,19 +94,26 @@ export function makeBlank(
   reporter: Reporter,
 ): Promise<Editor> {
   const { name, description, pool } = identity;
-  return claim(cluster, node, identity, reporter, (vmid) => {
+  return makeUnderFreeId(cluster, node, identity, reporter, (vmid) => {
     const params = { ...BLANK, ...config, vmid, name, description, pool };
     return cluster.tasks.run("POST", route`/nodes/${node}/qemu`, params, { what: "the new VM", reporter });
   });
 }
 
-/** The clone may still be on its source's node: `bringHome` sees to that. */
-export function makeClone(cluster: Cluster, way: CloneRoute, identity: Identity, reporter?: Reporter): Promise<Editor> {
-  const { source, full, direct } = way;
+/** The clone may still be on its source's node: `finishClone` sees to that. */
+export function makeClone(
+  cluster: Cluster,
+  cloning: CloneRoute,
+  identity: Identity,
+  reporter?: Reporter,
+): Promise<Editor> {
+  const { source, full, direct } = cloning;
   const { name, description, pool } = identity;
-  const node = direct ? way.node : source.node;
-  const placement = full ? { storage: way.storageAtSource ? way.storage : undefined, format: way.format } : {};
-  return claim(cluster, node, identity, reporter, (newid) => {
+  const node = direct ? cloning.node : source.node;
+  const placement = full
+    ? { storage: cloning.storageAtSource ? cloning.storage : undefined, format: cloning.format }
+    : {};
+  return makeUnderFreeId(cluster, node, identity, reporter, (newid) => {
     const params = {
       newid,
       name,
@@ -116,8 +130,8 @@ export function makeClone(cluster: Cluster, way: CloneRoute, identity: Identity,
   });
 }
 
-/** Finishes a clone, however far it got. */
-export async function bringHome(editor: Editor, { node, storage, storageAtSource }: CloneRoute): Promise<void> {
+/** Removes an inherited seed, and moves the clone to its node. It can be run again after a failure. */
+export async function finishClone(editor: Editor, { node, storage, storageAtSource }: CloneRoute): Promise<void> {
   // With its source's seed, it would take on the source's name and addresses.
   const inherited = uploadedSeed(editor.stored);
   if (inherited) await editor.write({ [inherited.key]: undefined });

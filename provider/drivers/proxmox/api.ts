@@ -1,8 +1,10 @@
+import type { z } from "zod";
 import { SteadyError } from "../../errors";
 import type { ProxmoxConnection, ProxmoxLogin } from "../../spec/connection";
 import { type Clock, HOUR } from "../../time";
 import { HttpClient, type HttpReply, type HttpRequest, type StreamedBody } from "../../transport/http";
-import { failure, textOf } from "./failures";
+import { failure, lostRace, textOf } from "./failures";
+import { ANYTHING, ENVELOPE, TICKET, UPID } from "./replies";
 
 export type Method = "GET" | "POST" | "PUT" | "DELETE";
 export type Params = Record<string, string | number | boolean | undefined>;
@@ -17,9 +19,10 @@ interface Credential {
 
 /** Half of a ticket's life. */
 const RENEW_AFTER = HOUR;
+const RACE_TRIES = 8;
 const FORM = { "Content-Type": "application/x-www-form-urlencoded" };
 
-/** Tags a path, so that whatever is put into it stays one segment. */
+/** A template tag that escapes each value, so that it stays one segment of the path. */
 export function route(parts: TemplateStringsArray, ...segments: (string | number)[]): string {
   return String.raw(parts, ...segments.map(encodeURIComponent));
 }
@@ -38,7 +41,7 @@ function idOf(login: ProxmoxLogin): string {
 export class Api {
   readonly label: string;
   private readonly http: HttpClient;
-  /** Those that the server hasn't rejected. */
+  /** The logins that the server hasn't rejected. */
   private logins: ProxmoxLogin[];
   private credential?: Promise<Credential>;
 
@@ -52,31 +55,38 @@ export class Api {
     this.http = new HttpClient({ urls, tls, clock, isNodeDown: ({ status }) => [502, 503].includes(status) });
   }
 
-  get<T>(path: string, params?: Params): Promise<T> {
-    return this.call("GET", path, params);
+  get<T>(path: string, reply: z.ZodType<T>, params?: Params): Promise<T> {
+    return this.call("GET", path, reply, params);
   }
 
-  /** A read that goes to a guest, and takes three seconds if that is silent. */
-  askGuest<T>(path: string): Promise<T> {
-    return this.send(path, { method: "GET", path, slow: true });
+  /** A read that goes to a guest, and takes three seconds if the guest doesn't answer. */
+  askGuest<T>(path: string, reply: z.ZodType<T>): Promise<T> {
+    return this.send(path, reply, { method: "GET", path, slow: true });
   }
 
-  call<T>(method: Method, path: string, params: Params = {}): Promise<T> {
+  /** A write that is done when it returns, and has no result. */
+  async write(method: Method, path: string, params?: Params): Promise<void> {
+    await this.call(method, path, ANYTHING, params);
+  }
+
+  call<T>(method: Method, path: string, reply: z.ZodType<T>, params: Params = {}): Promise<T> {
     const encoded = encode(params);
     const inBody = method === "POST" || method === "PUT";
     return this.send(
       path,
+      reply,
       inBody ? { method, path, headers: FORM, body: encoded } : { method, path: encoded ? `${path}?${encoded}` : path },
     );
   }
 
+  /** Gives the id of the task that stores the file. */
   upload(path: string, contentType: string, body: StreamedBody): Promise<string> {
-    return this.send(path, { method: "POST", path, headers: { "Content-Type": contentType }, body });
+    return this.send(path, UPID, { method: "POST", path, headers: { "Content-Type": contentType }, body });
   }
 
   /** Who the requests are made as. */
   async caller(): Promise<string> {
-    if (this.logins.length > 1) await this.get("/version");
+    if (this.logins.length > 1) await this.get("/version", ANYTHING);
     return (await this.current()).id;
   }
 
@@ -84,11 +94,22 @@ export class Api {
     this.http.close();
   }
 
-  private async send<T>(path: string, request: HttpRequest): Promise<T> {
+  private async send<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.sendLoggedIn(path, schema, request);
+      } catch (error) {
+        if (!lostRace(error, `${request.method} ${path}`) || tries >= RACE_TRIES) throw error;
+        await this.clock.sleep(25 * 2 ** tries);
+      }
+    }
+  }
+
+  private async sendLoggedIn<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {
     for (let renewed = false; ;) {
       const credential = await this.current();
       const reply = await this.exchange({ ...request, headers: { ...request.headers, ...credential.headers } });
-      if (reply.status !== 401) return this.dataOf(reply, `${request.method} ${path}`, credential.id);
+      if (reply.status !== 401) return this.dataOf(reply, schema, `${request.method} ${path}`, credential.id);
 
       // A rejected request was not carried out, so it can be sent again.
       const isTicket = credential.renewAt < Infinity;
@@ -103,10 +124,19 @@ export class Api {
     return this.http.request({ ...request, path: `/api2/json${request.path}` });
   }
 
-  private dataOf<T>(reply: HttpReply, call: string, login: string): T {
+  private dataOf<T>(reply: HttpReply, schema: z.ZodType<T>, call: string, login: string): T {
     if (reply.status !== 200) throw failure(call, login, textOf(reply), reply.status);
+    const parsed = schema.safeParse(this.unwrap(reply));
+    if (parsed.success) return parsed.data;
+    // zod's messages give types and no values, so they can't show a secret.
+    const [problem] = parsed.error.issues.map(({ path, message }) => `${["data", ...path].join(".")}: ${message}`);
+    const message = `${this.label} answered ${call} in a form that we don't know (${problem}).`;
+    throw new SteadyError("refused", `${message} Please report this, with your version of Proxmox.`);
+  }
+
+  private unwrap(reply: HttpReply): unknown {
     try {
-      return (JSON.parse(reply.text) as { data: T }).data;
+      return ENVELOPE.parse(JSON.parse(reply.text)).data;
     } catch {
       throw new SteadyError("unreachable", `${this.label} doesn't answer like Proxmox. Check \`url\` and its port.`);
     }
@@ -123,7 +153,7 @@ export class Api {
     return this.current();
   }
 
-  /** Many requests may find one credential stale, and only the first has it replaced. */
+  /** Drops a credential, unless another request has already replaced it. */
   private async retire(credential: Credential): Promise<void> {
     const pending = this.credential;
     if ((await pending) === credential && this.credential === pending) this.credential = undefined;
@@ -147,8 +177,7 @@ export class Api {
   }
 
   private ticketIn(reply: HttpReply, login: string): Credential {
-    type Ticket = { username: string; ticket: string; CSRFPreventionToken: string; NeedTFA?: number };
-    const { username, ticket, CSRFPreventionToken, NeedTFA } = this.dataOf<Ticket>(reply, "the login", login);
+    const { username, ticket, CSRFPreventionToken, NeedTFA } = this.dataOf(reply, TICKET, "the login", login);
     if (NeedTFA) throw new SteadyError("denied", `${username} needs a second factor to log in. Use an API token.`);
     const headers = { Cookie: `PVEAuthCookie=${ticket}`, CSRFPreventionToken };
     return { id: username, headers, renewAt: this.clock.now() + RENEW_AFTER };

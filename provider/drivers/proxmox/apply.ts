@@ -2,7 +2,15 @@ import { randomBytes } from "node:crypto";
 import { SteadyError } from "../../errors";
 import { GIB, KIB, MIB } from "../../spec/scalars";
 import type { Reporter } from "../contract";
-import { type Change, type Disk, diskAddress, type DiskChange, type Settings, type SwapChange } from "../model";
+import {
+  type Change,
+  type Disk,
+  diskAddress,
+  type DiskChange,
+  type GrowChange,
+  type Settings,
+  type SwapChange,
+} from "../model";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
@@ -12,9 +20,10 @@ import { Editor } from "./editor";
 import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
 import { migrate } from "./migrate";
 import { type ProxmoxVm, readConfigs } from "./observe";
+import { VOLUME } from "./replies";
 import { reseed, restoreSeed } from "./seeds";
 import { joinNotes, writeSettings } from "./settings";
-import type { ProxmoxSource } from "./sources";
+import { formatForCopy, type ProxmoxSource } from "./sources";
 
 const TPM_STATE_SIZE = 4 * MIB;
 
@@ -31,11 +40,11 @@ export async function apply(
 }
 
 /** The key of the TPM state that we detached. Its name may have been used again since, so its size has to fit too. */
-export async function looseTpmState({ cluster, vm, current, notes: { tpm } }: Editor): Promise<string | undefined> {
+export async function detachedTpmState({ cluster, vm, current, notes: { tpm } }: Editor): Promise<string | undefined> {
   const key = tpm && keyOf(current, tpm, UNUSED_KEY);
   if (!key) return undefined;
   const path = route`/nodes/${vm.node}/storage/${storageOf(tpm) ?? ""}/content/${tpm}`;
-  const found = await cluster.api.get<{ size: number }>(path).catch(ignoring(/volume_size_info|not exist|no such/i));
+  const found = await cluster.api.get(path, VOLUME).catch(ignoring(/volume_size_info|not exist|no such/i));
   return found?.size === TPM_STATE_SIZE ? key : undefined;
 }
 
@@ -64,14 +73,12 @@ class Application {
 
     for (const change of changes) {
       if ("swap" in change) await this.swap(change);
-      if (change.kind !== "grow") continue;
-      const params = { disk: diskAddress(change.disk), size: `${Math.ceil(change.to / KIB)}K`, digest: editor.digest };
-      await editor.task("PUT", "/resize", params, "the disk to grow");
+      if (change.kind === "grow") await this.grow(change);
     }
-    await this.seal();
+    await this.makeTemplate();
   }
 
-  /** What the guest won't take at once stays staged, though the call fails. */
+  /** If a hot-plug fails, the call fails, but the change stays staged for the next start. */
   private async write(edits: Config, when: "now" | "nextStart"): Promise<void> {
     try {
       await this.editor.write(edits);
@@ -81,6 +88,16 @@ class Application {
       if (when === "now") throw refusal(`${error.message} ${remedy}.`);
       await this.editor.reload();
     }
+  }
+
+  private async grow({ disk, to }: GrowChange): Promise<void> {
+    const { editor } = this;
+    const key = diskAddress(disk);
+    const params = { disk: key, size: `${Math.ceil(to / KIB)}K`, digest: editor.digest };
+    await editor.task("PUT", "/resize", params, "the disk to grow");
+    // A resize leaves the old `size=` in a staged drive, and a second resize doesn't correct it.
+    const listed = readDisks(editor.stored, editor.vm.vmId).find((each) => diskAddress(each) === key);
+    if (listed && listed.size < to) await editor.refreshSize(key);
   }
 
   private swap(change: SwapChange): Promise<void> {
@@ -104,28 +121,22 @@ class Application {
     const change = pool
       ? { poolid: pool, "allow-move": true }
       : { poolid: String(this.vm.stored.settings["proxmox.pool"]), delete: true };
-    await cluster.api.call("PUT", "/pools", { ...change, vms: this.vm.vmId }).finally(() => cluster.forget());
+    await cluster.api.write("PUT", "/pools", { ...change, vms: this.vm.vmId }).finally(() => cluster.forget());
   }
 
   private async changeStorage({ from, to }: DiskChange): Promise<void> {
     const { editor } = this;
     if (!from || !to || storageOf(volumeIn(editor.current, diskAddress(from))) === to.settings.storage) return;
-    const [was, format] = [from, to].map(({ settings }) => settings["proxmox.format"] as string);
-    const params = {
-      disk: diskAddress(from),
-      storage: String(to.settings.storage),
-      delete: true,
-      digest: editor.digest,
-    };
-    await editor.task(
-      "POST",
-      "/move_disk",
-      { ...params, format: format === was ? undefined : format },
-      "the disk to move",
-    );
+    // A staged drive would go on naming the old volume. Its options are written again after the move.
+    await editor.write({ [diskAddress(from)]: editor.current[diskAddress(from)] });
+    const storage = String(to.settings.storage);
+    const [was, wanted] = [from, to].map(({ settings }) => settings["proxmox.format"] as string);
+    const format = wanted === was ? await formatForCopy(editor.cluster, editor.vm.node, from.volume, storage) : wanted;
+    const params = { disk: diskAddress(from), storage, format, delete: true, digest: editor.digest };
+    await editor.task("POST", "/move_disk", params, "the disk to move");
   }
 
-  /** All that fits in one write. */
+  /** The changes that one write to the config can make. */
   private async edits(): Promise<Config> {
     const { editor, changes, diskChanges } = this;
     const edits: Config = {};
@@ -166,7 +177,7 @@ class Application {
     const key = diskAddress(disk);
     const holder = volume && keyOf(stored, volume, DRIVE_KEY);
     if (holder && DRIVE_KEY.test(id ?? "")) {
-      // Someone moved a disk that went by its slot. It gets its id back where it is now.
+      // Someone moved a disk whose id is its slot. It gets its id back where it is now.
       const moved = readDisks(stored, vm.vmId).find((each) => each.volume === volume);
       return moved ? { [holder]: printDisk({ ...moved, id }, volume) } : {};
     }
@@ -176,10 +187,10 @@ class Application {
     const fresh = { ...disk, id: id ?? randomBytes(6).toString("hex"), volume: undefined };
     const storage = String(settings.storage ?? (await cluster.defaultStorage(vm.node)));
     const format = settings["proxmox.format"] as string | undefined;
-    const allocate = (what: string): Config => ({
-      [key]: printDisk(fresh, `${storage}:${what}${format ? `,format=${format}` : ""}`),
+    const allocate = (what: string, as: string | undefined): Config => ({
+      [key]: printDisk(fresh, `${storage}:${what}${as ? `,format=${as}` : ""}`),
     });
-    if (!source) return allocate(String(Math.ceil(disk.size / MIB) / (GIB / MIB)));
+    if (!source) return allocate(String(Math.ceil(disk.size / MIB) / (GIB / MIB)), format);
 
     const template = source as ProxmoxSource;
     if (template.node !== vm.node) {
@@ -187,26 +198,26 @@ class Application {
         [key]: printDisk(fresh, await deliver(editor, berthFor(disk), source, { storage, format, clone: "full" })),
       };
     }
-    return allocate(
-      `0,import-from=${readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume}`,
-    );
+    const original = readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume;
+    return allocate(`0,import-from=${original}`, format ?? (await formatForCopy(cluster, vm.node, original, storage)));
   }
 
   /** UEFI variables outlive a change to BIOS, and a TPM's state its removal, so that going back loses no key. */
   private async firmwareVolumes(): Promise<Config> {
     const { editor, settings, vm } = this;
-    const home = async (): Promise<string> => {
+    const firmwareStorage = async (): Promise<string> => {
       const disk = vm.stored.disks[0] ?? this.diskChanges[0]?.to;
       return String(disk?.settings.storage ?? (await editor.cluster.defaultStorage(editor.vm.node)));
     };
     const edits: Config = {};
-    if (settings.firmware === "uefi" && !editor.stored.efidisk0) edits.efidisk0 = `${await home()}:1,efitype=4m`;
+    if (settings.firmware === "uefi" && !editor.stored.efidisk0)
+      edits.efidisk0 = `${await firmwareStorage()}:1,efitype=4m`;
     if (settings.tpm === false && editor.stored.tpmstate0) {
       edits.tpmstate0 = undefined;
       edits.description = joinNotes({ ...editor.notes, tpm: volumeIn(editor.stored, "tpmstate0") });
     }
     if (settings.tpm && !editor.stored.tpmstate0) {
-      const volume = (await looseTpmState(editor)) ? editor.notes.tpm : `${await home()}:1`;
+      const volume = (await detachedTpmState(editor)) ? editor.notes.tpm : `${await firmwareStorage()}:1`;
       // A removal that was only staged is withdrawn.
       edits.tpmstate0 = editor.current.tpmstate0 ?? `${volume},version=v2.0`;
       edits.description = joinNotes({ ...editor.notes, tpm: undefined });
@@ -215,7 +226,7 @@ class Application {
   }
 
   /** A disk that is imported into a template is not made a base volume, and linked clones need that. */
-  private async seal(): Promise<void> {
+  private async makeTemplate(): Promise<void> {
     const { editor, settings } = this;
     if (settings.template) {
       await editor.task("POST", "/template", {}, "the template");

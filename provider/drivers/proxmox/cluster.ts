@@ -4,7 +4,9 @@ import type { Clock } from "../../time";
 import { Listing, listings } from "../listing";
 import { Api, route } from "./api";
 import { ignoring, refusal } from "./failures";
-import { type TaskRow, Tasks } from "./tasks";
+import * as replies from "./replies";
+import type { Grants, GuestRow, MemberRow, NodeRow, StorageRow, TaskRow, VmRow } from "./replies";
+import { Tasks } from "./tasks";
 
 /** Where a VM's API is. It moves when the VM does. */
 export interface Place {
@@ -12,44 +14,11 @@ export interface Place {
   vmId: string;
 }
 
-/** A row of `/cluster/resources`. Its name lags, and may be that of an earlier VM with the same id. */
-export interface GuestRow {
-  type: string;
-  vmid: number;
-  node: string;
-  pool?: string;
-  name?: string;
-  hastate?: string;
-}
-
-export interface NodeRow {
-  node: string;
-  status: string;
-  /** Only with Sys.Audit. */
-  maxcpu?: number;
-}
-
-/** A row of a node's own list, which is live. */
-export interface VmRow {
-  vmid: number;
-  name?: string;
-  lock?: string;
-  template?: number;
-}
-
-export interface StorageRow {
-  storage: string;
-  type: string;
-  content: string;
-  shared?: number;
-  active?: number;
-}
-
 export function vmPath({ node, vmId }: Place, rest = ""): string {
   return route`/nodes/${node}/qemu/${vmId}` + rest;
 }
 
-/** For a look-up that only improves a message or a choice, and that a narrow login may not make. */
+/** For a look-up that only improves a message or a choice, and that a login with few privileges may not make. */
 export function unlessDenied(error: unknown): undefined {
   if (failedAs(error, "denied")) return undefined;
   throw error;
@@ -62,13 +31,13 @@ export class Cluster {
   readonly guests: Listing<Map<string, GuestRow>>;
   readonly nodes: Listing<NodeRow[]>;
   readonly pools: Listing<{ poolid: string }[]>;
-  readonly members: Listing<{ name: string; type: string; local?: number; ip?: string }[]>;
+  readonly members: Listing<MemberRow[]>;
   readonly vmsOn: (node: string) => Listing<VmRow[]>;
   readonly tasksOn: (node: string) => Listing<TaskRow[]>;
   readonly storagesOn: (node: string) => Listing<StorageRow[]>;
   readonly bridgesOn: (node: string) => Listing<{ iface: string }[]>;
   /** Privileges by path. The empty path gives every path at which the login has any. */
-  readonly grantsAt: (path: string) => Listing<Record<string, Record<string, number>>>;
+  readonly grantsAt: (path: string) => Listing<Grants>;
   /** The ids that this process has tried to make a VM under. */
   readonly triedIds = new Set<number>();
 
@@ -79,24 +48,31 @@ export class Cluster {
     const api = (this.api = new Api(connection, clock));
     this.tasks = new Tasks(api, clock);
     this.guests = new Listing(clock, async () => {
-      const rows = await api.get<GuestRow[]>("/cluster/resources", { type: "vm" });
+      const rows = await api.get("/cluster/resources", replies.GUESTS, { type: "vm" });
       return new Map(rows.map((row) => [String(row.vmid), row]));
     });
-    this.nodes = new Listing(clock, () => api.get("/nodes"));
-    this.pools = new Listing(clock, () => api.get("/pools"));
-    this.members = new Listing(clock, () => api.get("/cluster/status"));
-    this.vmsOn = listings(clock, (node) => api.get(route`/nodes/${node}/qemu`));
+    this.nodes = new Listing(clock, () => api.get("/nodes", replies.NODES));
+    this.pools = new Listing(clock, () => api.get("/pools", replies.POOLS));
+    this.members = new Listing(clock, () => api.get("/cluster/status", replies.MEMBERS));
+    this.vmsOn = listings(clock, (node) => api.get(route`/nodes/${node}/qemu`, replies.VMS));
     this.tasksOn = listings(clock, (node) => this.tasks.list(node, { source: "active" }));
-    this.storagesOn = listings(clock, (node) => api.get(route`/nodes/${node}/storage`, { enabled: true }));
-    this.bridgesOn = listings(clock, (node) => api.get(route`/nodes/${node}/network`, { type: "any_bridge" }));
-    this.grantsAt = listings(clock, (path) => api.get("/access/permissions", { path: path || undefined }));
+    this.storagesOn = listings(clock, (node) =>
+      api.get(route`/nodes/${node}/storage`, replies.STORAGES, { enabled: true }),
+    );
+    this.bridgesOn = listings(clock, (node) =>
+      api.get(route`/nodes/${node}/network`, replies.BRIDGES, { type: "any_bridge" }),
+    );
+    this.grantsAt = listings(clock, (path) =>
+      api.get("/access/permissions", replies.GRANTS, { path: path || undefined }),
+    );
   }
 
   /** Each installation makes its own certificate authority, and the nodes of a cluster share one. */
   async identity(): Promise<string> {
-    const files = await this.api.get<{ filename: string; fingerprint: string }[]>("/nodes/localhost/certificates/info");
+    const files = await this.api.get("/nodes/localhost/certificates/info", replies.CERTIFICATES);
     const authority = files.find(({ filename }) => filename === "pve-root-ca.pem");
-    if (!authority) throw refusal(`${this.api.label} has no pve-root-ca.pem. Run \`pvecm updatecerts\` on it.`);
+    if (!authority?.fingerprint)
+      throw refusal(`${this.api.label} has no pve-root-ca.pem. Run \`pvecm updatecerts\` on it.`);
     return authority.fingerprint;
   }
 
@@ -106,7 +82,7 @@ export class Cluster {
     return online.map(({ node }) => node).sort();
   }
 
-  /** For what has no source to follow: the declared node, or else the one that answers. */
+  /** The node for a VM that has no source: the declared node, or else the one that answers. */
   async defaultNode(): Promise<string> {
     if (this.connection.node) return this.connection.node;
     const [first = "", ...others] = await this.onlineNodes();
@@ -114,9 +90,11 @@ export class Cluster {
     return members?.find(({ local }) => local)?.name ?? first;
   }
 
-  /** The one answer about an id that permissions don't filter. */
+  /** Lists hide the VMs that the login may not see. This call doesn't. */
   async isFree(vmId: string | number): Promise<boolean> {
-    const free = await this.api.get("/cluster/nextid", { vmid: vmId }).catch(ignoring(/already exists/));
+    const free = await this.api
+      .get("/cluster/nextid", replies.NEXT_ID, { vmid: vmId })
+      .catch(ignoring(/already exists/));
     return free !== undefined;
   }
 

@@ -103,5 +103,14 @@ export function isBase(volume: string | undefined): boolean {
   return /[:/]base-\d+-[^/]+$/.test(volume ?? "");
 }
 
+/** Whether it is a linked clone's disk, whose name includes its base. On LVM-thin it needs no base, and has none. */
+export function isLinked(volume: string | undefined): boolean {
+  return /base-\d+-[^/]+\/./.test(volume ?? "");
+}
+
+export function isVmdk(volume: string | undefined): boolean {
+  return volume?.endsWith(".vmdk") ?? false;
+}
+
 /** In place of the UUID of a VM that doesn't exist yet. */
 export const DRAFT = "draft";

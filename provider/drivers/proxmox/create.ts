@@ -2,7 +2,7 @@ import { type Problem, refuseIfAny } from "../../spec/problem";
 import type { NewVm, Reporter } from "../contract";
 import type { Disk, ObservedVm, VmRef } from "../model";
 import { joinDescription } from "../shared-text";
-import { BLANK, bringHome, type Identity, idTaken, makeBlank, makeClone } from "./allocate";
+import { BLANK, finishClone, type Identity, idTaken, makeBlank, makeClone } from "./allocate";
 import type { Cluster } from "./cluster";
 import { type Config, DRAFT } from "./config";
 import { Editor } from "./editor";
@@ -37,19 +37,20 @@ export function identityOf({ name, record, settings }: Request, inherited: Confi
 
 export async function draft(cluster: Cluster, request: Request): Promise<ProxmoxVm> {
   const { name, record, storage } = request;
-  const way = await routeOf(cluster, request);
-  const node = way?.node ?? declaredNode(cluster, request) ?? (await cluster.defaultNode());
-  const { description, pool, vmId } = identityOf(request, way?.config);
+  const cloning = await routeOf(cluster, request);
+  const node = cloning?.node ?? declaredNode(cluster, request) ?? (await cluster.defaultNode());
+  const { description, pool, vmId } = identityOf(request, cloning?.config);
   const at = (path: string, message: string | undefined): Problem[] => (message ? [{ path, message }] : []);
   refuseIfAny(at("node", await nodeProblem(cluster, node)));
   if (vmId && !(await cluster.isFree(vmId))) throw refusal(idTaken(vmId));
 
-  const config: Config = { ...(way?.config ?? BLANK), name, description, template: undefined };
-  const stored = modelOf(config, { node, vmId: way?.source.vmId ?? "" }, pool);
+  const config: Config = { ...(cloning?.config ?? BLANK), name, description, template: undefined };
+  const stored = modelOf(config, { node, vmId: cloning?.source.vmId ?? "" }, pool);
   stored.settings["proxmox.vmId"] = vmId;
-  if (way) stored.disks = stored.disks.map((disk) => clonedDisk(disk, way));
-  // Proxmox's fallback, one core and 512 MiB, is nothing that anyone chose.
-  for (const key of ["cores", "memory"]) if ((way?.source.isImage ?? true) && !config[key]) delete stored.settings[key];
+  if (cloning) stored.disks = stored.disks.map((disk) => clonedDisk(disk, cloning));
+  // Nobody chose Proxmox's defaults of one core and 512 MiB, so the program has to give these.
+  for (const key of ["cores", "memory"])
+    if ((cloning?.source.isImage ?? true) && !config[key]) delete stored.settings[key];
   const vm: ProxmoxVm = {
     uuid: DRAFT,
     vmId: String(vmId ?? DRAFT),
@@ -61,11 +62,11 @@ export async function draft(cluster: Cluster, request: Request): Promise<Proxmox
   };
 
   const naming = rules.classify({ kind: "setting", key: "name", to: name }, vm, []);
-  const homes = storage
+  const storages = storage
     ? [storage]
     : stored.disks.flatMap(({ settings }) => (settings.storage as string | undefined) ?? []);
-  const checks = [...new Set(homes)].map(async (home) =>
-    at("storage", await storageProblem(cluster, node, home, way?.format)),
+  const checks = [...new Set(storages)].map(async (each) =>
+    at("storage", await storageProblem(cluster, node, each, request.bootDisk?.settings?.["proxmox.format"])),
   );
   refuseIfAny([
     ...at("name", naming.when === "never" ? naming.reason : undefined),
@@ -90,16 +91,16 @@ export async function create(
   unfinished: ObservedVm | undefined,
   reporter: Reporter,
 ): Promise<VmRef> {
-  const way = await routeOf(cluster, request);
+  const cloning = await routeOf(cluster, request);
   let editor: Editor;
   if (unfinished) {
     await cluster.tasks.idle(unfinished as ProxmoxVm, reporter);
     editor = await Editor.open(cluster, unfinished as ProxmoxVm, reporter);
-  } else if (way) editor = await makeClone(cluster, way, identityOf(request, way.config), reporter);
+  } else if (cloning) editor = await makeClone(cluster, cloning, identityOf(request, cloning.config), reporter);
   else {
     const node = declaredNode(cluster, request) ?? (await cluster.defaultNode());
     editor = await makeBlank(cluster, node, identityOf(request), {}, reporter);
   }
-  if (way) await bringHome(editor, way);
+  if (cloning) await finishClone(editor, cloning);
   return { uuid: editor.vm.uuid, vmId: editor.vm.vmId };
 }

@@ -1,6 +1,6 @@
 import type { Reporter } from "../contract";
 import { type Disk, diskAddress, type ReimageChange, type Source, type Swap } from "../model";
-import { bringHome, makeClone } from "./allocate";
+import { finishClone, makeClone } from "./allocate";
 import { vmPath } from "./cluster";
 import { DRIVE_KEY, keyOf, ownerOf, UNUSED_KEY, volumeIn } from "./config";
 import { printDisk, readDisks, SLOTS } from "./devices";
@@ -8,7 +8,7 @@ import { Editor } from "./editor";
 import { refusal } from "./failures";
 import { find, observe } from "./observe";
 import { joinNotes } from "./settings";
-import { type CloneWish, routeFor } from "./sources";
+import { type CloneRequest, routeFor } from "./sources";
 
 /*
  * Giving an existing VM a copy of a source's disk. Proxmox links disks and crosses nodes only for whole VMs, so the
@@ -48,7 +48,7 @@ async function findCarrier(editor: Editor, berth: string): Promise<Editor | unde
   return Editor.open(cluster, carrier, reporter);
 }
 
-async function dismiss(carrier: Editor | undefined): Promise<void> {
+async function removeCarrier(carrier: Editor | undefined): Promise<void> {
   if (!carrier) return;
   const { cluster, vm, reporter } = carrier;
   await carrier.write({ protection: undefined });
@@ -57,40 +57,40 @@ async function dismiss(carrier: Editor | undefined): Promise<void> {
 }
 
 /** Puts a copy of the source's boot disk in the berth, unless it is there, and gives its volume. */
-export async function deliver(editor: Editor, berth: string, source: Source, wish: CloneWish): Promise<string> {
+export async function deliver(editor: Editor, berth: string, source: Source, wanted: CloneRequest): Promise<string> {
   try {
-    return await carry(editor, berth, source, wish);
+    return await carry(editor, berth, source, wanted);
   } catch (error) {
     // If someone has deleted the VM, no later run knows of its carrier.
     const cleanUp = async (): Promise<unknown> =>
-      (await observe(editor.cluster, editor.vm)) ?? dismiss(await findCarrier(editor, berth));
+      (await observe(editor.cluster, editor.vm)) ?? removeCarrier(await findCarrier(editor, berth));
     await cleanUp().catch(() => {});
     throw error;
   }
 }
 
-async function carry(editor: Editor, berth: string, source: Source, wish: CloneWish): Promise<string> {
+async function carry(editor: Editor, berth: string, source: Source, wanted: CloneRequest): Promise<string> {
   const { cluster, vm, reporter } = editor;
   let carrier = await findCarrier(editor, berth);
   await editor.reload();
   if (!editor.current[berth]) {
-    const way = await routeFor(cluster, source, { ...wish, node: vm.node });
+    const cloning = await routeFor(cluster, source, { ...wanted, node: vm.node });
     const { pool } = (await cluster.guests.recent()).get(vm.vmId) ?? {};
-    carrier ??= await makeClone(cluster, way, { ...carrierOf(editor, berth), pool }, reporter);
-    await bringHome(carrier, way);
+    carrier ??= await makeClone(cluster, cloning, { ...carrierOf(editor, berth), pool }, reporter);
+    await finishClone(carrier, cloning);
     const [disk] = readDisks(carrier.current, carrier.vm.vmId);
     if (!disk) throw refusal(`source: ${source.name} has no disk.`);
     const params = { disk: diskAddress(disk), "target-vmid": vm.vmId, "target-disk": berth, digest: carrier.digest };
     await carrier.task("POST", "/move_disk", params, "the new disk");
     await editor.reload();
   }
-  await dismiss(carrier);
+  await removeCarrier(carrier);
   return volumeIn(editor.current, berth) ?? "";
 }
 
 /** Removes whatever a delivery that is no longer wanted has left. */
 export async function cancelDelivery(editor: Editor, berth: string): Promise<void> {
-  await dismiss(await findCarrier(editor, berth));
+  await removeCarrier(await findCarrier(editor, berth));
   await editor.reload();
   await editor.write({ [berth]: undefined });
 }
@@ -120,14 +120,14 @@ export async function reimage(editor: Editor, change: ReimageChange): Promise<vo
 export async function restoreBootDisk(editor: Editor, { disk, previous }: Swap): Promise<void> {
   if (disk && previous && isDetached(editor, previous)) {
     const key = diskAddress(disk);
-    const description = joinNotes({ ...editor.notes, doomed: volumeIn(editor.current, key) });
+    const description = joinNotes({ ...editor.notes, toErase: volumeIn(editor.current, key) });
     await editor.write({ [key]: printDisk(disk, previous), description });
   }
-  await eraseDoomed(editor);
+  await eraseNotedVolume(editor);
 }
 
-export async function eraseDoomed(editor: Editor): Promise<void> {
-  if (!editor.notes.doomed) return;
-  await editor.erase(editor.notes.doomed);
-  await editor.write({ description: joinNotes({ ...editor.notes, doomed: undefined }) });
+export async function eraseNotedVolume(editor: Editor): Promise<void> {
+  if (!editor.notes.toErase) return;
+  await editor.erase(editor.notes.toErase);
+  await editor.write({ description: joinNotes({ ...editor.notes, toErase: undefined }) });
 }

@@ -1,15 +1,16 @@
 import type { Reporter } from "../contract";
 import { type Disk, diskAddress, type Leftover } from "../model";
 import { route } from "./api";
-import { looseTpmState } from "./apply";
+import { detachedTpmState } from "./apply";
 import { type Cluster, vmPath } from "./cluster";
 import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
-import { berthFor, cancelDelivery, eraseDoomed, isBerth } from "./delivery";
+import { berthFor, cancelDelivery, eraseNotedVolume, isBerth } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
 import { liveRows, type ProxmoxVm } from "./observe";
-import { EMPTY_CD, removeLooseSeeds, seedPrefix, uploadedSeed } from "./seeds";
+import { VOLUMES } from "./replies";
+import { EMPTY_CD, removeUnusedSeeds, seedPrefix, uploadedSeed } from "./seeds";
 import { RAW } from "./settings";
 
 export async function discard(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
@@ -20,38 +21,38 @@ export async function discard(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftov
       await (disk.volume ? editor.erase(disk.volume) : cancelDelivery(editor, berthFor(disk)));
     } else if (leftover.swap.part === "boot") {
       await cancelDelivery(editor, berthFor(leftover.swap));
-      await eraseDoomed(editor);
+      await eraseNotedVolume(editor);
       await editor.erase(leftover.swap.previous);
-    } else await removeLooseSeeds(editor);
+    } else await removeUnusedSeeds(editor);
   }
 }
 
 /** Proxmox erases every volume that is named after the VM and listed in its config, whoever put it there. */
-function endangered({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
+function foreignDisksAtRisk({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
   return stored.disks.filter(({ id, volume }) => ownerOf(volume) === vmId && !ours.some((disk) => disk.id === id));
 }
 
 export async function vetDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]): Promise<string | undefined> {
   if (isOn(vm.stored.settings[`${RAW}protection`]?.toString())) {
-    return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\`.`;
+    return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\` on ${vm.node}.`;
   }
-  const foreign = endangered(vm, ours).map(diskAddress);
+  const foreign = foreignDisksAtRisk(vm, ours).map(diskAddress);
   if (foreign.length > 0 && (ours.length === 0 || vm.power === "saved")) {
     return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
   }
-  const clones = await linkedClones(cluster, vm);
+  const clones = await linkedClones(cluster, vm.node, vm.stored.disks);
   return clones.length > 0
     ? `Linked clones depend on it: ${clones.slice(0, 10).join(", ")}. Delete those first.`
     : undefined;
 }
 
 /** A linked clone's volume begins with its base's. On LVM-thin it doesn't, and there it needs no base. */
-async function linkedClones(cluster: Cluster, { node, stored }: ProxmoxVm): Promise<string[]> {
-  const found = stored.disks
+export async function linkedClones(cluster: Cluster, node: string, disks: Disk[]): Promise<string[]> {
+  const found = disks
     .filter(({ volume }) => isBase(volume))
     .map(async ({ volume }) => {
       const path = route`/nodes/${node}/storage/${storageOf(volume) ?? ""}/content`;
-      const volumes = await cluster.api.get<{ volid: string; vmid?: number }[]>(path, { content: "images" });
+      const volumes = await cluster.api.get(path, VOLUMES, { content: "images" });
       return volumes.filter(({ volid }) => volid.startsWith(`${volume}/`)).map(({ vmid }) => String(vmid));
     });
   const ids = [...new Set((await Promise.all(found)).flat())];
@@ -89,8 +90,8 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
  * own is the one way to make the VM forget it.
  */
 async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): Promise<void> {
-  const tpmState = await looseTpmState(editor);
-  await editor.write(Object.fromEntries(endangered(vm, ours).map((disk) => [diskAddress(disk), undefined])));
+  const tpmState = await detachedTpmState(editor);
+  await editor.write(Object.fromEntries(foreignDisksAtRisk(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   const own = ours.map(({ volume }) => volume);
   const { current } = editor;
   const unused = keysLike(current, UNUSED_KEY).filter((key) => !isBerth(key) && !own.includes(volumeIn(current, key)));

@@ -2,6 +2,7 @@ import { type Disk, diskAddress, type Nic, type Value } from "../model";
 import {
   type Config,
   DRIVE_KEY,
+  isLinked,
   isOn,
   keysLike,
   NIC_KEY,
@@ -22,9 +23,9 @@ export const OTHER = "proxmox.other";
 export const SEED_PREFIX = "steadyvm-seed-";
 
 /**
- * A volume is renamed when it moves or becomes a template's, so its name can't be its id. A disk that we add carries
- * its id as a serial number. One that came with the VM goes by its slot, since a new serial would rename it inside
- * the guest, until we move it to another slot, which renames it anyway.
+ * A volume is renamed when it moves or becomes a template's, so its name can't be its id. A disk that we add has its id
+ * in its serial number. For a disk that came with the VM, the id is its slot, because a new serial number would change
+ * its name inside the guest. Such a disk gets a serial number only when we move it to another slot.
  */
 const SERIAL_PREFIX = "svm-";
 const MAC = /^([\da-f]{2}:){5}[\da-f]{2}$/i;
@@ -53,7 +54,7 @@ function idIn(serial: string | undefined): string | undefined {
   return serial?.startsWith(SERIAL_PREFIX) ? serial.slice(SERIAL_PREFIX.length) : undefined;
 }
 
-function readDisk(config: Config, key: string, vmId: string, stamped: (string | undefined)[]): Disk {
+function readDisk(config: Config, key: string, vmId: string, idsInSerials: (string | undefined)[]): Disk {
   const [, bus = "", slot] = DRIVE_KEY.exec(key) ?? [];
   const {
     "": volume = "",
@@ -69,13 +70,12 @@ function readDisk(config: Config, key: string, vmId: string, stamped: (string | 
   const id = idIn(other.serial);
   const own = ownerOf(volume) === vmId;
   return {
-    id: id ?? (own && !stamped.includes(key) ? key : volume),
+    id: id ?? (own && !idsInSerials.includes(key) ? key : volume),
     volume,
     bus,
     slot: Number(slot),
     size: bytesIn(size),
-    // On LVM-thin nothing tells a linked clone from a full one.
-    ...(/base-\d+-[^/]+\/./.test(volume) && { linked: true }),
+    ...(isLinked(volume) && { linked: true }),
     settings: {
       storage: storageOf(volume),
       "proxmox.format": /\.(qcow2|vmdk)$/.exec(volume)?.[1] ?? format ?? "raw",
@@ -92,10 +92,10 @@ function readDisk(config: Config, key: string, vmId: string, stamped: (string | 
 /** The one that it boots from comes first. */
 export function readDisks(config: Config, vmId: string): Disk[] {
   const keys = diskKeys(config);
-  const stamped = keys.map((key) => idIn(parseProperties(config[key], key).serial));
+  const idsInSerials = keys.map((key) => idIn(parseProperties(config[key], key).serial));
   const boot = bootKeys(config).find((key) => keys.includes(key));
   const ordered = boot ? [boot, ...keys.filter((key) => key !== boot)] : keys;
-  return ordered.map((key) => readDisk(config, key, vmId, stamped));
+  return ordered.map((key) => readDisk(config, key, vmId, idsInSerials));
 }
 
 function diskKeys(config: Config): string[] {

@@ -4,9 +4,9 @@ import type { Reporter } from "../contract";
 import type { VmRef } from "../model";
 import type { Method, Params } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
-import { type Config, keyOf, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
+import { type Config, keyOf, parseProperties, printProperties, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
 import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
-import { type Configs, configsBehind, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
+import { type Configs, rawConfigs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
 import { joinNotes, type Notes, splitNotes } from "./settings";
 
 const MAX_TRIES = 6;
@@ -49,12 +49,12 @@ export class Editor {
     this.configs = await readOwn(this.cluster, this.vm);
   }
 
-  /** `undefined` deletes a key. A value that means what the guest already has drops whatever is staged instead. */
+  /** `undefined` deletes a key. For a value that the guest already has, it only drops what is staged for that key. */
   async write(edits: Config): Promise<void> {
     if (await this.writeLast(edits)) await this.reload();
   }
 
-  /** Doesn't read the result, so no other write can follow. Says whether there was anything to write. */
+  /** Like `write`, but doesn't read the new digest, so this editor can't write again. Says whether there was anything to write. */
   async writeLast(edits: Config): Promise<boolean> {
     const { current, stored, digest } = this.configs;
     const keys = Object.keys(edits);
@@ -77,9 +77,17 @@ export class Editor {
     await this.guarded(() =>
       slow
         ? cluster.tasks.run("POST", vmPath(vm, "/config"), params, { what: "its disks", reporter })
-        : cluster.api.call("PUT", vmPath(vm, "/config"), params),
+        : cluster.api.write("PUT", vmPath(vm, "/config"), params),
     );
     return true;
+  }
+
+  /** Writes a drive again without its `size=`, which makes Proxmox look up the volume's true size. */
+  async refreshSize(key: string): Promise<void> {
+    const drive = printProperties({ ...parseProperties(this.stored[key], key), size: undefined });
+    const params = { [key]: drive, digest: this.digest };
+    await this.guarded(() => this.cluster.api.write("PUT", vmPath(this.vm, "/config"), params));
+    await this.reload();
   }
 
   async task(method: Method, rest: string, params: Params, what: string): Promise<void> {
@@ -114,8 +122,8 @@ async function readOwn(cluster: Cluster, vm: VmRef & Place): Promise<Configs> {
   return configs;
 }
 
-/** Repeats work that looks before it writes. After a quick restart, 9.2 can hold a VM's lock for 30 seconds. */
-export async function persistently<T>({ clock }: Cluster, work: (tries: number) => Promise<T>): Promise<T> {
+/** Repeats work that reads the VM before it writes. After a quick restart, 9.2 can hold a VM's lock for 30 seconds. */
+export async function retryWhileBusy<T>({ clock }: Cluster, work: (tries: number) => Promise<T>): Promise<T> {
   for (let tries = 1; ; tries++) {
     try {
       return await work(tries);
@@ -126,11 +134,11 @@ export async function persistently<T>({ clock }: Cluster, work: (tries: number) 
   }
 }
 
-/** The first try goes by the caller's look, since the digest refuses it if that is out of date. */
+/** The first try uses the config that the caller saw. If that is out of date, the digest makes the write fail. */
 export async function writeRecord(cluster: Cluster, vm: ProxmoxVm, record: string | undefined): Promise<void> {
-  const overtaken = await persistently(cluster, async (tries) => {
+  const overtaken = await retryWhileBusy(cluster, async (tries) => {
     const seen = (tries > 1 && (await observe(cluster, vm))) || vm;
-    const editor = new Editor(cluster, seen, configsBehind.get(seen) ?? (await readOwn(cluster, seen)));
+    const editor = new Editor(cluster, seen, rawConfigs.get(seen) ?? (await readOwn(cluster, seen)));
     const { notes } = editor;
     if (![vm.record, record, undefined].includes(notes.record)) return true;
     await editor.writeLast({ description: joinNotes({ ...notes, record }) });

@@ -1,7 +1,8 @@
 import { type FailureKind, SteadyError } from "../../errors";
 import type { HttpReply } from "../../transport/http";
+import { ERROR } from "./replies";
 
-/** Proxmox said no. Nearly everything is a 500, so only `said` tells one cause from another. */
+/** An error from Proxmox. Nearly all have the status 500, so only its own text, `said`, tells the cause. */
 export class ProxmoxError extends SteadyError {
   constructor(
     kind: FailureKind,
@@ -16,8 +17,10 @@ export const NO_SUCH_VM = /Configuration file '.*' does not exist|unable to find
 export const LOCK_TIMEOUT = /can't lock file .* got timeout|got lock request timeout/;
 export const STALE_DIGEST = /checksum mismatch \(file change|detected modified configuration/;
 export const HOTPLUG_FAILED = /hotplug problem/;
+export const NO_WORKER = /got no worker upid/;
+const NO_USER_NAME = /^user name not set/;
 
-const PASSING = /VM is locked|no quorum|cluster not ready|Too many|interrupted by signal|received interrupt/i;
+const TEMPORARY = /VM is locked|no quorum|cluster not ready|Too many|interrupted by signal|received interrupt/i;
 /** A proxy in front of the node, or the node's own, got no answer. The request may have been carried out. */
 const UNANSWERED = [502, 503, 504, 595, 596, 597, 598, 599];
 
@@ -32,7 +35,22 @@ export function says(error: unknown, pattern: RegExp): error is ProxmoxError {
   return error instanceof ProxmoxError && pattern.test(error.said);
 }
 
-/** For `catch`: passes over the failures that match. */
+/** A node's list of VMs fails if one of them is destroyed while the list is being made. */
+function listWasOvertaken(call: string, said: string): boolean {
+  return /^GET \/nodes\/[^/]+\/qemu$/.test(call) && NO_SUCH_VM.test(said);
+}
+
+/** Whether the call failed in a race inside a busy node, and changed nothing, so that it can simply be sent again. */
+export function lostRace(error: unknown, call: string): boolean {
+  if (!(error instanceof ProxmoxError)) return false;
+  // Creating a VM writes its config file before the worker starts.
+  const createsVm = /^POST \/nodes\/[^/]+\/qemu$/.test(call);
+  return (
+    NO_USER_NAME.test(error.said) || (NO_WORKER.test(error.said) && !createsVm) || listWasOvertaken(call, error.said)
+  );
+}
+
+/** For `catch`: ignores the failures that match. */
 export function ignoring(pattern: RegExp): (error: unknown) => undefined {
   return (error) => {
     if (says(error, pattern)) return undefined;
@@ -47,7 +65,7 @@ export function refusal(message: string): SteadyError {
 /** The cause is in the body, or on older versions and from the proxy only in the status line. */
 export function textOf({ reason, status, text }: HttpReply): string {
   try {
-    const { message = reason, errors = {} } = JSON.parse(text) as { message?: string; errors?: Record<string, string> };
+    const { message = reason, errors = {} } = ERROR.parse(JSON.parse(text));
     const details = Object.entries(errors).map(([parameter, problem]) => `${parameter}: ${problem.trim()}`);
     return details.length > 0 ? details.join("; ") : message;
   } catch {
@@ -80,6 +98,9 @@ export function failure(call: string, login: string, text: string, status?: numb
   if (/VM is locked \(suspended\)/.test(said)) {
     return fail("refused", "Proxmox allows no change to a hibernated VM. Start it, or shut it down properly.");
   }
-  const passing = status === 429 || [LOCK_TIMEOUT, STALE_DIGEST, PASSING].some((pattern) => pattern.test(said));
-  return fail(passing ? "busy" : "refused", `Proxmox says: ${said}.`);
+  const temporary =
+    status === 429 ||
+    listWasOvertaken(call, said) ||
+    [LOCK_TIMEOUT, STALE_DIGEST, NO_WORKER, NO_USER_NAME, TEMPORARY].some((pattern) => pattern.test(said));
+  return fail(temporary ? "busy" : "refused", `Proxmox says: ${said}.`);
 }

@@ -2,9 +2,10 @@ import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import type { Reporter } from "../contract";
 import { route } from "./api";
-import type { Cluster, StorageRow } from "./cluster";
+import type { Cluster } from "./cluster";
 import { storageOf } from "./config";
 import { refusal } from "./failures";
+import { type StorageRow, VOLUMES } from "./replies";
 
 // Files on a node's storages: seeds, which are "iso" content, and images on their way in, which are "import" content.
 
@@ -16,9 +17,20 @@ export interface Upload {
   bytes: () => Iterable<Buffer> | AsyncIterable<Buffer>;
 }
 
-export function noStorageFor(kind: FileKind, node: string): string {
-  const command = `pvesm set local --content iso,import,backup,vztmpl`;
-  return `needs a storage on ${node} that takes "${kind}" content, and this login sees none. Allow it on one, as with \`${command}\``;
+const FILE_KINDS: FileKind[] = ["iso", "import"];
+const HOLDS_FILES = ["dir", "nfs", "cifs", "cephfs", "glusterfs", "btrfs"];
+
+export async function noStorageFor(cluster: Cluster, node: string, kind: FileKind): Promise<string> {
+  const problem = `needs a storage on ${node} that takes "${kind}" content, and this login sees none`;
+  const storages = (await cluster.storagesOn(node).recent()).filter(({ type }) => HOLDS_FILES.includes(type));
+  const chosen = storages.find(({ storage }) => storage === "local") ?? storages[0];
+  if (!chosen) return `${problem}. Grant it Datastore.Audit on such a storage`;
+
+  // The command replaces the whole list, and a VM doesn't start from a storage that has lost its kind of content.
+  // Both kinds are added at once, or the commands in two messages would undo each other.
+  const present = chosen.content.split(",").filter((each) => each && each !== "none");
+  const content = [...new Set([...present, ...FILE_KINDS])].sort().join(",");
+  return `${problem}. This adds it to what ${chosen.storage} takes now: \`pvesm set ${chosen.storage} --content ${content}\``;
 }
 
 /** The storages that a file may go to. A seed on a shared one doesn't tie its VM to a node. */
@@ -28,10 +40,10 @@ async function candidates(cluster: Cluster, node: string, kind: FileKind): Promi
   return active.sort((one, other) => rank(one) - rank(other));
 }
 
-/** Of those, the first that the login may write to, so that a grant chooses the storage. */
+/** The first candidate that the login may upload to. So an administrator can choose the storage with a grant. */
 export async function storageForFile(cluster: Cluster, node: string, kind: FileKind): Promise<string> {
   const names = (await candidates(cluster, node, kind)).map(({ storage }) => storage);
-  if (!names[0]) throw refusal(`It ${noStorageFor(kind, node)}.`);
+  if (!names[0]) throw refusal(`It ${await noStorageFor(cluster, node, kind)}.`);
   for (const name of names) if (await cluster.may(`/storage/${name}`, "Datastore.AllocateTemplate")) return name;
   return names[0];
 }
@@ -68,7 +80,7 @@ export async function upload(
 /** The volumes of the files whose names begin with `prefix`. */
 export async function filesNamed(cluster: Cluster, node: string, kind: FileKind, prefix: string): Promise<string[]> {
   const lists = (await candidates(cluster, node, kind)).map(({ storage }) =>
-    cluster.api.get<{ volid: string }[]>(route`/nodes/${node}/storage/${storage}/content`, { content: kind }),
+    cluster.api.get(route`/nodes/${node}/storage/${storage}/content`, VOLUMES, { content: kind }),
   );
   const volumes = (await Promise.all(lists)).flat().map(({ volid }) => volid);
   return volumes.filter((volume) => volume.includes(`:${kind}/${prefix}`));

@@ -3,11 +3,12 @@ import type { VmRef } from "../model";
 import type { Cluster, Place } from "./cluster";
 import { refusal } from "./failures";
 import { observe, type ProxmoxVm } from "./observe";
-import { succeeded, type TaskRow, type Waiting } from "./tasks";
+import type { TaskRow } from "./replies";
+import { succeeded, type Waiting } from "./tasks";
 
 // Under HA a call only files a request, and its task ends before anything has happened.
 
-/** Files the request. The result gives the failure of the task that the HA manager then ran, if there is one to see. */
+/** Sends the request. The function that it returns gives the error of the HA manager's task, once that has failed. */
 export async function askHa(
   { tasks }: Cluster,
   { node, vmId }: Place,
@@ -29,11 +30,11 @@ export async function untilSeen(
   vm: VmRef,
   waiting: Waiting,
   timeout: number,
-  judge: (seen: ProxmoxVm) => true | NotYet | Promise<true | NotYet>,
+  check: (seen: ProxmoxVm) => true | NotYet | Promise<true | NotYet>,
 ): Promise<void> {
   await cluster.tasks.until(waiting, timeout, async () => {
     const seen = await observe(cluster, vm);
     if (!seen) throw refusal("Someone deleted it meanwhile.");
-    return judge(seen);
+    return check(seen);
   });
 }

@@ -6,15 +6,16 @@ import type { Cluster } from "./cluster";
 import { draft, identityOf } from "./create";
 import { destroy, vetDestroy } from "./destroy";
 import { printBoot, printDisk } from "./devices";
-import { persistently, writeRecord } from "./editor";
+import { retryWhileBusy, writeRecord } from "./editor";
 import { refusal } from "./failures";
 import { filesNamed, noStorageFor, removeFiles } from "./files";
 import { find, observe, type ProxmoxVm } from "./observe";
 import { rules } from "./rules";
 import { writeSettings } from "./settings";
+import { formatForCopy } from "./sources";
 import { vet } from "./vet";
 
-function stemFor({ uuid }: VmRef): string {
+function stagedFileName({ uuid }: VmRef): string {
   return `steadyvm-${uuid}`;
 }
 
@@ -52,7 +53,8 @@ export class Images implements ImageDriver {
       return effect.when === "never" ? [{ path: change.key, message: effect.reason }] : [];
     });
     const hardware = [...refused, ...(await vet(cluster, vm, changes))];
-    const staging = (await cluster.storagesFor(node, "import")).length > 0 ? [] : [noStorageFor("import", node)];
+    const staging =
+      (await cluster.storagesFor(node, "import")).length > 0 ? [] : [await noStorageFor(cluster, node, "import")];
     return [
       ...hardware.map(({ path, message }) => ({ path: `hardware.${path}`, message })),
       ...staging.map((message) => ({ path: "node", message })),
@@ -91,11 +93,11 @@ export class Images implements ImageDriver {
     const { vm } = editor;
     try {
       const { stage } = await import("./staging.js");
-      const file = await stage(cluster, node, stemFor(vm), content, reporter);
+      const file = await stage(cluster, node, stagedFileName(vm), content, reporter);
       const { bus = "scsi", slot = 0, settings = {} } = request.bootDisk ?? {};
       const disk = { bus, slot, size: 0, settings };
-      const format = settings["proxmox.format"] ? `,format=${String(settings["proxmox.format"])}` : "";
-      const drive = printDisk(disk, `${storage}:0,import-from=${file}${format}`);
+      const format = settings["proxmox.format"] ?? (await formatForCopy(cluster, node, file, storage));
+      const drive = printDisk(disk, `${storage}:0,import-from=${file}${format ? `,format=${String(format)}` : ""}`);
       await editor.write({ [diskAddress(disk)]: drive, boot: printBoot([diskAddress(disk)]) });
       await removeFiles(cluster, node, [file]);
       return imageOf(await this.existing(vm));
@@ -106,7 +108,7 @@ export class Images implements ImageDriver {
   }
 
   async writeRecord(image: StoredImage, record: string): Promise<void> {
-    await writeRecord(this.cluster, await persistently(this.cluster, () => this.existing(image.vm)), record);
+    await writeRecord(this.cluster, await retryWhileBusy(this.cluster, () => this.existing(image.vm)), record);
   }
 
   async delete({ vm }: StoredImage, reporter: Reporter): Promise<void> {
@@ -115,7 +117,7 @@ export class Images implements ImageDriver {
 
   private remove(ref: VmRef, reporter: Reporter): Promise<void> {
     const { cluster } = this;
-    return persistently(cluster, async () => {
+    return retryWhileBusy(cluster, async () => {
       const seen = await observe(cluster, ref);
       if (!seen) return;
       await cluster.tasks.idle(seen, reporter);
@@ -131,9 +133,9 @@ export class Images implements ImageDriver {
   private async removeStaged(vm: ProxmoxVm): Promise<void> {
     const { cluster } = this;
     const active = await cluster.tasks.list(vm.node, { source: "active" });
-    const transfers = active.filter(({ type, upid }) => type === "imgcopy" || upid.includes(stemFor(vm)));
+    const transfers = active.filter(({ type, upid }) => type === "imgcopy" || upid.includes(stagedFileName(vm)));
     for (const { upid } of transfers) await cluster.tasks.finish(upid, { what: "an earlier transfer" }).catch(() => {});
-    await removeFiles(cluster, vm.node, await filesNamed(cluster, vm.node, "import", stemFor(vm)));
+    await removeFiles(cluster, vm.node, await filesNamed(cluster, vm.node, "import", stagedFileName(vm)));
   }
 
   private async existing(ref: VmRef | undefined): Promise<ProxmoxVm> {

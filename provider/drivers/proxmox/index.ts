@@ -5,7 +5,7 @@ import { Cluster } from "./cluster";
 import { create, draft } from "./create";
 import { prepareBootDisk } from "./delivery";
 import { destroy, discard, vetDestroy } from "./destroy";
-import { Editor, persistently, writeRecord } from "./editor";
+import { Editor, retryWhileBusy, writeRecord } from "./editor";
 import { Images } from "./images";
 import { find, list, observe, type ProxmoxVm } from "./observe";
 import { Power } from "./power";
@@ -45,7 +45,7 @@ function vmDriver(cluster: Cluster): VmDriver {
       if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
     },
     apply: (vm: ProxmoxVm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
-    discard: (vm: ProxmoxVm, leftovers) => persistently(cluster, () => discard(cluster, vm, leftovers)),
+    discard: (vm: ProxmoxVm, leftovers) => retryWhileBusy(cluster, () => discard(cluster, vm, leftovers)),
 
     start: (vm: ProxmoxVm, reporter) => power.start(vm, reporter),
     resume: (vm: ProxmoxVm, reporter) => power.resume(vm, reporter),

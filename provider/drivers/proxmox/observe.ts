@@ -6,10 +6,11 @@ import type { ListedVm, Reporter, Search } from "../contract";
 import { lazily } from "../listing";
 import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
 import { route } from "./api";
-import { type Cluster, type GuestRow, type Place, vmPath, type VmRow } from "./cluster";
+import { type Cluster, type Place, vmPath } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
 import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
 import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
+import { type GuestRow, PENDING, type Status, STATUS, type VmRow, VMS } from "./replies";
 import { readSettings, splitNotes } from "./settings";
 import { LONGEST_TASK } from "./tasks";
 
@@ -28,13 +29,17 @@ export interface Configs {
   digest: string;
 }
 
-interface Status {
-  status: string;
-  qmpstatus?: string;
-  ha?: { managed?: number; state?: string };
-}
-
+/** By QEMU's run state. While it saves, loads or migrates, the guest stands still only for a moment. */
 const POWER: Record<string, Power> = {
+  running: "running",
+  colo: "running",
+  inmigrate: "running",
+  "finish-migrate": "running",
+  postmigrate: "running",
+  "save-vm": "running",
+  "restore-vm": "running",
+  debug: "paused",
+  watchdog: "paused",
   paused: "paused",
   suspended: "paused",
   prelaunch: "paused",
@@ -48,14 +53,13 @@ const TASK_HEAD_START = 2 * SECOND;
 const MAX_MOVES = 3;
 const STATUSES_TIMEOUT = 10 * SECOND;
 
-/** What each look was made from. It is kept apart because a look is stored in Pulumi's state. */
-export const configsBehind = new WeakMap<object, Configs>();
+/** The raw configs of each observed VM. They are not fields of it, because an observed VM is stored in Pulumi's state. */
+export const rawConfigs = new WeakMap<object, Configs>();
 
 export async function readConfigs({ api }: Cluster, place: Place): Promise<Configs> {
-  type Row = { key: string; value?: string | number; pending?: string | number; delete?: number };
-  const rows = await api.get<Row[]>(vmPath(place, "/pending"));
-  const side = (pick: (row: Row) => string | number | undefined): Config =>
-    Object.fromEntries(rows.flatMap((row) => (pick(row) === undefined ? [] : [[row.key, String(pick(row))]])));
+  const rows = await api.get(vmPath(place, "/pending"), PENDING);
+  const side = (pick: (row: (typeof rows)[number]) => string | undefined): Config =>
+    Object.fromEntries(rows.flatMap((row) => (pick(row) === undefined ? [] : [[row.key, pick(row)]])));
   const current = side(({ value }) => value);
   const stored = side((row) => (row.delete ? undefined : (row.pending ?? row.value)));
   return { current, stored, digest: current.digest ?? "" };
@@ -69,7 +73,7 @@ export function uuidOf(config: Config, vmId: string): string {
 }
 
 /** As `key=volume`. Proxmox's own drive is given as the request that makes it again. */
-export function seedIn(config: Config): string | undefined {
+function seedIn(config: Config): string | undefined {
   const key = seedKey(config);
   const volume = key && volumeIn(config, key);
   return key && `${key}=${isCloudInitDrive(volume) ? `${storageOf(volume)}:cloudinit` : volume}`;
@@ -82,16 +86,22 @@ export function modelOf(config: Config, { node, vmId }: Place, pool?: string): V
   return { settings: { ...readSettings(config), ...place }, ...devices, ...(seed && { seed }) };
 }
 
-function powerOf({ status, qmpstatus = "", ha }: Status, { lock }: Config): Power {
-  if (status !== "running") return lock === "suspended" ? "saved" : "stopped";
-  return POWER[qmpstatus] ?? (ha?.state === "request_stop" ? "stopping" : "running");
+function powerOf(vmId: string, { status, qmpstatus = status, ha }: Status, { lock }: Config): Power {
+  if (status === "stopped") return lock === "suspended" ? "saved" : "stopped";
+  const state = status === "running" ? qmpstatus : status;
+  const power = POWER[state];
+  if (!power) {
+    const problem = `VM ${vmId} is in the state "${state}", and we can't tell whether that is running or stopped.`;
+    throw new SteadyError("busy", `${problem} Look at it in the web interface.`);
+  }
+  return power === "running" && ha?.state === "request_stop" ? "stopping" : power;
 }
 
 async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: Status): Promise<ProxmoxVm> {
   const place = { node, vmId: String(vmid) };
   const [configs, status] = await Promise.all([
     readConfigs(cluster, place),
-    listed ?? cluster.api.get<Status>(vmPath(place, "/status/current")),
+    listed ?? cluster.api.get(vmPath(place, "/status/current"), STATUS),
   ]);
   const { current, stored, digest } = configs;
   const { lock } = current;
@@ -107,13 +117,13 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: S
     uuid: uuidOf(current, place.vmId),
     digest,
     ha,
-    power: powerOf(status, current),
+    power: powerOf(place.vmId, status, current),
     stored: model,
     running: status.status === "running" ? guest() : undefined,
     record: splitNotes(stored.description).record,
     busy: busy || undefined,
   };
-  configsBehind.set(vm, configs);
+  rawConfigs.set(vm, configs);
   return vm;
 }
 
@@ -123,7 +133,7 @@ export async function observe(cluster: Cluster, { uuid, vmId }: VmRef): Promise<
     const vm = await follow(cluster, vmId);
     return !uuid || vm?.uuid === uuid ? vm : undefined;
   } catch (error) {
-    // Nothing about a look can be refused for good.
+    // A read can't be wrong in itself, so another try may work.
     throw error instanceof ProxmoxError && failedAs(error, "refused") ? new SteadyError("busy", error.message) : error;
   }
 }
@@ -157,7 +167,7 @@ export async function liveRows(cluster: Cluster, fresh: boolean): Promise<VmRow[
   return (await Promise.all(nodes.map((node) => cluster.vmsOn(node).get(fresh)))).flat();
 }
 
-/** A node tells the status of all its VMs at once, but for what the HA manager is doing with them. */
+/** A node gives the status of all its VMs in one call. That leaves out the HA state, so VMs under HA are read alone. */
 export async function list(cluster: Cluster): Promise<ListedVm[]> {
   const [nodes, guests] = await Promise.all([cluster.onlineNodes(), cluster.guests.fresh()]);
   const rows = [...guests.values()].filter(({ type }) => type === "qemu").sort((one, other) => one.vmid - other.vmid);
@@ -166,7 +176,7 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
     .filter(({ node }) => statuses.has(node))
     .map((row) => {
       const vm = { uuid: "", vmId: String(row.vmid) };
-      // A look of its own follows a VM that has moved, and gives a node a second chance.
+      // Reading one VM alone follows it if it has moved, and works even if the node's list failed.
       const alone = (): Promise<ProxmoxVm | undefined> => observe(cluster, vm);
       const look: ListedVm["look"] = async (options) => {
         const status = row.hastate || options?.few ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
@@ -181,7 +191,7 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
 
 /** It asks every QEMU on the node, so one that hangs can make it time out. Each VM is then asked about alone. */
 async function statusesOn({ api, clock }: Cluster, node: string): Promise<Map<number, Status>> {
-  const ask = (): Promise<(VmRow & Status)[]> => api.get(route`/nodes/${node}/qemu`, { full: true });
+  const ask = (): Promise<VmRow[]> => api.get(route`/nodes/${node}/qemu`, VMS, { full: true });
   const rows = await withDeadline(clock, STATUSES_TIMEOUT, () => new Error("late"), ask).catch(() => []);
   return new Map(rows.map((row) => [row.vmid, row]));
 }
@@ -191,19 +201,19 @@ export async function templateNames(cluster: Cluster): Promise<string[]> {
 }
 
 /** A clone has neither name nor description until its first disk is copied, so until then it may be anyone's. */
-async function settledRows(cluster: Cluster, name: string, reporter: Reporter): Promise<VmRow[]> {
+async function rowsOnceCreationsEnd(cluster: Cluster, name: string, reporter: Reporter): Promise<VmRow[]> {
   const { tasks, clock } = cluster;
   const nodes = await cluster.onlineNodes();
   const began = clock.now();
-  let suspects: string[] | undefined;
+  let unknownTasks: string[] | undefined;
   return tasks.until({ what: "a clone that may be this VM", reporter }, LONGEST_TASK, async () => {
     const active = (await Promise.all(nodes.map((node) => cluster.tasksOn(node).fresh()))).flat();
     const creating = active.filter(({ type, upid }) => /^qm(clone|create)$/.test(type) && !tasks.watched.has(upid));
-    suspects = creating.map(({ upid }) => upid).filter((upid) => suspects?.includes(upid) ?? true);
+    unknownTasks = creating.map(({ upid }) => upid).filter((upid) => unknownTasks?.includes(upid) ?? true);
     const rows = await liveRows(cluster, true);
-    const unsettled = rows.find((row) => row.lock && [name, undefined, `VM ${row.vmid}`].includes(row.name));
-    if (suspects.length === 0 || (!unsettled && clock.now() - began > TASK_HEAD_START)) return rows;
-    return new NotYet(unsettled ? `VM ${unsettled.vmid} is still being made` : "its task has just begun");
+    const unfinished = rows.find((row) => row.lock && [name, undefined, `VM ${row.vmid}`].includes(row.name));
+    if (unknownTasks.length === 0 || (!unfinished && clock.now() - began > TASK_HEAD_START)) return rows;
+    return new NotYet(unfinished ? `VM ${unfinished.vmid} is still being made` : "its task has just begun");
   });
 }
 
@@ -212,17 +222,17 @@ export async function find(
   nameOrId: string,
   { settle, trustListing }: Search = {},
 ): Promise<ProxmoxVm[]> {
-  if (settle) return findAmong(cluster, nameOrId, await settledRows(cluster, nameOrId, settle));
+  if (settle) return findAmong(cluster, nameOrId, await rowsOnceCreationsEnd(cluster, nameOrId, settle));
   const found = await findAmong(cluster, nameOrId, await liveRows(cluster, false));
   return found.length > 0 || trustListing ? found : findAmong(cluster, nameOrId, await liveRows(cluster, true));
 }
 
 async function findAmong(cluster: Cluster, nameOrId: string, rows: VmRow[]): Promise<ProxmoxVm[]> {
-  // What a node that is down last reported may be stale, but a look at it says why there is no answer.
+  // What a node that is down last reported may be stale, but reading the VM gives an error that says why.
   const online = await cluster.onlineNodes();
-  const stranded = [...(await cluster.guests.recent()).values()].filter(({ node }) => !online.includes(node));
+  const onOfflineNodes = [...(await cluster.guests.recent()).values()].filter(({ node }) => !online.includes(node));
   const isUuid = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i.test(nameOrId);
-  const named = [...rows, ...stranded].filter(({ vmid, name }) => name === nameOrId || String(vmid) === nameOrId);
+  const named = [...rows, ...onOfflineNodes].filter(({ vmid, name }) => name === nameOrId || String(vmid) === nameOrId);
   const ids = new Set((isUuid && named.length === 0 ? rows : named).map(({ vmid }) => String(vmid)));
   const found = await Promise.all([...ids].map((vmId) => observe(cluster, { uuid: "", vmId })));
   return found

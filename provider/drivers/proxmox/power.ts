@@ -3,10 +3,11 @@ import { HOUR, MINUTE, NotYet, SECOND } from "../../time";
 import type { Reporter } from "../contract";
 import { route } from "./api";
 import { type Cluster, vmPath } from "./cluster";
-import { movedAway, persistently } from "./editor";
+import { movedAway, retryWhileBusy } from "./editor";
 import { ignoring, NO_SUCH_VM, refusal, says } from "./failures";
 import { askHa, untilSeen } from "./ha";
 import type { ProxmoxVm } from "./observe";
+import { AGENT_INTERFACES, UPID } from "./replies";
 
 /** A shutdown task holds the VM's lock and asks only once, so it gets a few seconds at first, and more each time. */
 const FIRST_GRACE = 3 * SECOND;
@@ -14,11 +15,6 @@ const LONGEST_GRACE = 30 * SECOND;
 /** Our own deadline has to come first, so that a forced stop is reported. */
 const HA_MARGIN = 5 * SECOND;
 const AGENT_SILENT = /guest agent|not running|got timeout|qga command|qmp command/i;
-
-interface AgentInterface {
-  "hardware-address"?: string;
-  "ip-addresses"?: { "ip-address": string }[];
-}
 
 export class Power {
   /** The last shutdown task for each VM. */
@@ -42,7 +38,7 @@ export class Power {
   async requestShutdown(vm: ProxmoxVm, forcedAfter: number): Promise<void> {
     const { api, tasks } = this.cluster;
     const ask = (grace: number): Promise<string> =>
-      api.call("POST", vmPath(vm, "/status/shutdown"), { timeout: Math.ceil(grace / SECOND) });
+      api.call("POST", vmPath(vm, "/status/shutdown"), UPID, { timeout: Math.ceil(grace / SECOND) });
     if (vm.ha) {
       // The HA manager cuts the power when the time is up.
       if (vm.ha !== "request_stop") await ask(Math.min(forcedAfter + HA_MARGIN, 24 * HOUR));
@@ -58,7 +54,7 @@ export class Power {
     const { cluster } = this;
     const params = vm.ha ? {} : { "overrule-shutdown": true };
     const waiting = { what: "the VM to stop" };
-    await persistently(cluster, () => cluster.tasks.run("POST", vmPath(vm, "/status/stop"), params, waiting));
+    await retryWhileBusy(cluster, () => cluster.tasks.run("POST", vmPath(vm, "/status/stop"), params, waiting));
     if (!vm.ha) return;
     await untilSeen(
       cluster,
@@ -72,7 +68,7 @@ export class Power {
   async addresses(vm: ProxmoxVm): Promise<Record<string, string[]>> {
     if (!vm.running?.settings["proxmox.agent"]) return {};
     const answer = await this.cluster.api
-      .askGuest<{ result?: AgentInterface[] }>(vmPath(vm, "/agent/network-get-interfaces"))
+      .askGuest(vmPath(vm, "/agent/network-get-interfaces"), AGENT_INTERFACES)
       .catch((error: unknown) => {
         if (!failedAs(error, "denied") && (says(error, AGENT_SILENT) || says(error, NO_SUCH_VM))) return undefined;
         throw error;
@@ -98,7 +94,7 @@ export class Power {
     const waiting = { what: "the HA manager to start it", reporter };
     if (vm.ha === "error") {
       // After failed starts HA leaves a VM alone until it has been disabled once.
-      await cluster.api.call("PUT", route`/cluster/ha/resources/${`vm:${vm.vmId}`}`, { state: "disabled" });
+      await cluster.api.write("PUT", route`/cluster/ha/resources/${`vm:${vm.vmId}`}`, { state: "disabled" });
       await untilSeen(cluster, vm, waiting, 10 * MINUTE, ({ ha }) => ha !== "error" || new NotYet("it is in error"));
     }
     const failed = await askHa(cluster, vm, "qmstart", () => this.act(vm, "start", reporter));

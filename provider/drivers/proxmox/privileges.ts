@@ -1,9 +1,10 @@
 import type { Problem } from "../../spec/problem";
 import { type Change, pathOf } from "../model";
 import type { Cluster } from "./cluster";
-import { DRAFT } from "./config";
+import { DRAFT, DRIVE_KEY, parseProperties } from "./config";
 import type { ProxmoxVm } from "./observe";
 import { rules } from "./rules";
+import { configKeyOf } from "./settings";
 
 const BY_SETTING: Record<string, string> = {
   cores: "VM.Config.CPU",
@@ -14,7 +15,7 @@ const BY_SETTING: Record<string, string> = {
   ),
 };
 
-/** What the login holds anywhere. Nothing, if it can change no VM, and so is only previewing for another one. */
+/** The privileges that the login has on any path. `undefined` for a read-only login, which only runs previews. */
 export async function writersPrivileges(cluster: Cluster): Promise<string[] | undefined> {
   const held = Object.values(await cluster.grantsAt("").recent()).flatMap((grant) => Object.keys(grant));
   return held.some((privilege) => /^VM\.(Allocate|Config)/.test(privilege)) ? held : undefined;
@@ -26,7 +27,25 @@ function privilegeFor(change: Change): string | undefined {
   return ["disk", "grow", "reimage"].includes(change.kind) ? "VM.Config.Disk" : undefined;
 }
 
-/** Only what the login has nowhere: a pool may give it the rest by the time that it is needed. */
+/** Some settings reach beyond the VM, and take a privilege on another path too. */
+function privilegeOutsideVm(change: Change): [privilege: string, path: string] | undefined {
+  if (change.kind !== "setting") return undefined;
+  const key = configKeyOf(change.key) ?? "";
+  if (key === "startup") return ["Sys.Modify", "/"];
+  const { "": drive, mapping } = parseProperties(change.to?.toString(), key);
+  if (DRIVE_KEY.test(key) && drive === "cdrom") return ["Sys.Console", "/"];
+  if (!mapping || !/^(hostpci|usb)\d+$/.test(key)) return undefined;
+  return ["Mapping.Use", `/mapping/${key.startsWith("usb") ? "usb" : "pci"}/${mapping}`];
+}
+
+async function missingOutsideVm(cluster: Cluster, change: Change): Promise<Problem[]> {
+  const [privilege, path] = privilegeOutsideVm(change) ?? [];
+  if (!privilege || !path || (await cluster.may(path, privilege))) return [];
+  const remedy = "Grant it, or set this by hand and leave it out of the program";
+  return [{ path: pathOf(change), message: `takes ${privilege} on ${path}, which this login lacks. ${remedy}` }];
+}
+
+/** A VM privilege counts as missing only if the login has it nowhere, since a pool may grant it once the VM is there. */
 export async function missingPrivileges(cluster: Cluster, vm: ProxmoxVm, changes: Change[]): Promise<Problem[]> {
   const held = await writersPrivileges(cluster);
   if (!held) return [];
@@ -37,7 +56,11 @@ export async function missingPrivileges(cluster: Cluster, vm: ProxmoxVm, changes
       (name) => [pathOf(change), name] as const,
     ),
   );
-  return [...(vm.uuid === DRAFT ? [["hypervisor", "VM.Allocate"] as const] : []), ...needed].flatMap(([path, name]) =>
-    name && !held.includes(name) ? [{ path, message: `takes ${name}, which this login lacks. Grant it on /vms` }] : [],
+  const onVm = [...(vm.uuid === DRAFT ? [["hypervisor", "VM.Allocate"] as const] : []), ...needed].flatMap(
+    ([path, name]) =>
+      name && !held.includes(name)
+        ? [{ path, message: `takes ${name}, which this login lacks. Grant it on /vms` }]
+        : [],
   );
+  return [...onVm, ...(await Promise.all(changes.map((change) => missingOutsideVm(cluster, change)))).flat()];
 }

@@ -48,7 +48,7 @@ export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
 }
 
 /** Removes this VM's seeds that are in none of its drives. */
-export async function removeLooseSeeds(editor: Editor, node = editor.vm.node): Promise<void> {
+export async function removeUnusedSeeds(editor: Editor, node = editor.vm.node): Promise<void> {
   const { cluster, vm, stored, current } = editor;
   const seeds = await filesNamed(cluster, node, "iso", seedPrefix(vm));
   const loose = seeds.filter((volume) => ![stored, current].some((config) => keyOf(config, volume, DRIVE_KEY)));

@@ -96,6 +96,11 @@ export function argumentFor(key: string): string | undefined {
   return ARGUMENT_BY_KEY.get(key) ?? COVERED_BY.find(([keys]) => keys.test(key))?.[1];
 }
 
+/** Whether a key gives the VM a device of the host itself, and not a mapping or a virtual one. */
+export function isHostDevice(key: string, value: Value | undefined): boolean {
+  return /^(hostpci|usb|serial)\d+$/.test(key) && value !== undefined && !/mapping=|spice|^socket$/.test(String(value));
+}
+
 /** The config key that a setting is kept in, if it has just one. */
 export function configKeyOf(setting: string): string | undefined {
   return setting.startsWith(RAW) ? setting.slice(RAW.length) : MAPPINGS[setting]?.key;
@@ -154,20 +159,20 @@ export interface Notes {
   description: string;
   record?: string;
   /** A volume that is to be erased, noted in the same write that detaches it: nothing else would show it to be ours. */
-  doomed?: string;
+  toErase?: string;
   /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
   tpm?: string;
 }
 
-const DOOMED = /\s*<!-- steadyvm-erase:(\S+) -->/;
+const TO_ERASE = /\s*<!-- steadyvm-erase:(\S+) -->/;
 const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/;
 
 export function splitNotes(field = ""): Notes {
-  const shared = splitDescription(field.replace(DOOMED, "").replace(TPM, ""));
-  return { ...shared, doomed: DOOMED.exec(field)?.[1], tpm: TPM.exec(field)?.[1] };
+  const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, ""));
+  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: TPM.exec(field)?.[1] };
 }
 
-export function joinNotes({ doomed, tpm, ...shared }: Notes): string | undefined {
-  const marks = [doomed && `<!-- steadyvm-erase:${doomed} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
+export function joinNotes({ toErase, tpm, ...shared }: Notes): string | undefined {
+  const marks = [toErase && `<!-- steadyvm-erase:${toErase} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
   return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
 }

@@ -1,17 +1,20 @@
 import type { SourceQuery } from "../contract";
 import { type CloneMode, nameOf, type Source, type VmRef } from "../model";
 import type { Cluster, Place } from "./cluster";
-import { type Config, isBase, isOn, keysLike, storageOf, volumeIn } from "./config";
+import { type Config, isBase, isOn, isVmdk, keysLike, storageOf, volumeIn } from "./config";
 import { isCd, isCloudInitDrive, readDisks } from "./devices";
 import { refusal } from "./failures";
 import { find, observe, type ProxmoxVm, readConfigs, templateNames } from "./observe";
+
+/** Any other storage makes a raw disk of it. */
+const HOLDS_VMDK = ["dir", "nfs", "cifs", "glusterfs"];
 
 export interface ProxmoxSource extends Source, Place {
   /** An imported image, whose template has only the hardware that was declared for it. */
   isImage: boolean;
 }
 
-export interface CloneWish {
+export interface CloneRequest {
   node?: string;
   storage?: string;
   format?: string;
@@ -51,18 +54,19 @@ async function named(cluster: Cluster, name: string): Promise<ProxmoxVm> {
   throw refusal(`${JSON.stringify(name)} is no VM's name or id, as far as this login can see. ${offer}.`);
 }
 
-export async function routeFor(cluster: Cluster, from: Source, wish: CloneWish): Promise<CloneRoute> {
+export async function routeFor(cluster: Cluster, from: Source, wanted: CloneRequest): Promise<CloneRoute> {
   const source = from as ProxmoxSource;
   const [{ current: config }, storages] = await Promise.all([
     readConfigs(cluster, source),
     cluster.storagesOn(source.node).recent(),
   ]);
-  const { node = source.node, storage, format } = wish;
+  const { node = source.node, storage, format } = wanted;
   const rowOf = (name: string | undefined): (typeof storages)[number] | undefined =>
     storages.find((row) => row.storage === name);
   const drives = keysLike(config, /^(ide|sata|scsi|virtio|efidisk|tpmstate)\d+$/);
-  const homes = drives.flatMap((key) => storageOf(volumeIn(config, key)) ?? []);
-  const direct = node === source.node || [...homes, ...(storage ? [storage] : [])].every((name) => rowOf(name)?.shared);
+  const sourceStorages = drives.flatMap((key) => storageOf(volumeIn(config, key)) ?? []);
+  const direct =
+    node === source.node || [...sourceStorages, ...(storage ? [storage] : [])].every((name) => rowOf(name)?.shared);
 
   const disks = readDisks(config, source.vmId);
   const based = drives.filter(
@@ -79,12 +83,28 @@ export async function routeFor(cluster: Cluster, from: Source, wish: CloneWish):
     [format && format !== linkedFormat(disks[0]?.volume), `a linked disk can't be ${format} there`],
   ];
   const obstacle = obstacles.find(([blocks]) => blocks)?.[1];
-  if (obstacle && wish.clone === "linked") throw refusal(`clone: can't be "linked", because ${obstacle}. Use "full".`);
-  const full = wish.clone === "full" || obstacle !== undefined;
-  return { source, config, node, full, storage, format, direct, storageAtSource: rowOf(storage) !== undefined };
+  if (obstacle && wanted.clone === "linked")
+    throw refusal(`clone: can't be "linked", because ${obstacle}. Use "full".`);
+  const full = wanted.clone === "full" || obstacle !== undefined;
+  const storageAtSource = rowOf(storage) !== undefined;
+  const vmdk = full ? disks.find(({ volume }) => isVmdk(volume))?.volume : undefined;
+  const conversion = await formatForCopy(cluster, source.node, vmdk, storageAtSource ? storage : storageOf(vmdk));
+  return { source, config, node, full, storage, format: format ?? conversion, direct, storageAtSource };
 }
 
-/** A storage of files links by qcow2 overlay, and any other by snapshot. */
+/** The format to ask for when a volume is copied. Left alone, a vmdk stays one, and Proxmox can't grow a vmdk. */
+export async function formatForCopy(
+  cluster: Cluster,
+  node: string,
+  volume: string | undefined,
+  storage: string | undefined,
+): Promise<"qcow2" | undefined> {
+  if (!isVmdk(volume)) return undefined;
+  const target = (await cluster.storagesOn(node).recent()).find((row) => row.storage === storage);
+  return target && HOLDS_VMDK.includes(target.type) ? "qcow2" : undefined;
+}
+
+/** On a storage of files, a linked disk is a qcow2 overlay. On any other it is a raw snapshot. */
 export function linkedFormat(volume: string | undefined): string {
   return /\.\w+$/.test(volume ?? "") ? "qcow2" : "raw";
 }

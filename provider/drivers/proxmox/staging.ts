@@ -18,6 +18,7 @@ import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { refusal } from "./failures";
 import { storageForFile, upload } from "./files";
+import { STORAGE_PATHS } from "./replies";
 import { LONGEST_TASK } from "./tasks";
 
 // Getting an image onto a node as "import" content. Proxmox goes by the file's extension and unpacks nothing: it would
@@ -36,18 +37,18 @@ interface Stage {
   reporter: Reporter;
 }
 
-/** Gives the volume, whose name is `stem` and an extension. */
+/** Gives the volume, whose name is `baseName` and an extension. */
 export async function stage(
   cluster: Cluster,
   node: string,
-  stem: string,
+  baseName: string,
   content: ImageContent,
   reporter: Reporter,
 ): Promise<string> {
   const probed = await content.probe();
   const native = NATIVE.includes(probed.format);
   const storage = await storageForFile(cluster, node, "import");
-  const job = { cluster, node, storage, name: `${stem}.${native ? probed.format : "raw"}`, content, reporter };
+  const job = { cluster, node, storage, name: `${baseName}.${native ? probed.format : "raw"}`, content, reporter };
 
   if (native && probed.compression && cluster.connection.ssh) await unpackOnNode(job, probed.compression);
   else if (!(native && (await downloadOnNode(job, probed)))) await uploadFromHere(job);
@@ -122,9 +123,7 @@ async function unpackOnNode(
 ): Promise<void> {
   const { api, clock, connection } = cluster;
   const host = connection.ssh?.host ?? (await cluster.members.recent()).find((member) => member.name === node)?.ip;
-  const directory = (await api.get<{ storage: string; path?: string }[]>("/storage")).find(
-    (row) => row.storage === storage,
-  )?.path;
+  const directory = (await api.get("/storage", STORAGE_PATHS)).find((row) => row.storage === storage)?.path;
   if (!host || !directory)
     throw refusal(`hypervisor.ssh: could not learn where ${node} keeps ${storage}. Set ssh.host, or leave ssh out.`);
 

@@ -2,12 +2,12 @@ import type { Survey } from "../contract";
 import { type Cluster, unlessDenied } from "./cluster";
 import { type FileKind, noStorageFor } from "./files";
 import { templateNames } from "./observe";
+import { type Grants, VERSION } from "./replies";
 
 const OLDEST = "8.4";
 
 /** Privileges, by the path under which they count. */
 type Needs = Record<string, string[]>;
-type Grants = Record<string, Record<string, number>>;
 
 const CONFIG = ["CDROM", "Cloudinit", "CPU", "Disk", "HWType", "Memory", "Network", "Options"].map(
   (part) => `VM.Config.${part}`,
@@ -32,13 +32,13 @@ function missing(needs: Needs, grants: Grants): string[] {
       ([path]) => path.startsWith(place) || (path.startsWith("/pool/") && ["/vms", "/storage"].includes(place)),
     );
     const lacking = privileges.filter((privilege) => !within.some(([, held]) => privilege in held));
-    const remedy = `Put ${lacking.length > 1 ? "them" : "it"} in a role, and grant that with \`pveum acl modify\``;
+    const remedy = 'The "Roles" section of docs/proxmox.md has the pveum commands';
     return lacking.length > 0 ? [`lacks ${lacking.join(", ")} under ${place}. ${remedy}`] : [];
   });
 }
 
 export async function survey(cluster: Cluster): Promise<Survey> {
-  const { version } = await cluster.api.get<{ version: string }>("/version");
+  const { version } = await cluster.api.get("/version", VERSION);
   const [grants, nodes, templates] = await Promise.all([
     cluster.grantsAt("").recent(),
     cluster.onlineNodes(),
@@ -50,8 +50,8 @@ export async function survey(cluster: Cluster): Promise<Survey> {
   };
   const storagesFor = (content: FileKind | "images"): Promise<string[]> =>
     onAnyNode(async (node) => (await cluster.storagesFor(node, content)).map(({ storage }) => storage));
-  const roomFor = async (kind: FileKind): Promise<string[]> =>
-    (await storagesFor(kind)).length > 0 ? [] : [noStorageFor(kind, "a node")];
+  const storageProblems = async (kind: FileKind): Promise<string[]> =>
+    (await storagesFor(kind)).length > 0 ? [] : [await noStorageFor(cluster, await cluster.defaultNode(), kind)];
 
   const needs = needsOf(version);
   const isOld = version.localeCompare(OLDEST, "en", { numeric: true }) < 0;
@@ -59,8 +59,8 @@ export async function survey(cluster: Cluster): Promise<Survey> {
     version: `Proxmox VE ${version}`,
     versionProblem: isOld ? `it is older than ${OLDEST}. Upgrade Proxmox` : undefined,
     lacks: {
-      ClonedVm: [...missing(needs.ClonedVm, grants), ...(await roomFor("iso"))],
-      DiskImport: [...missing(needs.DiskImport, grants), ...(await roomFor("import"))],
+      ClonedVm: [...missing(needs.ClonedVm, grants), ...(await storageProblems("iso"))],
+      DiskImport: [...missing(needs.DiskImport, grants), ...(await storageProblems("import"))],
       PowerState: missing(needs.PowerState, grants),
       ApiToken: missing(needs.ApiToken, grants),
     },

@@ -3,14 +3,7 @@ import { type Clock, HOUR, MINUTE, NotYet, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
 import { type Api, type Method, type Params, route } from "./api";
 import { failure } from "./failures";
-
-export interface TaskRow {
-  upid: string;
-  type: string;
-  /** The outcome, once there is an `endtime`. */
-  status?: string;
-  endtime?: number;
-}
+import { TASK_LOG, TASK_STATUS, type TaskRow, TASKS, UPID } from "./replies";
 
 export interface Waiting {
   /** Completes "waiting for …". */
@@ -24,9 +17,9 @@ export const LONGEST_TASK = 24 * HOUR;
 const LONGEST_SILENCE = 2 * MINUTE;
 /** The default is 50. */
 const ALL_ROWS = 10_000;
-/** These outcomes leave the cause to the log. */
+/** For these outcomes, the cause is only in the task's log. */
 const OPAQUE = /QEMU exited with code|^migration (aborted|problems)|failed: exit code/;
-/** Consoles are tasks too, and last as long as someone looks. */
+/** The tasks that change a VM. An open console is a task too, and must not be waited for. */
 const HOLDS_LOCK = /^(qm|resize)/;
 
 export function succeeded(outcome: string): boolean {
@@ -48,35 +41,33 @@ export class Tasks {
   ) {}
 
   async run(method: Method, path: string, params: Params, waiting: Waiting): Promise<void> {
-    await this.finish(await this.api.call<string>(method, path, params), waiting);
+    await this.finish(await this.api.call(method, path, UPID, params), waiting);
   }
 
   async finish(upid: string, waiting: Waiting): Promise<void> {
     this.watched.add(upid);
-    // A look that is refused says nothing of the task, and a rollback must not overtake it.
-    const look = (): Promise<string | undefined> =>
+    // If reading its status fails, the task may still be running. Keep waiting, so that no rollback starts beside it.
+    const poll = (): Promise<string | undefined> =>
       this.outcomeOf(upid).catch((error: unknown) => {
         throw failedAs(error, "refused") ? new SteadyError("busy", error.message) : error;
       });
     const outcome = await this.until(
       waiting,
       LONGEST_TASK,
-      async () => (await look()) ?? new NotYet("its task is running"),
+      async () => (await poll()) ?? new NotYet("its task is running"),
     ).finally(() => this.watched.delete(upid));
     if (!succeeded(outcome)) throw await this.failureOf(upid, outcome);
   }
 
   /** `undefined` while it runs. */
   async outcomeOf(upid: string): Promise<string | undefined> {
-    const { status, exitstatus } = await this.api.get<{ status: string; exitstatus?: string }>(
-      `${pathOf(upid)}/status`,
-    );
+    const { status, exitstatus } = await this.api.get(`${pathOf(upid)}/status`, TASK_STATUS);
     return status === "stopped" ? (exitstatus ?? "its task ended with no status") : undefined;
   }
 
   async failureOf(upid: string, outcome: string): Promise<Error> {
     const log = OPAQUE.test(outcome)
-      ? await this.api.get<{ t: string }[]>(`${pathOf(upid)}/log`, { limit: ALL_ROWS }).catch(() => [])
+      ? await this.api.get(`${pathOf(upid)}/log`, TASK_LOG, { limit: ALL_ROWS }).catch(() => [])
       : [];
     const lines = log.map(({ t }) => t).filter((line) => line.trim() && !line.startsWith("TASK "));
     const errors = lines.filter((line) => line.includes("ERROR"));
@@ -86,10 +77,10 @@ export class Tasks {
 
   /** Other people's tasks show only to a login with Sys.Audit on the node. */
   list(node: string, filter: Params): Promise<TaskRow[]> {
-    return this.api.get(route`/nodes/${node}/tasks`, { limit: ALL_ROWS, ...filter });
+    return this.api.get(route`/nodes/${node}/tasks`, TASKS, { limit: ALL_ROWS, ...filter });
   }
 
-  /** Waits out what is being done to a VM, such as a write whose reply was lost. */
+  /** Waits for the tasks that are changing a VM, such as a write whose reply was lost. */
   async idle({ node, vmId }: { node: string; vmId: string }, reporter?: Reporter): Promise<void> {
     await this.until({ what: "the VM to be free", reporter }, LONGEST_TASK, async () => {
       const task = (await this.list(node, { source: "active", vmid: vmId })).find(({ type }) => HOLDS_LOCK.test(type));
@@ -97,17 +88,17 @@ export class Tasks {
     });
   }
 
-  /** Polls something that goes on by itself, so a failed look is no reason to stop. */
+  /** Polls something that goes on by itself, so one failed request is no reason to stop. */
   until<T>({ what, reporter }: Waiting, timeout: number, probe: () => Promise<T | NotYet>): Promise<T> {
     const { clock } = this;
-    let heard = clock.now();
+    let lastAnswer = clock.now();
     return waitUntil({ clock, what, timeout, progress: reporter?.progress }, async () => {
       try {
         const result = await probe();
-        heard = clock.now();
+        lastAnswer = clock.now();
         return result;
       } catch (error) {
-        if (!failedAs(error, "unreachable", "busy") || clock.now() - heard > LONGEST_SILENCE) throw error;
+        if (!failedAs(error, "unreachable", "busy") || clock.now() - lastAnswer > LONGEST_SILENCE) throw error;
         return new NotYet(error.message.replace(/\.$/, ""));
       }
     });

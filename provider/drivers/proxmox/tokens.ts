@@ -1,16 +1,12 @@
 import { failedAs } from "../../errors";
 import type { Permission } from "../../spec/api-token";
 import type { Problem } from "../../spec/problem";
+import { shellQuote } from "../../transport/ssh/quote";
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../token-contract";
 import { type Api, type Params, route } from "./api";
 import { unlessDenied } from "./cluster";
 import { ignoring, says } from "./failures";
-
-interface TokenRow {
-  comment?: string;
-  expire?: number;
-  privsep?: number | string;
-}
+import { ACL, NEW_TOKEN, ROLES, TOKEN, type TokenRow, USER } from "./replies";
 
 const NO_SUCH_TOKEN = /no such (token|user)/;
 const MARK = /\s*\[steadyvm:([\w.-]+)\]/;
@@ -39,10 +35,11 @@ export class Tokens implements TokenDriver {
     if (!/^[^\s:/!]+@[\w.-]+$/.test(user))
       problems.push({ path: "user", message: 'must have its realm, as in "name@pve"' });
     else if (await this.isMissing(user)) {
-      problems.push({ path: "user", message: `there is no user ${user}. Make it with \`pveum user add ${user}\`` });
+      const command = `pveum user add ${shellQuote(user)}`;
+      problems.push({ path: "user", message: `there is no user ${user}. Make it with \`${command}\`` });
     }
 
-    const rows = permissions.length > 0 ? await this.api.get<{ roleid: string }[]>("/access/roles") : [];
+    const rows = permissions.length > 0 ? await this.api.get("/access/roles", ROLES) : [];
     const roles = rows.map(({ roleid }) => roleid).sort();
     for (const [index, { role, path = "/" }] of permissions.entries()) {
       const at = `permissions[${index}]`;
@@ -58,28 +55,28 @@ export class Tokens implements TokenDriver {
     const row = await this.read(place).catch(ignoring(NO_SUCH_TOKEN));
     if (!row) return undefined;
     const id = `${place.user}!${place.name}`;
-    const acl = await this.api.get<{ ugid: string; path: string; roleid: string; propagate: number }[]>("/access/acl");
+    const acl = await this.api.get("/access/acl", ACL);
     const granted = acl.filter(({ ugid }) => ugid === id);
     return {
       id,
       place,
       mark: MARK.exec(row.comment ?? "")?.[1],
       comment: (row.comment ?? "").replace(MARK, "").trim(),
-      expires: Number(row.expire ?? 0),
-      privilegeSeparation: Number(row.privsep ?? 1) === 1,
+      expires: row.expire ?? 0,
+      privilegeSeparation: (row.privsep ?? 1) === 1,
       permissions: granted.map(({ path, roleid, propagate }) => ({
         path,
         role: roleid,
-        propagate: Number(propagate) === 1,
+        propagate: propagate !== 0,
       })),
     };
   }
 
   async create(place: TokenPlace, settings: TokenSettings, mark: string): Promise<{ secret: string; token: string }> {
-    type Made = { "full-tokenid": string; value: string };
-    const { "full-tokenid": id, value } = await this.api.call<Made>(
+    const { "full-tokenid": id, value } = await this.api.call(
       "POST",
       await this.pathOf(place),
+      NEW_TOKEN,
       fieldsOf(settings, mark),
     );
     for (const permission of settings.permissions ?? []) await this.grant(id, permission);
@@ -92,14 +89,14 @@ export class Tokens implements TokenDriver {
     const isHeld = (one: Permission): boolean =>
       held.some((each) => sameGrant(one, each) && each.propagate === (one.propagate ?? true));
     for (const permission of wanted.filter((one) => !isHeld(one))) await this.grant(id, permission);
-    await this.api.call("PUT", await this.pathOf(place), fieldsOf({ comment, ...settings }, mark));
+    await this.api.write("PUT", await this.pathOf(place), fieldsOf({ comment, ...settings }, mark));
     for (const permission of held.filter((each) => !wanted.some((one) => sameGrant(one, each)))) {
       await this.grant(id, permission, { delete: true });
     }
   }
 
   async revoke({ place }: ObservedToken): Promise<void> {
-    await this.api.call("DELETE", await this.pathOf(place)).catch(ignoring(NO_SUCH_TOKEN));
+    await this.api.write("DELETE", await this.pathOf(place)).catch(ignoring(NO_SUCH_TOKEN));
   }
 
   private async grant(
@@ -107,13 +104,13 @@ export class Tokens implements TokenDriver {
     { path = "/", role, propagate = true }: Permission,
     more: Params = {},
   ): Promise<void> {
-    await this.api.call("PUT", "/access/acl", { path, roles: role, tokens: id, propagate, ...more });
+    await this.api.write("PUT", "/access/acl", { path, roles: role, tokens: id, propagate, ...more });
   }
 
   /** A token's own path is only for those who may change it. An auditor can see it in its user's entry. */
   private async read(place: Required<TokenPlace>): Promise<TokenRow | undefined> {
     try {
-      return await this.api.get<TokenRow>(await this.pathOf(place));
+      return await this.api.get(await this.pathOf(place), TOKEN);
     } catch (error) {
       if (!failedAs(error, "denied")) throw error;
       return (await this.entryOf(place.user)).tokens?.[place.name];
@@ -121,7 +118,7 @@ export class Tokens implements TokenDriver {
   }
 
   private entryOf(user: string): Promise<{ tokens?: Record<string, TokenRow> }> {
-    return this.api.get(route`/access/users/${user}`);
+    return this.api.get(route`/access/users/${user}`, USER);
   }
 
   private isMissing(user: string): Promise<boolean | undefined> {

@@ -1,12 +1,22 @@
 import type { Problem } from "../../spec/problem";
-import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type SettingChange } from "../model";
+import {
+  type Change,
+  diskAddress,
+  type DiskChange,
+  type GrowChange,
+  type NicChange,
+  type ObservedVm,
+  pathOf,
+  type SettingChange,
+} from "../model";
 import { type Cluster, unlessDenied } from "./cluster";
-import { isOn } from "./config";
+import { DRAFT, isOn, isVmdk, storageOf } from "./config";
 import { DEFAULT_BRIDGE } from "./devices";
 import { noStorageFor } from "./files";
+import { migrationObstacle } from "./migration-checks";
 import type { ProxmoxVm } from "./observe";
 import { missingPrivileges, writersPrivileges } from "./privileges";
-import { configKeyOf, RAW } from "./settings";
+import { configKeyOf, isHostDevice, RAW } from "./settings";
 import { routeFor } from "./sources";
 
 // Look-ups that tell in preview what would fail in `up`. They need only read rights.
@@ -14,8 +24,6 @@ import { routeFor } from "./sources";
 const ROOT = "root@pam";
 /** Keys that no privilege covers. */
 const ROOT_ONLY = /^(args|affinity|arch|hookscript|hugepages|keephugepages|ivshmem|vmgenid|parallel\d)$/;
-/** These need root only when they name a device of the host itself. */
-const HOST_DEVICE = /^(hostpci|usb|serial)\d+$/;
 const BLOCK_STORAGES = ["lvmthin", "zfspool", "zfs", "rbd", "iscsi", "iscsidirect"];
 
 function offer(names: string[]): string {
@@ -88,8 +96,12 @@ class Check {
         return [await this.nic(change), "network"];
       case "disk":
         return change.to ? [await this.disk(change), "storage"] : [this.protection()];
+      case "grow":
+        return [this.growth(change)];
       case "reseed":
-        return (await cluster.storagesFor(node, "iso")).length > 0 ? undefined : [noStorageFor("iso", node)];
+        return (await cluster.storagesFor(node, "iso")).length > 0
+          ? undefined
+          : [await noStorageFor(cluster, node, "iso")];
       case "reimage":
         // An image that is yet to be imported is on no node.
         if ("node" in change.source) await routeFor(cluster, change.source, { ...change, node });
@@ -97,6 +109,20 @@ class Check {
       default:
         return undefined;
     }
+  }
+
+  /** A copy that we make is never a vmdk, so only a disk that stays where it is can be refused. */
+  private growth({ key, disk }: GrowChange): string | undefined {
+    const { vm, all } = this;
+    const copied = all.some((change) =>
+      change.kind === "disk"
+        ? change.key === key && change.from?.settings.storage !== change.to?.settings.storage
+        : change.kind === "reimage" && change.swap.previous === disk.volume,
+    );
+    const present = vm.stored.disks.find(({ volume }) => volume === disk.volume);
+    if (vm.uuid === DRAFT || copied || !present || !isVmdk(present.volume)) return undefined;
+    const command = `qm disk move ${vm.vmId} ${diskAddress(present)} ${storageOf(present.volume)} --format qcow2`;
+    return `Proxmox can't grow a vmdk. Convert it with \`${command}\` on ${vm.node}, which keeps the old file as an unused disk`;
   }
 
   private protection(): string | undefined {
@@ -125,6 +151,7 @@ class Check {
       ),
     );
     const checks = [
+      ...(vm.uuid === DRAFT || node === vm.node ? [] : [migrationObstacle(cluster, vm, all)]),
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))
         .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
@@ -135,8 +162,7 @@ class Check {
 
   private async rootOnly({ key, from, to }: SettingChange): Promise<string | undefined> {
     const name = configKeyOf(key) ?? "";
-    const onHost = [from, to].some((value) => value !== undefined && !/mapping=|spice|^socket$/.test(String(value)));
-    if (!ROOT_ONLY.test(name) && !(HOST_DEVICE.test(name) && onHost)) return undefined;
+    if (!ROOT_ONLY.test(name) && !isHostDevice(name, from) && !isHostDevice(name, to)) return undefined;
     const login = await this.cluster.api.caller();
     if (login === ROOT) return undefined;
     if (!(await writersPrivileges(this.cluster))) return undefined;

@@ -45,7 +45,7 @@ export function liveStatus(source: Source, vm: Vm): Row {
 /** With what only QEMU itself can tell. */
 export function fullStatus(source: Source, vm: Vm): Row {
   const status = liveStatus(source, vm);
-  return { ...status, qmpstatus: vm.process?.paused ? "paused" : status.status };
+  return { ...status, qmpstatus: vm.process?.state ?? (vm.process?.paused ? "paused" : status.status) };
 }
 
 /** What each node last told the cluster. Entries outlive their VMs, so a reused id shows the old name for a while. */
@@ -66,7 +66,14 @@ export class StatusBoard {
 
   report(vm: Vm): void {
     const { cpus, template = 0, pid: _pid, tags: _tags, serial: _serial, ...status } = liveStatus(this.source, vm);
-    this.reported.set(vm.vmid, { ...status, ...(vm.process?.paused && { status: "paused" }), template, maxcpu: cpus, diskread: 0, diskwrite: 0 });
+    this.reported.set(vm.vmid, {
+      ...status,
+      ...(vm.process?.paused && { status: "paused" }),
+      template,
+      maxcpu: cpus,
+      diskread: 0,
+      diskwrite: 0,
+    });
   }
 
   row(vm: Vm): Row {

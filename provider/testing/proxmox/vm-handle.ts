@@ -130,6 +130,11 @@ export class ProxmoxVm {
     setPaused(this.cluster, this.vm, true);
   }
 
+  /** QEMU reports this run state, such as "io-error", until it exits. */
+  reportState(state: string): void {
+    if (this.vm.process) this.vm.process.state = state;
+  }
+
   hibernate(): void {
     powerOff(this.cluster, this.vm, "hibernate");
     this.lock("suspended");

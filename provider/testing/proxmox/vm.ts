@@ -18,6 +18,8 @@ export interface PowerEvent {
 /** A running QEMU. */
 export class QemuProcess {
   paused = false;
+  /** A run state to report in place of "running" or "paused". */
+  state?: string;
   bootedFrom: number;
   addressQueries = 0;
   readonly commands = new Map<number, ExecResult & { began: number }>();

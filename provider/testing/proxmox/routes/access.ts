@@ -76,7 +76,8 @@ function userFields({ params: { comment, enable, expire } }: Call): Partial<User
 }
 
 const describeUser = ({ enable, expire, comment }: User): Row => ({ enable, expire, comment, email: "" });
-const tokensOf = ({ tokens }: User): [string, Row][] => [...tokens].map(([name, { secret: _secret, ...info }]) => [name, info]);
+const tokensOf = ({ tokens }: User): [string, Row][] =>
+  [...tokens].map(([name, { secret: _secret, ...info }]) => [name, info]);
 const readsUser = ({ caller }: Call, userid?: string): boolean =>
   caller.id === userid || caller.may("/access/groups", "User.Modify", "Sys.Audit");
 
@@ -162,8 +163,15 @@ export const accessRoutes: Route[] = [
     handle: (call) =>
       [...call.cluster.access.users]
         .filter(([userid]) => readsUser(call, userid))
-        .map(([userid, user]) => ({ userid, "realm-type": userid.split("@").at(-1), ...describeUser(user),
- ...(call.params.full === "1" && { groups: "", tokens: tokensOf(user).map(([tokenid, info]) => ({ tokenid, ...info })) }) })),
+        .map(([userid, user]) => ({
+          userid,
+          "realm-type": userid.split("@").at(-1),
+          ...describeUser(user),
+          ...(call.params.full === "1" && {
+            groups: "",
+            tokens: tokensOf(user).map(([tokenid, info]) => ({ tokenid, ...info })),
+          }),
+        })),
   },
   {
     on: "GET /access/users/{userid}",
