@@ -30,13 +30,15 @@ test("VMs that power off at the same moment are each started once, and stay up",
   const monitor = (name: string, command: string) => `qemu-monitor-command ${name} --hmp '${command}'`;
   for (const name of names)
     await eventually(async () => assert.doesNotMatch(await virsh(monitor(name, `i /h ${PM_CONTROL}`)), /ffff$/));
-  const powerOff = [() => virsh(names.map((name) => monitor(name, `o /h ${PM_CONTROL} ${POWER_OFF}`)).join(";"))];
+  // libvirt may end QEMU before it has answered, so the lifecycle below is what shows that this worked.
+  const commands = names.map((name) => monitor(name, `o /h ${PM_CONTROL} ${POWER_OFF}`));
+  const powerOff = [() => void Promise.allSettled(commands.map((command) => virsh(command)))];
   const asked = new Set();
   program.options.open = async (connection, context) => {
     const driver = await openDriver(connection, context);
     const requestShutdown: typeof driver.vms.requestShutdown = async (vm, timeout) => {
       await driver.vms.requestShutdown(vm, timeout);
-      if (asked.add(vm.uuid).size === names.length) await powerOff.pop()?.();
+      if (asked.add(vm.uuid).size === names.length) powerOff.pop()?.();
     };
     return { ...driver, vms: { ...driver.vms, requestShutdown } };
   };
