@@ -4,7 +4,7 @@ import { keepHostKeys } from "./host-keys";
 import { networkConfig } from "./network";
 import type { Seed } from "./seed";
 
-export type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: string; "vendor-data"?: string };
+type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: string; "vendor-data"?: string };
 
 /** The files of a NoCloud seed. */
 export function seedFiles(seed: Seed): SeedFiles {

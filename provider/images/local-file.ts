@@ -12,7 +12,7 @@ import type { Digest } from "./types";
 const TIMESTAMP_GRAIN = 2 * SECOND;
 
 /** A file as it was at one moment. */
-export interface FileVersion {
+interface FileVersion {
   path: string;
   length: number;
   /** Differs once the file has been written to or replaced. */

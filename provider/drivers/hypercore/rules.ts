@@ -21,7 +21,7 @@ export const NO_NODE = "is chosen by HyperCore at each start. Leave it out, and 
 
 const NO_RESEED =
   "HyperCore applies it only when it makes a VM. Put it back, " +
-  'set cloudInit.onChange to "ignore", or make the VM anew with `pulumi up --replace`, which erases its disks';
+  'set cloudInit.onChange to "ignore", or make the VM anew with `pulumi up --replace URN`, which erases its disks';
 const NOT_RESTORABLE =
   "the disk is left out of snapshots, so it couldn't be brought back after a failure. Let HyperCore snapshot it first";
 const IDE_SLOTS = 4;
@@ -46,7 +46,9 @@ export const rules: VmRules = {
         return never(NO_RESEED);
       case "reimage":
         if (!change.swap.disk)
-          return never("the VM has no boot disk to replace. Make it anew with `pulumi up --replace`");
+          return never(
+            "the VM has no boot disk to replace. Make it anew with `pulumi up --replace URN`, which erases its disks",
+          );
         return change.storage ? never(`storage ${NO_STORAGE}`) : removal(change.swap.disk, vm);
       default:
         return OFFLINE;

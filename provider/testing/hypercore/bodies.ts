@@ -134,7 +134,7 @@ export type NewUser = z.infer<typeof newUser>;
 
 const READ_ONLY = ["uuid", "allocation", "physical", "mountPoints", "createdTimestamp", "ipv4Addresses"];
 
-export interface Tolerance {
+interface Tolerance {
   readOnlyFields: boolean;
   labels: boolean;
 }

@@ -18,7 +18,7 @@ export function findBootDisk({ bootDevices, disks }: Hardware): string | undefin
   return disks.find((disk) => disk.bootable)?.uuid;
 }
 
-export function isGuestUp(cluster: Cluster, vm: Vm): boolean {
+function isGuestUp(cluster: Cluster, vm: Vm): boolean {
   if (vm.run?.bootedFrom === undefined || vm.state === "PAUSED" || vm.state === "BLOCKED") return false;
   return cluster.timeline.now >= vm.run.since + (guestOf(cluster, vm).bootTime ?? cluster.timings.guestBoot);
 }

@@ -18,7 +18,7 @@ function showLabels(cluster: Cluster, labels: Labels): Labels | undefined {
   return cluster.isAtLeast("9.7") ? labels : undefined;
 }
 
-export function showDisk(cluster: Cluster, vm: Vm, disk: Disk): View {
+function showDisk(cluster: Cluster, vm: Vm, disk: Disk): View {
   const { content, bootable: _bootable, createdAt, ...fields } = disk;
   const isNew = cluster.timeline.now < createdAt + cluster.timings.task && createdAt > vm.createdAt;
   return {

@@ -10,7 +10,7 @@ import { codeOf, networkProblem } from "../network-errors";
 import { TCP_OPTIONS } from "../tcp";
 import { USER_AGENT } from "./types";
 
-export interface DownloadOptions {
+interface DownloadOptions {
   clock: Clock;
   signal?: AbortSignal;
   /** A PEM certificate to trust besides the usual roots. */
@@ -19,7 +19,7 @@ export interface DownloadOptions {
   idleTimeout?: number;
 }
 
-export interface Download {
+interface Download {
   /** The bytes as the server holds them. Read it to the end or destroy it. It fails with a SteadyError. */
   body: Readable;
   length?: number;

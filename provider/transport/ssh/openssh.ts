@@ -4,7 +4,7 @@ import { type Clock, formatDuration, SECOND, withDeadline } from "../../time";
 
 const TIMEOUT = 30 * SECOND;
 
-export interface ToolOutput {
+interface ToolOutput {
   ok: boolean;
   stdout: string;
   stderr: string;
