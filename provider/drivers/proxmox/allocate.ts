@@ -1,6 +1,6 @@
 import { randomInt } from "node:crypto";
-import { failedAs, SteadyError } from "../../errors";
-import { SECOND } from "../../time";
+import { SteadyError } from "../../errors";
+import { retry, type RetryPolicy } from "../../retry";
 import type { Reporter } from "../contract";
 import { type Params, route } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
@@ -23,7 +23,13 @@ export interface Identity {
   vmId?: number;
 }
 
-const MAX_TRIES = 12;
+const ID_TAKEN = /^unable to create VM.* already exists/;
+const RETRY: RetryPolicy = {
+  tries: 12,
+  firstPause: 100,
+  jitter: true,
+  when: (error) => [ID_TAKEN, LOCK_TIMEOUT, NO_WORKER].some((cause) => says(error, cause)),
+};
 
 /** Proxmox's own defaults suit no current guest. Cloud images also expect a serial console. */
 export const BLANK = {
@@ -53,7 +59,10 @@ async function freeId(cluster: Cluster, skip: number): Promise<number> {
   }
 }
 
-/** A failed task leaves nothing, so it is safe to try again. One whose outcome is unknown is left to the caller's `find`. */
+/**
+ * A failed task leaves nothing, so it is safe to try again. One whose outcome is unknown is left to the caller's
+ * `find`.
+ */
 async function makeUnderFreeId(
   cluster: Cluster,
   node: string,
@@ -62,22 +71,20 @@ async function makeUnderFreeId(
   make: (vmId: number) => Promise<void>,
 ): Promise<Editor> {
   let vmId = wanted ?? (await freeId(cluster, 0));
-  for (let tries = 1; ; tries++) {
+  let failures = 0;
+  const attempt = async (again: boolean): Promise<void> => {
+    if (again && !wanted && !(await cluster.isFree(vmId))) vmId = await freeId(cluster, randomInt(4 * ++failures));
     try {
       await make(vmId).finally(() => cluster.forget(node));
-      break;
     } catch (error) {
-      const taken = says(error, /^unable to create VM.* already exists/);
-      if (taken && wanted) throw refusal(idTaken(wanted));
-      if (!taken && !says(error, LOCK_TIMEOUT) && !says(error, NO_WORKER)) throw error;
+      if (wanted && says(error, ID_TAKEN)) throw refusal(idTaken(wanted));
       if (says(error, NO_WORKER) && !(await cluster.isFree(vmId))) reporter?.warn(emptyVmLeft(vmId));
-      if (tries >= MAX_TRIES)
-        throw failedAs(error, "busy") ? error : new SteadyError("busy", "Others keep taking the free ids.");
-      if (!taken) await cluster.clock.sleep(randomInt(Math.min(50 * 2 ** tries, 15 * SECOND)));
-      // The lock may have timed out because someone else took the id.
-      if (!wanted && (taken || !(await cluster.isFree(vmId)))) vmId = await freeId(cluster, randomInt(4 * tries));
+      throw error;
     }
-  }
+  };
+  await retry(cluster.clock, RETRY, attempt).catch((error: unknown) => {
+    throw says(error, ID_TAKEN) ? new SteadyError("busy", "Others keep taking the free ids.") : error;
+  });
   const place: Place = { node, vmId: String(vmId) };
   const configs = await readConfigs(cluster, place);
   const { current } = configs;

@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import { SteadyError } from "../../errors";
+import { retry } from "../../retry";
 import type { ProxmoxConnection, ProxmoxLogin } from "../../spec/connection";
 import { type Clock, HOUR } from "../../time";
 import { HttpClient, type HttpReply, type HttpRequest, type StreamedBody } from "../../transport/http";
@@ -19,7 +20,6 @@ interface Credential {
 
 /** Half of a ticket's life. */
 const RENEW_AFTER = HOUR;
-const RACE_TRIES = 8;
 const FORM = { "Content-Type": "application/x-www-form-urlencoded" };
 
 /** A template tag that escapes each value, so that it stays one segment of the path. */
@@ -94,15 +94,9 @@ export class Api {
     this.http.close();
   }
 
-  private async send<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {
-    for (let tries = 1; ; tries++) {
-      try {
-        return await this.sendLoggedIn(path, schema, request);
-      } catch (error) {
-        if (!lostRace(error, `${request.method} ${path}`) || tries >= RACE_TRIES) throw error;
-        await this.clock.sleep(25 * 2 ** tries);
-      }
-    }
+  private send<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {
+    const when = (error: unknown): boolean => lostRace(error, `${request.method} ${path}`);
+    return retry(this.clock, { tries: 8, firstPause: 50, when }, () => this.sendLoggedIn(path, schema, request));
   }
 
   private async sendLoggedIn<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {

@@ -23,7 +23,7 @@ export const DEFAULTS: Config = {
   vga: "std",
 };
 
-/** The name that the unnamed part may also be given by. */
+/** The optional name of the first part: `cpu: host` is also `cpu: cputype=host`. */
 const HEADS: Config = { agent: "enabled", cpu: "cputype", machine: "type", memory: "current", vga: "type" };
 
 export const DRIVE_KEY = /^(ide|sata|scsi|virtio)(\d+)$/;
@@ -57,7 +57,7 @@ export function isOn(text: string | undefined): boolean {
   return /^(1|on|yes|true)$/i.test(text ?? "");
 }
 
-/** Proxmox compares values as text, so it would stage a mere respelling until the next restart. */
+/** Proxmox compares values as text, so another spelling of the same value would wait for a restart. */
 export function sameMeaning(key: string, one: string | undefined, other: string | undefined): boolean {
   const [first, second] = [one ?? DEFAULTS[key], other ?? DEFAULTS[key]];
   if (first === second || first === undefined || second === undefined) return first === second;

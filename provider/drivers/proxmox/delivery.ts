@@ -13,7 +13,7 @@ import { type CloneRequest, routeFor } from "./sources";
 /*
  * Giving an existing VM a copy of a source's disk. Proxmox links disks and crosses nodes only for whole VMs, so the
  * source is cloned into a short-lived carrier, which hands its disk over and is destroyed. The disk then waits under
- * an `unusedN` key that follows from what it is for, which is how a later run knows it.
+ * an `unusedN` key. Its number is computed from the disk's purpose, so a later run can find the disk again.
  */
 
 /** The keys from here on are ours: first one for each slot, then one for each of a hundred generations. */
@@ -61,7 +61,7 @@ export async function deliver(editor: Editor, berth: string, source: Source, wan
   try {
     return await carry(editor, berth, source, wanted);
   } catch (error) {
-    // If someone has deleted the VM, no later run knows of its carrier.
+    // If someone has deleted the VM, no later run will look for its carrier, so remove it now.
     const cleanUp = async (): Promise<unknown> =>
       (await observe(editor.cluster, editor.vm)) ?? removeCarrier(await findCarrier(editor, berth));
     await cleanUp().catch(() => {});
@@ -88,14 +88,14 @@ async function carry(editor: Editor, berth: string, source: Source, wanted: Clon
   return volumeIn(editor.current, berth) ?? "";
 }
 
-/** Removes whatever a delivery that is no longer wanted has left. */
+/** Removes the carrier and the waiting disk of a delivery that is no longer wanted. */
 export async function cancelDelivery(editor: Editor, berth: string): Promise<void> {
   await removeCarrier(await findCarrier(editor, berth));
   await editor.reload();
   await editor.write({ [berth]: undefined });
 }
 
-/** Only a volume of the VM's own is listed as unused once it is detached. */
+/** Proxmox lists a detached volume as unused only if the VM owns it. */
 function isDetached({ current, vm }: Editor, volume: string | undefined): boolean {
   return ownerOf(volume) === vm.vmId ? Boolean(keyOf(current, volume, UNUSED_KEY)) : !keyOf(current, volume, DRIVE_KEY);
 }

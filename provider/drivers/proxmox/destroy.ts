@@ -67,7 +67,7 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
   // A hibernated VM takes no writes.
   if (vm.power !== "saved") {
     await spareForeignDisks(editor, vm, ours);
-    // If the VM outlives this, it has to be able to start.
+    // Eject the seed before it is deleted. If the destroy then fails, the VM can still start.
     if (seed) await editor.write({ [seed.key]: EMPTY_CD });
   }
   // An empty drive may have held a seed, on any node that the VM has been on.
@@ -76,7 +76,7 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
     await removeFiles(cluster, node, await filesNamed(cluster, node, "iso", seedPrefix(vm)));
   }
   try {
-    // Without `purge`, a VM under HA can't be removed, and backup jobs would go on to the next VM with its id.
+    // Without `purge`, a VM under HA can't be removed, and its backup jobs would apply to the next VM with its id.
     await cluster.tasks.run("DELETE", vmPath(vm), { purge: true }, { what: "the VM to be removed", reporter });
   } catch (error) {
     throw says(error, NO_SUCH_VM) ? movedAway(vm) : error;

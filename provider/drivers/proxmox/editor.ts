@@ -1,4 +1,5 @@
-import { failedAs, SteadyError } from "../../errors";
+import { SteadyError } from "../../errors";
+import { retry } from "../../retry";
 import { SECOND } from "../../time";
 import type { Reporter } from "../contract";
 import type { VmRef } from "../model";
@@ -9,7 +10,6 @@ import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
 import { type Configs, rawConfigs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
 import { joinNotes, type Notes, splitNotes } from "./settings";
 
-const MAX_TRIES = 6;
 /** A drive's value that makes a volume. */
 const ALLOCATES = /^[^/:,]+:([\d.]+|cloudinit)(,|$)/;
 
@@ -54,7 +54,10 @@ export class Editor {
     if (await this.writeLast(edits)) await this.reload();
   }
 
-  /** Like `write`, but doesn't read the new digest, so this editor can't write again. Says whether there was anything to write. */
+  /**
+   * Like `write`, but doesn't read the new digest, so this editor can't write again. Says whether there was anything to
+   * write.
+   */
   async writeLast(edits: Config): Promise<boolean> {
     const { current, stored, digest } = this.configs;
     const keys = Object.keys(edits);
@@ -123,21 +126,14 @@ async function readOwn(cluster: Cluster, vm: VmRef & Place): Promise<Configs> {
 }
 
 /** Repeats work that reads the VM before it writes. After a quick restart, 9.2 can hold a VM's lock for 30 seconds. */
-export async function retryWhileBusy<T>({ clock }: Cluster, work: (tries: number) => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await work(tries);
-    } catch (error) {
-      if (!failedAs(error, "busy", "unreachable") || tries >= MAX_TRIES) throw error;
-      await clock.sleep((SECOND / 32) * 2 ** tries);
-    }
-  }
+export function retryWhileBusy<T>({ clock }: Cluster, work: (again: boolean) => Promise<T>): Promise<T> {
+  return retry(clock, { tries: 6, firstPause: SECOND / 16 }, work);
 }
 
 /** The first try uses the config that the caller saw. If that is out of date, the digest makes the write fail. */
 export async function writeRecord(cluster: Cluster, vm: ProxmoxVm, record: string | undefined): Promise<void> {
-  const overtaken = await retryWhileBusy(cluster, async (tries) => {
-    const seen = (tries > 1 && (await observe(cluster, vm))) || vm;
+  const overtaken = await retryWhileBusy(cluster, async (again) => {
+    const seen = (again && (await observe(cluster, vm))) || vm;
     const editor = new Editor(cluster, seen, rawConfigs.get(seen) ?? (await readOwn(cluster, seen)));
     const { notes } = editor;
     if (![vm.record, record, undefined].includes(notes.record)) return true;

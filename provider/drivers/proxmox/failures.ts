@@ -15,7 +15,7 @@ export class ProxmoxError extends SteadyError {
 
 export const NO_SUCH_VM = /Configuration file '.*' does not exist|unable to find configuration file/;
 export const LOCK_TIMEOUT = /can't lock file .* got timeout|got lock request timeout/;
-export const STALE_DIGEST = /checksum mismatch \(file change|detected modified configuration/;
+const STALE_DIGEST = /checksum mismatch \(file change|detected modified configuration/;
 export const HOTPLUG_FAILED = /hotplug problem/;
 export const NO_WORKER = /got no worker upid/;
 const NO_USER_NAME = /^user name not set/;

@@ -44,7 +44,7 @@ export class Images implements ImageDriver {
     if ("smb" in request.from)
       return [{ path: "smb", message: "is for HyperCore's exports. On Proxmox, give url or path" }];
     const { blank, node, storage } = await this.plan(request);
-    // In a new version of an image, the old one still holds a declared id.
+    // A declared id is not checked, because the previous version of the image may still have it.
     const { "proxmox.vmId": _vmId, ...settings } = request.settings;
     const vm = await draft(cluster, { ...blank, storage, settings: { ...settings, node } });
     const changes = Object.entries(settings).map(([key, to]): SettingChange => ({ kind: "setting", key, to }));

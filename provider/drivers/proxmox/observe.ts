@@ -21,7 +21,7 @@ export interface ProxmoxVm extends ObservedVm, Place {
   ha?: string;
 }
 
-/** Both sides of a config file. */
+/** A config file's applied and staged values. */
 export interface Configs {
   current: Config;
   /** With what is staged, which is also what a plain `GET config` shows. */
@@ -53,7 +53,9 @@ const TASK_HEAD_START = 2 * SECOND;
 const MAX_MOVES = 3;
 const STATUSES_TIMEOUT = 10 * SECOND;
 
-/** The raw configs of each observed VM. They are not fields of it, because an observed VM is stored in Pulumi's state. */
+/**
+ * The raw configs of each observed VM. They are not fields of it, because an observed VM is stored in Pulumi's state.
+ */
 export const rawConfigs = new WeakMap<object, Configs>();
 
 export async function readConfigs({ api }: Cluster, place: Place): Promise<Configs> {
@@ -189,7 +191,7 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
     });
 }
 
-/** It asks every QEMU on the node, so one that hangs can make it time out. Each VM is then asked about alone. */
+/** This call asks every QEMU on the node, so one that hangs can make it time out. Each VM is then read alone. */
 async function statusesOn({ api, clock }: Cluster, node: string): Promise<Map<number, Status>> {
   const ask = (): Promise<VmRow[]> => api.get(route`/nodes/${node}/qemu`, VMS, { full: true });
   const rows = await withDeadline(clock, STATUSES_TIMEOUT, () => new Error("late"), ask).catch(() => []);
@@ -200,7 +202,7 @@ export async function templateNames(cluster: Cluster): Promise<string[]> {
   return (await liveRows(cluster, false)).flatMap(({ template, name }) => (template && name ? name : [])).sort();
 }
 
-/** A clone has neither name nor description until its first disk is copied, so until then it may be anyone's. */
+/** A clone has no name or description until its first disk is copied. Until then, it may be the VM that we look for. */
 async function rowsOnceCreationsEnd(cluster: Cluster, name: string, reporter: Reporter): Promise<VmRow[]> {
   const { tasks, clock } = cluster;
   const nodes = await cluster.onlineNodes();

@@ -9,10 +9,12 @@ import { askHa, untilSeen } from "./ha";
 import type { ProxmoxVm } from "./observe";
 import { AGENT_INTERFACES, UPID } from "./replies";
 
-/** A shutdown task holds the VM's lock and asks only once, so it gets a few seconds at first, and more each time. */
+/**
+ * A shutdown task holds the VM's lock, and asks the guest only once. So we use short tasks, each longer than the last.
+ */
 const FIRST_GRACE = 3 * SECOND;
 const LONGEST_GRACE = 30 * SECOND;
-/** Our own deadline has to come first, so that a forced stop is reported. */
+/** HA's deadline is this much later than ours, so that we force the stop ourselves and can report it. */
 const HA_MARGIN = 5 * SECOND;
 const AGENT_SILENT = /guest agent|not running|got timeout|qga command|qmp command/i;
 
@@ -23,7 +25,7 @@ export class Power {
   constructor(private readonly cluster: Cluster) {}
 
   async start(vm: ProxmoxVm, reporter: Reporter): Promise<void> {
-    // A shutdown task that is still queued would take the new guest down.
+    // A shutdown task that is still queued would stop the VM again.
     await this.cluster.tasks.idle(vm, reporter);
     this.shutdowns.delete(vm.uuid);
     await (vm.ha
@@ -93,7 +95,7 @@ export class Power {
     const { cluster } = this;
     const waiting = { what: "the HA manager to start it", reporter };
     if (vm.ha === "error") {
-      // After failed starts HA leaves a VM alone until it has been disabled once.
+      // After failed starts HA ignores a VM until it has been disabled once.
       await cluster.api.write("PUT", route`/cluster/ha/resources/${`vm:${vm.vmId}`}`, { state: "disabled" });
       await untilSeen(cluster, vm, waiting, 10 * MINUTE, ({ ha }) => ha !== "error" || new NotYet("it is in error"));
     }

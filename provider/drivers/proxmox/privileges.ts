@@ -45,7 +45,9 @@ async function missingOutsideVm(cluster: Cluster, change: Change): Promise<Probl
   return [{ path: pathOf(change), message: `takes ${privilege} on ${path}, which this login lacks. ${remedy}` }];
 }
 
-/** A VM privilege counts as missing only if the login has it nowhere, since a pool may grant it once the VM is there. */
+/**
+ * A VM privilege counts as missing only if the login has it nowhere, since a pool may grant it once the VM is there.
+ */
 export async function missingPrivileges(cluster: Cluster, vm: ProxmoxVm, changes: Change[]): Promise<Problem[]> {
   const held = await writersPrivileges(cluster);
   if (!held) return [];

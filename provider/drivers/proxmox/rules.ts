@@ -24,7 +24,7 @@ const LIVE_SETTINGS = ["name", "description", "tags", "autostart", "node", "prox
 const LIVE_KEYS =
   /^(protection|startup|shares|hookscript|cpulimit|cpuunits|vmstatestorage|migrate_(downtime|speed)|ci(custom|type|upgrade|user)|ipconfig\d+|nameserver|searchdomain|sshkeys)$/;
 /** Proxmox would plug these in or out at once, whatever we asked for, so they wait until the VM is off. */
-const EAGER_KEYS = /^(tablet|usb\d+)$/;
+const ALWAYS_HOTPLUGGED = /^(tablet|usb\d+)$/;
 const DNS_NAME = /^(?!-)[a-z\d-]{1,63}(?<!-)(\.(?!-)[a-z\d-]{1,63}(?<!-))*$/i;
 const TAG = /^\w[\w+.-]*$/;
 const REPLACE = "Put it back, or have the VM replaced with replaceOnChanges";
@@ -98,10 +98,10 @@ function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Ef
     const other = changes.find((each) => each.key === name);
     return other ? other.to : vm.stored.settings[name];
   };
-  const twin = changes.find(
+  const sameKey = changes.find(
     (each) => each.key !== key && configKeyOf(key) && configKeyOf(each.key) === configKeyOf(key),
   );
-  if (twin && key.startsWith(RAW)) return never(`can't be combined with ${twin.key}: keep one of them`);
+  if (sameKey && key.startsWith(RAW)) return never(`can't be combined with ${sameKey.key}: keep one of them`);
   const problem = to === undefined ? undefined : settingProblem(key, to, after);
   if (problem) return never(problem);
 
@@ -175,7 +175,7 @@ function rawEffect(key: string, { from, to }: SettingChange, vm: ObservedVm): Ef
     return from !== undefined && to !== undefined ? LIVE : OFFLINE;
   }
   if (key === "balloon") return (from === "0") === (to !== undefined && asText(to) === "0") ? LIVE : STAGED;
-  return LIVE_KEYS.test(key) ? LIVE : EAGER_KEYS.test(key) ? OFFLINE : STAGED;
+  return LIVE_KEYS.test(key) ? LIVE : ALWAYS_HOTPLUGGED.test(key) ? OFFLINE : STAGED;
 }
 
 function differs(from: Settings, to: Settings, ...keys: string[]): boolean {
@@ -191,7 +191,7 @@ function nicEffect({ from, to }: NicChange, vm: ObservedVm): Effect {
   const rewired = Boolean(from.settings.network) && Boolean(to.settings.network);
   const cold = from.mac !== to.mac || differs(from.settings, to.settings, "model", "proxmox.mtu", "proxmox.queues");
   if (rewired && !cold) return LIVE;
-  // Written to a running VM, it would pull the NIC out from under the guest.
+  // Written to a running VM, it would unplug the NIC and plug in a new one.
   return hotplugs(vm, "network") ? OFFLINE : STAGED;
 }
 

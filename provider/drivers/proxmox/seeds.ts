@@ -8,7 +8,8 @@ import { refusal } from "./failures";
 import { filesNamed, removeFiles, storageForFile, upload } from "./files";
 
 // A seed is an uploaded ISO, since the API takes no snippets. It goes into the slot of Proxmox's own cloud-init drive,
-// so that the guest never finds two. That drive is made from config keys, which stay, so it can be made again.
+// so that the guest never finds two. Proxmox builds that drive from config keys. They stay, so a rollback can
+// bring the drive back.
 
 export const EMPTY_CD = "none,media=cdrom";
 

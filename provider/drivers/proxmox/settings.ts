@@ -131,7 +131,10 @@ export function readSettings(config: Config): Settings {
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }
 
-/** The keys to write, with `undefined` for those to delete. Settings that take more than a write give none. */
+/**
+ * The keys to write, with `undefined` for those to delete. A setting that needs another call, such as `node`, is left
+ * out.
+ */
 export function writeSettings(settings: Settings, config: Config): Config {
   const edits = writeTopology(settings, config);
   for (const [name, value] of Object.entries(settings)) {
@@ -158,7 +161,9 @@ function writeTopology({ cores, "proxmox.sockets": wantedSockets }: Settings, co
 export interface Notes {
   description: string;
   record?: string;
-  /** A volume that is to be erased, noted in the same write that detaches it: nothing else would show it to be ours. */
+  /**
+   * A volume that is to be erased. It is noted in the write that detaches it, since nothing else shows that it is ours.
+   */
   toErase?: string;
   /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
   tpm?: string;

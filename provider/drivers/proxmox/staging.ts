@@ -56,8 +56,8 @@ export async function stage(
 }
 
 /**
- * Only a file that needs no unpacking, and whose checksum ties it to the one whose header we have checked. A URL with a
- * login or a signature would end up in the node's task log.
+ * The node downloads a file only if it needs no unpacking and has a checksum. The checksum proves that it is the file
+ * whose header we checked. A URL with a login or a signature is not sent, because the task log would show it.
  */
 async function downloadOnNode(
   { cluster, node, storage, name, content, reporter }: Stage,

@@ -51,7 +51,7 @@ export async function survey(cluster: Cluster): Promise<Survey> {
   const storagesFor = (content: FileKind | "images"): Promise<string[]> =>
     onAnyNode(async (node) => (await cluster.storagesFor(node, content)).map(({ storage }) => storage));
   const storageProblems = async (kind: FileKind): Promise<string[]> =>
-    (await storagesFor(kind)).length > 0 ? [] : [await noStorageFor(cluster, await cluster.defaultNode(), kind)];
+    (await storagesFor(kind)).length > 0 ? [] : [await noStorageFor(cluster, nodes[0] ?? "localhost", kind)];
 
   const needs = needsOf(version);
   const isOld = version.localeCompare(OLDEST, "en", { numeric: true }) < 0;

@@ -107,7 +107,7 @@ export class Tokens implements TokenDriver {
     await this.api.write("PUT", "/access/acl", { path, roles: role, tokens: id, propagate, ...more });
   }
 
-  /** A token's own path is only for those who may change it. An auditor can see it in its user's entry. */
+  /** Only a login that may change a token may read it directly. An auditor finds it in its user's entry. */
   private async read(place: Required<TokenPlace>): Promise<TokenRow | undefined> {
     try {
       return await this.api.get(await this.pathOf(place), TOKEN);

@@ -53,7 +53,7 @@ export const IP_CONFIG: Schema = {
   gw6: { ...checked((ip) => isIP(ip) === 6, "value does not look like a valid IPv6 address"), requires: "ip6" },
 };
 
-export const AGENT: Schema = {
+const AGENT: Schema = {
   enabled: { ...FLAG, unnamed: true, required: true },
   "freeze-fs": { ...FLAG, since9: true },
   "freeze-fs-on-backup": FLAG,
