@@ -1,5 +1,5 @@
 import ipaddr from "ipaddr.js";
-import type { Addressing } from "../spec/network";
+import type { Addressing } from "../schema/network";
 import type { Seed, SeedNic } from "./seed";
 
 /** cloud-init's network config, version 2. */

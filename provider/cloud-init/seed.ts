@@ -1,5 +1,5 @@
-import type { CloudInitSpec } from "../spec/cloud-init";
-import type { Addressing } from "../spec/network";
+import type { CloudInitSpec } from "../schema/cloud-init";
+import type { Addressing } from "../schema/network";
 
 /** All that a guest is told at its first boot. */
 export interface Seed extends Omit<CloudInitSpec, "onChange"> {

@@ -1,8 +1,7 @@
 import type { Seed } from "../cloud-init/seed";
 import type { ImageContent } from "../images";
-import type { SmbSpec } from "../spec/disk-import";
-import type { Problem } from "../spec/problem";
-import type { Clock } from "../time";
+import type { SmbSpec } from "../schema/disk-import";
+import type { Problem } from "../schema/problem";
 import type {
   Change,
   CloneMode,
@@ -57,10 +56,6 @@ export interface Survey {
   lacks: Partial<Record<"ClonedVm" | "DiskImport" | "PowerState" | "ApiToken", string[] | undefined>>;
   /** Names by kind, such as "storages". */
   offers: Record<string, string[]>;
-}
-
-export interface DriverContext {
-  clock: Clock;
 }
 
 /** The resource on whose behalf a verb runs. */

@@ -1,5 +1,5 @@
-import type { Permission } from "../spec/api-token";
-import type { Problem } from "../spec/problem";
+import type { Permission } from "../schema/api-token";
+import type { Problem } from "../schema/problem";
 
 export interface TokenPlace {
   /** As declared. A driver decides what none means. */

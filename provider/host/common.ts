@@ -6,8 +6,8 @@ import { firstAddress, type GuestInterface } from "../reconcile/addresses";
 import type { Viewpoint } from "../reconcile/forecast";
 import type { Membership } from "../reconcile/group";
 import type { Surroundings } from "../reconcile/job";
-import { type LifecycleSpec, type RestartPolicy, restartPolicy } from "../spec/lifecycle";
-import { overlaps, valueAt } from "../spec/paths";
+import { type LifecycleSpec, type RestartPolicy, restartPolicy } from "../schema/lifecycle";
+import { overlaps, valueAt } from "../schema/paths";
 import type { Call, Properties } from "./kind";
 
 // What ClonedVm, PowerState and a template's DiskImport have in common.

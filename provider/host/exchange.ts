@@ -1,14 +1,14 @@
 import { messageOf, SteadyError } from "../errors";
 import { explain, log, withLog } from "../log";
 import { digest } from "../reconcile/record";
-import { type Hidden, HIDDEN_KEY } from "../spec/hidden";
-import type { Parsed } from "../spec/parse";
-import { refuseIfAny } from "../spec/problem";
-import { duration } from "../spec/scalars";
+import { type Hidden, HIDDEN_KEY } from "../schema/hidden";
+import type { Parsed } from "../schema/parse";
+import { refuseIfAny } from "../schema/problem";
+import { duration } from "../schema/scalars";
 import { SECOND } from "../time";
 import type { Severity } from "./engine";
 import type { BaseSpec, Call, Kind, Prior, Properties } from "./kind";
-import { scrubber } from "./secrets";
+import { credentialsIn, scrubber } from "./secrets";
 import type { Session } from "./session";
 import { decodeState } from "./state";
 
@@ -41,11 +41,11 @@ export class Exchange<Spec extends BaseSpec, Memory> {
     const own = hiddenIn(inputs);
     this.hidden = { ...own, secrets: [...new Set([...own.secrets, ...hiddenIn(earlier).secrets])] };
     this.name = own.urn.split("::").slice(3).join("::");
-    this.scrub = scrubber([inputs, earlier], this.hidden.secrets, session.env);
+    this.scrub = scrubber([inputs, earlier], this.hidden.secrets, credentialsIn(session.env, session.platforms));
   }
 
   parse(inputs: Properties = this.inputs): Parsed<Spec> {
-    return this.kind.parse(argumentsIn(inputs));
+    return this.kind.schema(this.session.schemas).parse(argumentsIn(inputs));
   }
 
   prior(id: string, stored: Properties): Prior<Spec, Memory> {
@@ -72,6 +72,7 @@ export class Exchange<Spec extends BaseSpec, Memory> {
       owner: digest(hidden.urn),
       reporter: { progress: (text) => this.progress(text), warn: (text) => this.say("warning", text) },
       deadline: allowed && session.clock.now() + allowed,
+      platform: session.platformOf(spec.hypervisor),
       hypervisor: async () => session.hypervisor(spec.hypervisor),
     };
   }

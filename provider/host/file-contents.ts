@@ -1,8 +1,8 @@
-import { privateKey } from "../spec/keys";
-import { UNKNOWN } from "../spec/parse";
-import { formatPath, isPlainObject } from "../spec/paths";
-import type { Problem } from "../spec/problem";
-import { password, unixText } from "../spec/scalars";
+import { privateKey } from "../schema/keys";
+import { UNKNOWN } from "../schema/parse";
+import { formatPath, isPlainObject } from "../schema/paths";
+import type { Problem } from "../schema/problem";
+import { password, unixText } from "../schema/scalars";
 
 type Values = Record<string, unknown>;
 

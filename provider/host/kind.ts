@@ -1,8 +1,9 @@
 import type { Reporter } from "../drivers/contract";
+import type { Platform } from "../drivers/platform";
 import { SteadyError } from "../errors";
-import type { Hidden, KindName } from "../spec/hidden";
-import type { HypervisorSpec } from "../spec/hypervisor";
-import type { Parsed } from "../spec/parse";
+import type { ResourceSchema, Schemas } from "../schema";
+import type { Hidden, KindName } from "../schema/hidden";
+import type { HypervisorSpec } from "../schema/hypervisor";
 import type { Hypervisor } from "./hypervisor";
 import type { Session } from "./session";
 
@@ -26,6 +27,7 @@ export interface Call<Spec> {
   reporter: Reporter;
   /** When Pulumi's `customTimeouts` runs out. */
   deadline?: number;
+  platform: Platform;
   hypervisor(): Promise<Hypervisor>;
 }
 
@@ -54,7 +56,7 @@ export interface Kind<Spec extends BaseSpec, Memory> {
   name: KindName;
   /** For messages, as in "VM". */
   noun: string;
-  parse(typed: Properties): Parsed<Spec>;
+  schema(schemas: Schemas): ResourceSchema<Spec>;
   /** Whether a replacement on request removes the old one first. */
   deletesFirst(spec: Spec): boolean;
   /** Refuses, with look-ups alone, what `create` would refuse. It may return a forecast. */

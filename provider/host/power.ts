@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { rulesFor } from "../drivers";
 import type { VmDriver, VmRules } from "../drivers/contract";
 import { nameOf, type ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
@@ -9,10 +8,8 @@ import { forecast } from "../reconcile/forecast";
 import { plan } from "../reconcile/plan";
 import { currentInterfaces } from "../reconcile/ready";
 import { newFlight, newRecord, type OwnerRecord, recordOn } from "../reconcile/record";
-import { checkPowerState } from "../spec/cross-checks";
-import { parseArguments } from "../spec/parse";
-import { overlaps } from "../spec/paths";
-import { type PowerStateSpec, powerStateSchema } from "../spec/power-state";
+import { overlaps } from "../schema/paths";
+import type { PowerStateSpec } from "../schema/power-state";
 import {
   announce,
   findOne,
@@ -39,7 +36,7 @@ type PriorPower = Prior<PowerStateSpec, PowerMemory>;
 export const powerKind: Kind<PowerStateSpec, PowerMemory> = {
   name: "powerState",
   noun: "the power state",
-  parse: (typed) => parseArguments(powerStateSchema, typed, checkPowerState),
+  schema: (schemas) => schemas.powerState,
   // Made second, a replacement that stops the VM on delete would undo its successor.
   deletesFirst: () => true,
 
@@ -128,7 +125,7 @@ async function diff(call: PowerCall, prior: PriorPower, fromState: boolean): Pro
       changes: true,
       forecast: `will ${spec.state === "running" ? "start" : "stop"}: vm (not known yet). Ends ${spec.state}.`,
     };
-  if (fromState) return outlook(call, prior.memory.vm, await rulesFor(spec.hypervisor.platform), prior);
+  if (fromState) return outlook(call, prior.memory.vm, await call.platform.rules(), prior);
 
   const { vms } = (await call.hypervisor()).driver;
   const vm = await target(call, vms, prior);

@@ -1,8 +1,8 @@
 import { failedAs, messageOf, SteadyError } from "../errors";
 import { explain } from "../log";
 import { NOT_CHECKED, OFFLINE_NOTE } from "../reconcile/wording";
-import { APPLIED_KEY, isOffline } from "../spec/hidden";
-import { asJson, differingPaths, overlaps } from "../spec/paths";
+import { APPLIED_KEY, isOffline } from "../schema/hidden";
+import { asJson, differingPaths, overlaps } from "../schema/paths";
 import { argumentsIn, Exchange, failure, hiddenIn, RecordedFailure } from "./exchange";
 import { fileProblems } from "./file-contents";
 import {

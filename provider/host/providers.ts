@@ -1,4 +1,4 @@
-import type { KindName } from "../spec/hidden";
+import type { KindName } from "../schema/hidden";
 import { imageKind } from "./image";
 import { powerKind } from "./power";
 import { type Provider, providerFor } from "./provider";

@@ -1,15 +1,19 @@
-import { CREDENTIAL_VARIABLES, type Environment } from "../spec/connection";
-import { valueAt } from "../spec/paths";
+import type { Environment, Platform } from "../drivers/platform";
+import { valueAt } from "../schema/paths";
 
 /** Shorter text turns up in messages by chance, and hiding it there would only point at it. */
 const SHORTEST = 4;
 
-/** Hides the secrets among `inputs` and in the environment from any text, in the forms that platforms echo them in. */
-export function scrubber(inputs: unknown[], paths: string[], env: Environment): (text: string) => string {
+export function credentialsIn(env: Environment, platforms: readonly Platform[]): string[] {
+  return platforms.flatMap(({ environment }) => environment.secrets).flatMap((name) => env[name] ?? []);
+}
+
+/** Hides `credentials`, and the secrets at `paths` among `inputs`, in every form that platforms echo. */
+export function scrubber(inputs: unknown[], paths: string[], credentials: string[]): (text: string) => string {
   let forms: string[] | undefined;
   const allForms = (): string[] => {
     const declared = inputs.flatMap((each) => paths.flatMap((path) => textsIn(valueAt(each, path))));
-    const whole = [...declared, ...CREDENTIAL_VARIABLES.flatMap((name) => env[name] ?? [])].map((each) => each.trim());
+    const whole = [...declared, ...credentials].map((each) => each.trim());
     // A token's secret travels without its id too, and so does the password in a URL.
     const parts = whole.flatMap(
       (each) => /^(?:\S+![\w.-]+=(\S+)|\w+:\/\/[^/:]*:([^/]+)@.*)$/.exec(each)?.slice(1) ?? [],

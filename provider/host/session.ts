@@ -1,39 +1,59 @@
-import { openDriver } from "../drivers";
+import type { Driver } from "../drivers/contract";
+import type { Environment, Platform } from "../drivers/platform";
 import { RestartGroup } from "../reconcile/group";
 import { digest, randomId } from "../reconcile/record";
-import { type Connection, connectionFor, type Environment } from "../spec/connection";
-import type { HypervisorSpec } from "../spec/hypervisor";
-import type { Driver } from "../drivers/contract";
+import { type Schemas, schemasFor } from "../schema";
+import type { HypervisorSpec } from "../schema/hypervisor";
 import type { Clock } from "../time";
 import type { Engine } from "./engine";
 import { Hypervisor } from "./hypervisor";
 
+export interface SessionOptions {
+  engine: Engine;
+  clock: Clock;
+  env: Environment;
+  platforms: readonly Platform[];
+  /** Lets a test watch or disturb each driver. */
+  wrap?: (driver: Driver) => Driver;
+}
+
 /** What all the resources of one Pulumi command share. They are served by one process. */
 export class Session {
+  readonly engine: Engine;
+  readonly clock: Clock;
+  readonly env: Environment;
+  readonly platforms: readonly Platform[];
+  readonly schemas: Schemas;
   readonly run: string = randomId();
   /** The number of calls from the engine that are under way. */
   busy = 0;
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 
-  constructor(
-    readonly engine: Engine,
-    readonly clock: Clock,
-    readonly env: Environment,
-    private readonly open: (connection: Connection, context: { clock: Clock }) => Promise<Driver> = openDriver,
-  ) {}
+  constructor(private readonly options: SessionOptions) {
+    this.engine = options.engine;
+    this.clock = options.clock;
+    this.env = options.env;
+    this.platforms = options.platforms;
+    this.schemas = schemasFor(options.platforms);
+  }
+
+  /** The schema has made sure that there is one. */
+  platformOf(spec: HypervisorSpec): Platform {
+    return this.platforms.find(({ name }) => name === spec.platform)!;
+  }
 
   hypervisor(spec: HypervisorSpec): Promise<Hypervisor> {
-    const connection = connectionFor(spec, this.env);
-    const key = JSON.stringify({ ...connection, onUnreachable: undefined });
-    const { clock } = this;
-    if (!this.hypervisors.has(key)) {
-      this.hypervisors.set(
-        key,
-        this.open(connection, { clock }).then((driver) => new Hypervisor(driver, clock)),
-      );
-    }
-    return this.hypervisors.get(key)!;
+    const key = JSON.stringify({ ...spec, onUnreachable: undefined });
+    const hypervisor = this.hypervisors.get(key) ?? this.open(spec);
+    this.hypervisors.set(key, hypervisor);
+    return hypervisor;
+  }
+
+  private async open(spec: HypervisorSpec): Promise<Hypervisor> {
+    const { clock, env, wrap } = this.options;
+    const driver = await this.platformOf(spec).open(spec, { clock, env });
+    return new Hypervisor(wrap?.(driver) ?? driver, clock);
   }
 
   /** A group's name counts within its stack. */

@@ -1,6 +1,6 @@
 import { SteadyError } from "../errors";
-import { APPLIED_KEY, type Hidden, HIDDEN_KEY, type KindName, loaderFor } from "../spec/hidden";
-import { asJson, overlaps } from "../spec/paths";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, type KindName, loaderFor } from "../schema/hidden";
+import { asJson, overlaps } from "../schema/paths";
 import type { Properties, Result } from "./kind";
 import { asSecret } from "./secrets";
 

@@ -5,10 +5,10 @@ import { explain } from "../log";
 import { randomId } from "../reconcile/record";
 import { encodeMark, markOn, settleToken, TOKEN_RETRIES, tokenChanges } from "../reconcile/token";
 import { retry } from "../retry";
-import { apiTokenSchema, type ApiTokenSpec } from "../spec/api-token";
-import { parseArguments } from "../spec/parse";
-import { overlaps } from "../spec/paths";
-import { refuseIfAny } from "../spec/problem";
+import { type ApiTokenSpec, tokenIdentity, tokenSettings } from "../schema/api-token";
+import { namesIn } from "../schema/declare";
+import { overlaps } from "../schema/paths";
+import { refuseIfAny } from "../schema/problem";
 import { type Call, type Kind, PartialFailure, type Prior, type Result, type Verdict } from "./kind";
 
 interface TokenMemory {
@@ -19,18 +19,10 @@ interface TokenMemory {
 type TokenCall = Call<ApiTokenSpec>;
 type PriorToken = Prior<ApiTokenSpec, TokenMemory>;
 
-/** A change to any of these makes a new token. */
-const IDENTITY = ["user", "name", "rotateOn"] as const;
-
 export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
   name: "apiToken",
   noun: "token",
-  parse: (typed) =>
-    parseArguments(apiTokenSchema, typed, ({ hypervisor }) =>
-      hypervisor?.platform === "libvirt"
-        ? [{ path: "hypervisor", message: "libvirt has no API tokens: access to it is by SSH key or Unix group" }]
-        : [],
-    ),
+  schema: (schemas) => schemas.apiToken,
   deletesFirst: () => false,
 
   async vet(call) {
@@ -84,12 +76,9 @@ function claimOf({ id }: PriorToken): string {
 }
 
 function wanted({ spec, hidden, unknown }: TokenCall, creating = false): TokenSettings {
-  const { comment, expires, privilegeSeparation, permissions } = spec;
   const untouched = [...unknown, ...(creating ? [] : hidden.ignoreChanges)];
-  const managed = Object.entries({ comment, expires, privilegeSeparation, permissions }).filter(
-    ([key]) => !overlaps(key, untouched),
-  );
-  return Object.fromEntries(managed);
+  const managed = namesIn(tokenSettings).filter((key) => !overlaps(key, untouched));
+  return Object.fromEntries(managed.map((key) => [key, spec[key]]));
 }
 
 function granted({ hidden, unknown }: TokenCall, prior: PriorToken): NonNullable<TokenSettings["permissions"]> {
@@ -118,7 +107,9 @@ async function diff(call: TokenCall, prior: PriorToken, fromState: boolean): Pro
     changes: true,
     replace: { path, because, deleteFirst: false },
   });
-  const changed = IDENTITY.find((path) => overlaps(path, unknown) || !isDeepStrictEqual(spec[path], prior.spec[path]));
+  const changed = namesIn(tokenIdentity).find(
+    (path) => overlaps(path, unknown) || !isDeepStrictEqual(spec[path], prior.spec[path]),
+  );
   if (changed)
     return rotate(
       changed,

@@ -1,6 +1,6 @@
 import ipaddr from "ipaddr.js";
 import type { ObservedVm } from "../drivers/model";
-import { staticAddress } from "../spec/network";
+import { staticAddress } from "../schema/network";
 import { findNic } from "./changes/nics";
 import type { DesiredNic } from "./desired";
 import type { OwnerRecord } from "./record";

@@ -1,5 +1,5 @@
 import { type Change, pathOf, type Value } from "../drivers/model";
-import { formatSize } from "../spec/scalars";
+import { formatSize } from "../schema/scalars";
 import { changedFields, fieldsOf } from "./changes/fields";
 
 const LONGEST_VALUE = 60;

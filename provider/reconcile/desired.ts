@@ -1,10 +1,10 @@
 import type { VmRules } from "../drivers/contract";
 import type { CloneMode, ObservedVm, Settings, Source } from "../drivers/model";
-import type { CloudInitSpec } from "../spec/cloud-init";
-import type { RestartPolicy } from "../spec/lifecycle";
-import type { Addressing } from "../spec/network";
-import { flatten, isWithinAny } from "../spec/paths";
-import type { HardwareSpec } from "../spec/vm";
+import type { CloudInitSpec } from "../schema/cloud-init";
+import type { HardwareSpec } from "../schema/hardware";
+import type { RestartPolicy } from "../schema/lifecycle";
+import type { Addressing } from "../schema/network";
+import { flatten, isWithinAny } from "../schema/paths";
 import type { OwnerRecord } from "./record";
 
 /** What a program asks of one VM. Whatever is missing is not managed. */

@@ -1,5 +1,6 @@
 import { type ObservedVm, pathOf } from "../drivers/model";
-import { isWithin, isWithinAny, overlaps } from "../spec/paths";
+import { isWithin, isWithinAny, overlaps } from "../schema/paths";
+import { ALWAYS_LIVE_ARGUMENTS, POLICY_ARGUMENTS } from "../schema/vm";
 import { type Difference, erasesDisk } from "./changes";
 import { describeChange } from "./describe";
 import type { Desired } from "./desired";
@@ -15,12 +16,6 @@ export interface Viewpoint {
   /** What the resource calls the argument that decides power. */
   powerArgument: string;
 }
-
-const NEVER_RESTARTS = ["description", "tags", "autostart"];
-const NOT_ON_THE_VM =
-  "hypervisor waitFor guest shutdown restartGroup restart onDelete adopt storage clone deleteDisks power state".split(
-    " ",
-  );
 
 /** What a reviewer needs to know about a plan, or nothing if the VM isn't touched. */
 export function forecast(plan: Plan, desired: Desired, vm: ObservedVm, view: Viewpoint): string | undefined {
@@ -78,13 +73,15 @@ export function forecast(plan: Plan, desired: Desired, vm: ObservedVm, view: Vie
 function atWorst(desired: Desired, unknown: string[]): Record<"erase" | "reimage" | "restart" | "live", string[]> {
   const onChange = unknown.includes("cloudInit") ? "reimage" : desired.seed?.cloudInit.onChange;
   const seeds = (path: string): boolean => isWithin(path, "cloudInit") || /^nics\[\d+\]\.ipv/.test(path);
-  const onVm = unknown.filter((path) => !isWithinAny(path, NOT_ON_THE_VM) && (!seeds(path) || onChange !== "ignore"));
+  const onVm = unknown.filter(
+    (path) => !isWithinAny(path, [...POLICY_ARGUMENTS, "state"]) && (!seeds(path) || onChange !== "ignore"),
+  );
   const mayErase = overlaps("deleteDisks", unknown) || (unknown.includes("disks") && desired.deleteDisks.length > 0);
   const say = (paths: string[]): string[] => paths.map((path) => `${path} (not known yet)`);
   return {
     erase: say(mayErase ? ["deleteDisks"] : []),
     reimage: say(onVm.filter((path) => isWithin(path, "source") || (seeds(path) && onChange === "reimage"))),
-    restart: say(onVm.filter((path) => !isWithinAny(path, NEVER_RESTARTS))),
-    live: say(onVm.filter((path) => isWithinAny(path, NEVER_RESTARTS))),
+    restart: say(onVm.filter((path) => !isWithinAny(path, ALWAYS_LIVE_ARGUMENTS))),
+    live: say(onVm.filter((path) => isWithinAny(path, ALWAYS_LIVE_ARGUMENTS))),
   };
 }

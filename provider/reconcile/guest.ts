@@ -1,5 +1,5 @@
 import { failedAs, SteadyError } from "../errors";
-import type { LifecycleSpec } from "../spec/lifecycle";
+import type { LifecycleSpec } from "../schema/lifecycle";
 import { type Clock, NotYet, SECOND } from "../time";
 import { probePort } from "../transport/probe-port";
 import type { SshConnection } from "../transport/ssh";

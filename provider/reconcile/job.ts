@@ -1,7 +1,7 @@
 import type { Reporter, VmDriver } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
-import type { LifecycleSpec } from "../spec/lifecycle";
+import type { LifecycleSpec } from "../schema/lifecycle";
 import type { Clock } from "../time";
 import type { Desired } from "./desired";
 import type { Membership } from "./group";

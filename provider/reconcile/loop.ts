@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type ObservedVm, pathOf } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
-import { refuseIfAny } from "../spec/problem";
+import { refuseIfAny } from "../schema/problem";
 import { SECOND } from "../time";
 import type { Desired } from "./desired";
 import { HandsOff, type Job, outOfTime } from "./job";

@@ -1,5 +1,5 @@
 import { type Change, type Leftover, pathOf, type ReimageChange, type ReseedChange } from "../drivers/model";
-import type { Problem } from "../spec/problem";
+import type { Problem } from "../schema/problem";
 import { type Difference, differences, erasesDisk, isSwap } from "./changes";
 import { withDisksBound } from "./changes/disks";
 import { describeChange } from "./describe";

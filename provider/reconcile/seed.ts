@@ -1,6 +1,6 @@
 import { scryptSync } from "node:crypto";
 import type { Seed, SeedNic } from "../cloud-init/seed";
-import type { CloudInitSpec } from "../spec/cloud-init";
+import type { CloudInitSpec } from "../schema/cloud-init";
 import type { Desired, DesiredNic } from "./desired";
 import { digest, isNew, type OwnerRecord } from "./record";
 

@@ -1,6 +1,6 @@
 import type { ObservedVm } from "../drivers/model";
 import { failedAs, SteadyError } from "../errors";
-import { DEFAULT_SHUTDOWN } from "../spec/lifecycle";
+import { DEFAULT_SHUTDOWN } from "../schema/lifecycle";
 import { formatDuration, MINUTE, NotYet, SECOND, waitUntil } from "../time";
 import { capped, type Job } from "./job";
 

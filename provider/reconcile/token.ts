@@ -1,7 +1,7 @@
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../drivers/token-contract";
 import { SteadyError } from "../errors";
 import type { RetryPolicy } from "../retry";
-import type { Permission } from "../spec/api-token";
+import type { Permission } from "../schema/api-token";
 import { SECOND } from "../time";
 
 export const TOKEN_RETRIES: RetryPolicy = { tries: 4, firstPause: SECOND / 2 };

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ObservedVm } from "../drivers/model";
 import { failedAs } from "../errors";
-import { asJson } from "../spec/paths";
+import { asJson } from "../schema/paths";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../time";
 import { HandsOff, type Job } from "./job";
 import { withFlight } from "./journal";

@@ -1,6 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
-import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline, type KindName, loaderFor } from "../spec/hidden";
-import { isPlainObject } from "../spec/paths";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline, type KindName, loaderFor } from "../schema/hidden";
+import { isPlainObject } from "../schema/paths";
 import { Findings, prepare } from "./inputs";
 
 export interface Declaration {

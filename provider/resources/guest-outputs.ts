@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { SshArgs } from "./args/common";
+import type { SshArgs } from "./arguments.generated";
 import { SteadyResource } from "./base";
 
 /** One of the VM's NICs, with its routable addresses. */
@@ -72,8 +72,8 @@ export abstract class VmResource extends SteadyResource {
     const nested = pulumi
       .all([host, guests.get(this)?.()])
       .apply(async ([address, guest = {}]): Promise<pulumi.Output<Connection>> => {
-        const { sshSchema } = await import("../spec/ssh.js");
-        const hop = sshSchema.safeParse({ jump: guest.jump }).data?.jump?.at(-1);
+        const { sshBlock } = await import("../schema/ssh.js");
+        const hop = sshBlock.safeParse({ jump: guest.jump }).data?.jump?.at(-1);
         const typed = [guest.jump].flat().at(-1);
         const proxy = hop && loginFor(hop.host, typeof typed === "object" ? typed : hop);
         const connection = { ...loginFor(address, guest), ...(proxy && { proxy }) };

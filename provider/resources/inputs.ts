@@ -1,10 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
-import { formatPath, isPlainObject } from "../spec/paths";
+import { formatPath, isPlainObject } from "../schema/paths";
+import { OPEN_MAPS, SECRET_ARGUMENTS } from "./secrets.generated";
 
-/** Wherever they stand among the arguments, these are secrets. */
-const CREDENTIALS = ["token", "password", "privateKey", "passphrase", "userData"];
-/** Their own keys are the user's names, not ours. */
-const OPEN_MAPS = ["disks", "config", "restartOn", "rotateOn"];
 const URL_WITH_PASSWORD = /^\s*\w+:\/\/[^/:]*:.+@/;
 
 /** A resource that others refer to by its id, which unlike its outputs stays known while it is updated. */
@@ -26,7 +23,7 @@ export function isLater(value: unknown): value is Promise<unknown> | pulumi.Outp
 
 /** The arguments as Pulumi is to send them: credentials marked secret, and our resources turned into links. */
 export function prepare(value: unknown, found: Findings, at: PropertyKey[] = []): unknown {
-  const isCredential = CREDENTIALS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2)));
+  const isCredential = SECRET_ARGUMENTS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2)));
   if (value !== undefined && (isCredential || (typeof value === "string" && URL_WITH_PASSWORD.test(value)))) {
     found.secrets.push(formatPath(at));
     return pulumi.secret(value);

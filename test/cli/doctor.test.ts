@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { runInThisContext } from "node:vm";
-import { hypercore, libvirt, proxmox } from "../../provider/resources/hypervisors";
+import { hypercore } from "../../provider/drivers/hypercore/platform";
+import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { proxmox } from "../../provider/drivers/proxmox/platform";
 import { startHypercore, startProxmox } from "../../provider/testing";
 import { writesOn } from "../contract/forecast-trial";
 import { lab, virsh } from "../lab/libvirt";

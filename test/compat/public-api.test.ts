@@ -1,12 +1,13 @@
-// UPDATE=1 rewrites the reference, and adds to the snapshot. Nothing takes a line out of the snapshot.
+// UPDATE=1 adds to the snapshot. Nothing takes a line out of the snapshot.
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
 import manifest from "../../package.json";
 import { repoDir } from "../../tools/paths";
-import { type Export, exportsOf } from "../../tools/public-api";
-import { reference } from "../../tools/reference";
+import { type Export, exportsOf } from "../../tools/generate/public-api";
+import { argumentTypes } from "../../tools/generate/argument-types";
+import { reference } from "../../tools/generate/reference";
 import { steadyvm } from "../cli/command";
 
 const [library, testing, host] = exportsOf("provider/index.ts", "provider/testing/index.ts", "provider/host/index.ts");
@@ -46,8 +47,8 @@ test("a hover explains every export, argument and output", () => {
   assert.deepEqual(silent, []);
 });
 
-test("the reference says what the doc comments say", async () => {
-  const [file, text] = [path.join(repoDir, "docs/reference.md"), await reference(library)];
-  if (process.env.UPDATE) writeFileSync(file, text);
-  assert.equal(readFileSync(file, "utf8"), text, "rewrite it with UPDATE=1");
+test("the generated types and the reference are up to date", async () => {
+  const generated = { ...(await argumentTypes()), "docs/reference.md": await reference(library) };
+  for (const [file, text] of Object.entries(generated))
+    assert.equal(readFileSync(path.join(repoDir, file), "utf8"), text, `${file} is stale: run \`npm run generate\``);
 });

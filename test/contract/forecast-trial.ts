@@ -1,7 +1,7 @@
 // Previews one change, applies it, and holds the forecast to what the site saw.
 import assert from "node:assert/strict";
 import { VERBS } from "../../provider/reconcile/wording";
-import { splitPath } from "../../provider/spec/paths";
+import { splitPath } from "../../provider/schema/paths";
 import type { Site, VmFacts } from "../sites/site";
 import type { Program } from "../support/program";
 import type { Case } from "./forecast-cases";

@@ -4,11 +4,9 @@ import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { test, type TestContext } from "node:test";
 import { z } from "zod";
-import { apiTokenSchema } from "../../provider/spec/api-token";
-import { diskImportSchema } from "../../provider/spec/disk-import";
-import { isPlainObject } from "../../provider/spec/paths";
-import { powerStateSchema } from "../../provider/spec/power-state";
-import { vmSchema } from "../../provider/spec/vm";
+import { PLATFORMS } from "../../provider/drivers";
+import { schemasFor } from "../../provider/schema";
+import { isPlainObject } from "../../provider/schema/paths";
 import { digestOf, serveFiles, tinyQcow2 } from "../images/fixtures";
 import { lab } from "../lab/libvirt";
 import { hypercoreSite } from "../sites/hypercore";
@@ -72,15 +70,16 @@ function imageAndVm({ site }: Stage, subject: string, args = {}): Scene {
   return { site, program, subject, watched: subject === "web" ? ["web", "old"] : ["web"] };
 }
 
+const schemas = schemasFor(PLATFORMS);
 const RESOURCES = {
-  ClonedVm: { schema: vmSchema, cases: vmCases, scene: async (stage: Stage) => imageAndVm(stage, "web") },
+  ClonedVm: { schema: schemas.clonedVm.block, cases: vmCases, scene: async (stage: Stage) => imageAndVm(stage, "web") },
   DiskImport: {
-    schema: diskImportSchema,
+    schema: schemas.diskImport.block,
     cases: imageCases,
     scene: async (stage: Stage) => imageAndVm(stage, "base", { disks: {} }),
   },
   PowerState: {
-    schema: powerStateSchema,
+    schema: schemas.powerState.block,
     cases: powerCases,
     async scene({ site }: Stage): Promise<Scene> {
       for (const name of ["old", "web"]) await site.byHand.make(name);
@@ -92,7 +91,7 @@ const RESOURCES = {
     },
   },
   ApiToken: {
-    schema: apiTokenSchema,
+    schema: schemas.apiToken.block,
     cases: tokenCases,
     async scene({ site, secrets }: Stage): Promise<Scene> {
       const program = new Program({ clock: site.clock });

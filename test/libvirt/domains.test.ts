@@ -1,8 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { openDriver } from "../../provider/drivers";
+import { libvirt } from "../../provider/drivers/libvirt/platform";
 import { Domains } from "../../provider/drivers/libvirt/rpc/domains";
-import { libvirt } from "../../provider/resources/hypervisors";
 import { define, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";
 import { hypervisor, idleVm, stateOf, storedXml } from "./setting";
@@ -14,8 +13,7 @@ const redefine = async (edit: (xml: string) => string) => define(edit(await stor
 test("a guest that exits between the last poll and the force counts as stopped", lib, async (t) => {
   const { program } = await idleVm(t);
   await program.up();
-  program.options.open = async (connection, context) => {
-    const driver = await openDriver(connection, context);
+  program.options.wrap = (driver) => {
     const forceOff: typeof driver.vms.forceOff = async (vm) => (await virsh("destroy", "web"), driver.vms.forceOff(vm));
     return { ...driver, vms: { ...driver.vms, forceOff } };
   };

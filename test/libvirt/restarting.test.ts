@@ -3,8 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
-import { openDriver } from "../../provider/drivers";
-import { libvirt } from "../../provider/resources/hypervisors";
+import { libvirt } from "../../provider/drivers/libvirt/platform";
 import { eventually, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { startProxy } from "../sites/libvirt-proxy";
 import { VirtualClock } from "../support/clock";
@@ -34,8 +33,7 @@ test("VMs that power off at the same moment are each started once, and stay up",
   const commands = names.map((name) => monitor(name, `o /h ${PM_CONTROL} ${POWER_OFF}`));
   const powerOff = [() => void Promise.allSettled(commands.map((command) => virsh(command)))];
   const asked = new Set();
-  program.options.open = async (connection, context) => {
-    const driver = await openDriver(connection, context);
+  program.options.wrap = (driver) => {
     const requestShutdown: typeof driver.vms.requestShutdown = async (vm, timeout) => {
       await driver.vms.requestShutdown(vm, timeout);
       if (asked.add(vm.uuid).size === names.length) powerOff.pop()?.();
@@ -66,8 +64,7 @@ test("a start that libvirt itself cut short is made again, and not rolled back",
       await eventually(async () => assert.equal(await stateOf(), "shut off"));
     },
   ];
-  program.options.open = async (connection, context) => {
-    const driver = await openDriver(connection, context);
+  program.options.wrap = (driver) => {
     const start: typeof driver.vms.start = async (...args) => (await crashes.pop()?.(), driver.vms.start(...args));
     return { ...driver, vms: { ...driver.vms, start } };
   };

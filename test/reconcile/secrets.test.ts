@@ -7,7 +7,7 @@ import path from "node:path";
 import { type TestContext, test } from "node:test";
 import { decodeRecord } from "../../provider/reconcile/record";
 import { Findings, prepare } from "../../provider/resources/inputs";
-import { APPLIED_KEY } from "../../provider/spec/hidden";
+import { APPLIED_KEY } from "../../provider/schema/hidden";
 import { virsh } from "../lab/libvirt";
 import { libvirtSite } from "../sites/libvirt";
 import { IMAGE, type Site } from "../sites/site";

@@ -1,8 +1,7 @@
 // A hypervisor of the user's own. With no other way in, it is read through the driver, and nothing is intercepted.
-import { openDriver } from "../../provider/drivers";
+import { PLATFORMS } from "../../provider/drivers";
 import type { VmConfig } from "../../provider/drivers/model";
-import { connectionFor } from "../../provider/spec/connection";
-import { hypervisorSchema } from "../../provider/spec/hypervisor";
+import { hypervisorArgument } from "../../provider/schema/hypervisor";
 import { systemClock } from "../../provider/time";
 import type { Hardware, Site } from "./site";
 
@@ -34,8 +33,10 @@ export async function ownSite({ platform, fingerprint, storage, network }: OwnHo
     platform,
     ...(fingerprint && (platform === "libvirt" ? { ssh: { hostKey: fingerprint } } : { tls: { fingerprint } })),
   };
-  const driver = await openDriver(connectionFor(hypervisorSchema.parse(hypervisor), process.env), {
+  const spec = hypervisorArgument(PLATFORMS, "VM").parse(hypervisor);
+  const driver = await PLATFORMS.find((each) => each.name === platform)!.open(spec, {
     clock: systemClock,
+    env: process.env,
   });
   const { vms } = driver;
   const look = async () => (await vms.find(name, { settle: silent }))[0];

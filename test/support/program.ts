@@ -1,11 +1,13 @@
 // Plays the engine's part against the real host code, in process. It is for the many cases that would take the real
 // engine seconds each; what the engine itself does is tested through test/support/stack.ts.
 import assert from "node:assert/strict";
-import { openDriver } from "../../provider/drivers";
+import { PLATFORMS } from "../../provider/drivers";
+import type { Driver } from "../../provider/drivers/contract";
+import type { Platform } from "../../provider/drivers/platform";
 import { providersFor } from "../../provider/host/providers";
 import { Session } from "../../provider/host/session";
-import { type Hidden, HIDDEN_KEY, type KindName } from "../../provider/spec/hidden";
-import { UNKNOWN } from "../../provider/spec/parse";
+import { type Hidden, HIDDEN_KEY, type KindName } from "../../provider/schema/hidden";
+import { UNKNOWN } from "../../provider/schema/parse";
 import { type Clock, systemClock } from "../../provider/time";
 
 type Values = Record<string, any>;
@@ -41,8 +43,10 @@ export interface ProgramOptions {
   clock?: Clock;
   env?: Record<string, string>;
   stack?: string;
-  /** Stands in for the driver loader, so that a test can wrap a driver. */
-  open?: ConstructorParameters<typeof Session>[3];
+  /** Lets a test watch or disturb each driver. */
+  wrap?: (driver: Driver) => Driver;
+  /** Default: the real ones. */
+  platforms?: readonly Platform[];
 }
 
 export class Run {
@@ -182,8 +186,8 @@ export class Program {
       isAlive: async () => run.alive,
     };
     const clock = mortal(this.options.clock ?? systemClock, run);
-    const open: typeof openDriver = async (connection, context) => {
-      const driver = await (this.options.open ?? openDriver)(connection, context);
+    const wrap = (opened: Driver): Driver => {
+      const driver = this.options.wrap?.(opened) ?? opened;
       const { vms, images, tokens } = driver;
       return mortal(
         Object.create(driver, {
@@ -194,7 +198,8 @@ export class Program {
         run,
       );
     };
-    const session = new Session(engine, clock, { ...this.options.env, ...options.env }, open);
+    const { platforms = PLATFORMS } = this.options;
+    const session = new Session({ engine, clock, env: { ...this.options.env, ...options.env }, platforms, wrap });
     const done = work(
       providersFor(() => session),
       run,

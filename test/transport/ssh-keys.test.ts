@@ -4,7 +4,7 @@ import { createPublicKey, generateKeyPairSync } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { after, before, describe, test } from "node:test";
 import { checkGuest } from "../../provider/reconcile/guest";
-import { publicKeys } from "../../provider/spec/keys";
+import { publicKeys } from "../../provider/schema/keys";
 import { MINUTE, NotYet, systemClock as clock } from "../../provider/time";
 import { connectSsh } from "../../provider/transport/ssh";
 import { needs } from "../support/needs";

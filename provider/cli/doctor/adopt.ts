@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Disk, diskAddress, nameOf, type Nic, type ObservedVm, type VmConfig } from "../../drivers/model";
-import type { Platform } from "../../spec/hypervisor";
-import { asJson, isPlainObject } from "../../spec/paths";
-import { formatSize, MIB } from "../../spec/scalars";
-import { hardwareShape } from "../../spec/vm";
+import type { Platform } from "../../drivers/platform";
+import { hardwareBlock } from "../../schema/hardware";
+import { asJson, isPlainObject } from "../../schema/paths";
+import { formatSize, MIB } from "../../schema/scalars";
 
 /** What both configs agree on. Declaring either side of a staged change would restart the VM, or undo the change. */
-function settled({ stored, running = stored }: ObservedVm): VmConfig {
+function agreedConfig({ stored, running = stored }: ObservedVm): VmConfig {
   const keep = <T>(items: T[], others: T[], view: (item: T) => unknown): T[] =>
     items.filter((item) => others.some((other) => isDeepStrictEqual(view(item), view(other))));
   return {
@@ -18,7 +18,8 @@ function settled({ stored, running = stored }: ObservedVm): VmConfig {
 
 /** A program that takes the VM over as it is. */
 export function declarationOf(vm: ObservedVm, platform: Platform, connection: object): string {
-  const { settings, disks, nics } = settled(vm);
+  const { settings, disks, nics } = agreedConfig(vm);
+  const { shape } = hardwareBlock([platform]);
   const { cores, memory, firmware, description, tags, autostart, template } = settings;
   const keyed = disks.map(
     (disk) => [disk === vm.stored.disks[0] ? "boot" : diskAddress(disk), diskArguments(disk)] as const,
@@ -27,24 +28,20 @@ export function declarationOf(vm: ObservedVm, platform: Platform, connection: ob
     cores,
     memory: wholeMib(memory),
     firmware,
-    disks: Object.fromEntries(
-      keyed.filter(([key, disk]) => hardwareShape.disks.safeParse(asJson({ [key]: disk })).success),
-    ),
+    disks: Object.fromEntries(keyed.filter(([key, disk]) => shape.disks?.safeParse(asJson({ [key]: disk })).success)),
     nics: nics.map(nicArguments),
     description: description || undefined,
     tags: (tags as string[] | undefined)?.length ? tags : undefined,
   };
-  const accepted = Object.entries(hardware).filter(
-    ([key, value]) => hardwareShape[key as keyof typeof hardware].safeParse(value).success,
-  );
+  const accepted = Object.entries(hardware).filter(([key, value]) => shape[key]?.safeParse(value).success);
   const power = template
     ? { template }
     : { autostart, power: vm.power === "running" ? "running" : vm.power === "stopped" ? "stopped" : "unmanaged" };
   const args = asJson({ adopt: vm.vmId, name: nameOf(vm), ...Object.fromEntries(accepted), ...power });
 
   return [
-    `import { ClonedVm, ${platform} } from "pulumi-steadyvm";\n`,
-    `const hypervisor = ${platform}(${source(connection)});\n`,
+    `import { ClonedVm, ${platform.name} } from "pulumi-steadyvm";\n`,
+    `const hypervisor = ${platform.name}(${source(connection)});\n`,
     `new ClonedVm(${source(nameOf(vm))}, {\n  hypervisor,`,
     ...Object.entries(args).map(([key, value]) => `  ${key}: ${source(value, "  ")},`),
     "});",

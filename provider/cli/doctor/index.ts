@@ -1,20 +1,23 @@
 import { readFile } from "node:fs/promises";
 import { parseArgs } from "node:util";
 import { z } from "zod";
-import { openDriver } from "../../drivers";
+import { PLATFORMS } from "../../drivers";
+import type { Platform } from "../../drivers/platform";
 import { messageOf } from "../../errors";
 import { findOne } from "../../host/common";
-import { scrubber } from "../../host/secrets";
-import { connectionFor } from "../../spec/connection";
-import { hypervisorSchema, type Platform, PLATFORMS } from "../../spec/hypervisor";
-import { parseArguments } from "../../spec/parse";
-import { asJson } from "../../spec/paths";
-import { refuseIfAny } from "../../spec/problem";
+import { credentialsIn, scrubber } from "../../host/secrets";
+import { withLog } from "../../log";
+import { hypervisorArgument } from "../../schema/hypervisor";
+import { parseArguments } from "../../schema/parse";
+import { asJson } from "../../schema/paths";
+import { refuseIfAny } from "../../schema/problem";
 import { systemClock } from "../../time";
 import { declarationOf } from "./adopt";
-import { examine } from "./checks";
+import { examine, type Finding } from "./checks";
 
-const HELP = `Usage: steadyvm doctor [proxmox|libvirt|hypercore] [ADDRESS] [options]
+const NAMES = PLATFORMS.map(({ name }) => name);
+
+const HELP = `Usage: steadyvm doctor [${NAMES.join("|")}] [ADDRESS] [options]
 
 Checks, without writing: that the hypervisor answers, its certificate or host key, the login, the version, and the
 privileges that each resource needs. Then it lists the storages, networks and templates on offer.
@@ -22,13 +25,11 @@ privileges that each resource needs. Then it lists the storages, networks and te
   --fingerprint TEXT   Trust this certificate, or this SSH host key
   --ca FILE            Trust certificates that this authority signed
   --insecure           Trust any certificate
-  --oidc               Log in to HyperCore through OpenID Connect
+  --oidc               Log in through OpenID Connect, where the platform has it
   --adopt NAME         Print the ClonedVm declaration for an existing VM instead
 
 Credentials, and the address if you leave it out, come from the environment:
-  proxmox     PROXMOX_VE_ENDPOINT, and PROXMOX_VE_API_TOKEN or PROXMOX_VE_USERNAME and PROXMOX_VE_PASSWORD
-  hypercore   SC_HOST, SC_USERNAME, SC_PASSWORD
-  libvirt     LIBVIRT_DEFAULT_URI, and your ssh config
+${PLATFORMS.map(({ name, environment }) => `  ${name.padEnd(12)}${environment.help}`).join("\n")}
 
 It exits with 1 if a check fails.`;
 
@@ -43,53 +44,47 @@ const OPTIONS = {
 
 /** The platform may be left out where the address or the environment leaves only one. */
 function platformFor(address: string | undefined): Platform {
-  if (/^qemu/i.test(address ?? "")) return "libvirt";
-  const prefixes = { proxmox: "PROXMOX_VE_", hypercore: "SC_", ...(!address && { libvirt: "LIBVIRT_DEFAULT_URI" }) };
-  const set = Object.entries(prefixes).filter(([, prefix]) =>
-    Object.keys(process.env).some((name) => name.startsWith(prefix)),
+  const byAddress = PLATFORMS.find(({ ownAddress }) => ownAddress?.test(address ?? ""));
+  const [byEnvironment, another] = PLATFORMS.filter(
+    (platform) =>
+      Object.keys(process.env).some((name) => name.startsWith(platform.environment.prefix)) &&
+      platform.connection.safeParse(asJson(platform.argumentsFor({ address }))).success,
   );
-  if (set.length === 1) return set[0]![0] as Platform;
-  if (/:8006\b/.test(address ?? "")) return "proxmox";
-  throw new Error(`Say which platform it is: ${PLATFORMS.join(", ")}. See "steadyvm doctor --help".`);
+  const platform = byAddress ?? (another ? undefined : byEnvironment);
+  if (!platform) throw new Error(`Say which platform it is: ${NAMES.join(", ")}. See "steadyvm doctor --help".`);
+  return platform;
 }
 
 export async function run(args: string[]): Promise<void> {
   const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
   if (values.help) return console.log(HELP);
-  const named = PLATFORMS.find((each) => each === positionals[0]?.toLowerCase());
+  const named = PLATFORMS.find(({ name }) => name === positionals[0]?.toLowerCase());
   const [address, extra] = positionals.slice(named ? 1 : 0);
   if (extra !== undefined) throw new Error(`It takes a platform and one address. See "steadyvm doctor --help".`);
   const platform = named ?? platformFor(address);
 
-  const { fingerprint, insecure, oidc } = values;
-  if (platform === "libvirt" && (values.ca ?? insecure ?? oidc))
-    throw new Error("--ca, --insecure and --oidc have no meaning on libvirt. Pin a host key with --fingerprint.");
   const ca = values.ca && (await readFile(values.ca, "utf8"));
-  const tls = (fingerprint ?? ca ?? insecure) && { fingerprint, ca, insecure };
-  const typed = asJson(
-    platform === "libvirt"
-      ? { uri: address, ssh: fingerprint && { hostKey: fingerprint } }
-      : { url: address, tls, oidc },
-  );
-  const { spec, problems } = parseArguments(
-    z.object({ hypervisor: hypervisorSchema }),
-    { hypervisor: { platform, ...typed } },
-    () => [],
-  );
+  const typed = asJson(platform.argumentsFor({ ...values, address, ca }));
+  const schema = z.object({ hypervisor: hypervisorArgument(PLATFORMS, "VM") });
+  const { spec, problems } = parseArguments(schema, { hypervisor: { platform: platform.name, ...typed } }, () => []);
   refuseIfAny(problems);
 
-  const scrub = scrubber([], [], process.env);
-  const driver = await openDriver(connectionFor(spec!.hypervisor, process.env), { clock: systemClock });
+  const redact = scrubber([], [], credentialsIn(process.env, PLATFORMS));
+  const driver = await platform.open(spec!.hypervisor, { clock: systemClock, env: process.env });
   try {
-    if (values.adopt !== undefined)
-      return console.log(declarationOf(await findOne(driver.vms, "--adopt", values.adopt.trim()), platform, typed));
-    const findings = await examine(driver);
-    for (const { status, subject, text } of findings)
-      console.log(scrub(`${status.padEnd(5)} ${subject.padEnd(11)} ${text}`));
-    process.exitCode = Number(findings.some(({ status }) => status === "FAIL"));
+    await withLog(process.env, { subject: "doctor", redact }, async () => {
+      if (values.adopt === undefined) return printFindings(await examine(driver), redact);
+      console.log(declarationOf(await findOne(driver.vms, "--adopt", values.adopt.trim()), platform, typed));
+    });
   } catch (error) {
-    throw Object.assign(error as Error, { message: scrub(messageOf(error)) });
+    throw Object.assign(error as Error, { message: redact(messageOf(error)) });
   } finally {
     await driver.close();
   }
+}
+
+function printFindings(findings: Finding[], redact: (text: string) => string): void {
+  for (const { status, subject, text } of findings)
+    console.log(redact(`${status.padEnd(5)} ${subject.padEnd(11)} ${text}`));
+  process.exitCode = Number(findings.some(({ status }) => status === "FAIL"));
 }

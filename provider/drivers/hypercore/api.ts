@@ -1,10 +1,10 @@
 import pLimit from "p-limit";
 import { z } from "zod";
 import { SteadyError } from "../../errors";
-import type { HypercoreConnection } from "../../spec/connection";
 import { type Clock, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { type HttpReply, HttpUnreachable, type StreamedBody } from "../../transport/http";
 import { Listing } from "../listing";
+import type { HypercoreConnection } from "./connection";
 import { parseJson, reasonIn } from "./replies";
 import { Session } from "./session";
 import { failureOf, Tasks, type TaskWait } from "./tasks";

@@ -1,5 +1,5 @@
 import { SteadyError } from "../../errors";
-import { refuseIfAny } from "../../spec/problem";
+import { refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter, SourceQuery } from "../contract";
 import type { ObservedVm, Settings, Source, VmRef } from "../model";
 import type { Write } from "./api";

@@ -1,9 +1,9 @@
 import { createReadStream } from "node:fs";
 import { SteadyError } from "../../errors";
 import type { ImageContent, SpooledImage } from "../../images";
-import type { SmbSpec } from "../../spec/disk-import";
-import type { Problem } from "../../spec/problem";
-import { MIB } from "../../spec/scalars";
+import type { SmbSpec } from "../../schema/disk-import";
+import type { Problem } from "../../schema/problem";
+import { MIB } from "../../schema/scalars";
 import { HOUR, NotYet } from "../../time";
 import type { ImageDriver, ImagePlace, NewImage, Reporter, StoredImage } from "../contract";
 import type { Change } from "../model";

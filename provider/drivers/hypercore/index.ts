@@ -1,9 +1,10 @@
 import { SteadyError } from "../../errors";
-import type { HypercoreConnection } from "../../spec/connection";
-import type { Driver, DriverContext, VmDriver } from "../contract";
+import type { Clock } from "../../time";
+import type { Driver, VmDriver } from "../contract";
 import { type Disk, diskAddress, type ObservedVm } from "../model";
 import { HypercoreApi } from "./api";
 import { apply } from "./apply";
+import type { HypercoreConnection } from "./connection";
 import { create, draft, resolveSource } from "./create";
 import { macOf } from "./devices";
 import { Disks } from "./disks";
@@ -18,7 +19,7 @@ import { Tokens } from "./tokens";
 import { vet } from "./vet";
 import type { Domain } from "./wire";
 
-export function openHypercore(connection: HypercoreConnection, { clock }: DriverContext): Driver {
+export function openHypercore(connection: HypercoreConnection, clock: Clock): Driver {
   const api = new HypercoreApi(connection, clock);
   const site = new Site(api);
   return {

@@ -1,7 +1,7 @@
 import { parseDocument } from "yaml";
 import { seedFiles } from "../../cloud-init/files";
 import type { Seed, SeedNic } from "../../cloud-init/seed";
-import { refuseIfAny } from "../../spec/problem";
+import { refuseIfAny } from "../../schema/problem";
 
 // The API takes user-data and meta-data, and has no field for network-config. So addresses travel in the meta-data,
 // under the key from which cloud-init reads an interfaces(5) file.

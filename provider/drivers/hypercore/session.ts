@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { failedAs, SteadyError } from "../../errors";
-import type { HypercoreConnection, PasswordLogin } from "../../spec/connection";
 import { type Clock, SECOND } from "../../time";
 import { HttpClient, type HttpReply, type HttpRequest, HttpUnreachable } from "../../transport/http";
+import type { PasswordLogin } from "../https-connection";
+import type { HypercoreConnection } from "./connection";
 import { parseJson, reasonIn } from "./replies";
 
 const BASE = "/rest/v1";

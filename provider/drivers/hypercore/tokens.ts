@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { SteadyError } from "../../errors";
-import type { Permission } from "../../spec/api-token";
-import type { Problem } from "../../spec/problem";
+import type { Permission } from "../../schema/api-token";
+import type { Problem } from "../../schema/problem";
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../token-contract";
 import type { HypercoreApi } from "./api";
 import { lacking } from "./site";

@@ -1,4 +1,4 @@
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import { type Change, pathOf, type SettingChange, type Settings } from "../model";
 import type { Names, Vm } from "./observe";
 import { firstFreeSlot, settingsAfter } from "./rules";

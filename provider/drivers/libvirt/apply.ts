@@ -1,5 +1,5 @@
 import { SteadyError } from "../../errors";
-import { formatSize, MIB } from "../../spec/scalars";
+import { formatSize, MIB } from "../../schema/scalars";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
 import {

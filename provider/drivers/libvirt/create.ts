@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { SteadyError } from "../../errors";
-import { refuseIfAny } from "../../spec/problem";
+import { refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter } from "../contract";
 import type { Disk, ObservedVm, VmRef } from "../model";
 import { addDisk, diskElements, editDisk, findDiskElement, setDiskSource, setSeed } from "./devices";

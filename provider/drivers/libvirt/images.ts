@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { SteadyError } from "../../errors";
 import type { ImageContent } from "../../images";
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import type { ImageDriver, ImagePlace, NewImage, Reporter, StoredImage } from "../contract";
 import type { Host } from "./host";
 import { Code, ignoring } from "./rpc/errors";

@@ -1,7 +1,8 @@
-import type { LibvirtConnection } from "../../spec/connection";
-import type { Driver, DriverContext, VmDriver } from "../contract";
+import type { Clock } from "../../time";
+import type { Driver, VmDriver } from "../contract";
 import { Addresses } from "./addresses";
 import { Application } from "./apply";
+import type { LibvirtConnection } from "./connection";
 import { create, draft } from "./create";
 import { Host } from "./host";
 import { Images } from "./images";
@@ -16,7 +17,7 @@ import { survey } from "./survey";
 import { vet } from "./vet";
 import { Volumes } from "./volumes";
 
-export function openLibvirt(connection: LibvirtConnection, { clock }: DriverContext): Driver {
+export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver {
   const client = new Client(connection, clock);
   const host = new Host(client);
   // Pools identify the host. Without SMBIOS, its own UUID changes at each start, and its name may be "localhost".

@@ -1,4 +1,4 @@
-import { MIB } from "../../spec/scalars";
+import { MIB } from "../../schema/scalars";
 import { diskAddress, type Settings, type Value } from "../model";
 import { diskElements, nicElements, placeOfDisk } from "./devices";
 import { note, notesOf } from "./metadata";

@@ -1,6 +1,6 @@
 import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
 import type { Host, Network } from "./host";
 import type { Domain } from "./observe";

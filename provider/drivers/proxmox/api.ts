@@ -1,9 +1,9 @@
 import type { z } from "zod";
 import { SteadyError } from "../../errors";
 import { retry } from "../../retry";
-import type { ProxmoxConnection, ProxmoxLogin } from "../../spec/connection";
 import { type Clock, HOUR } from "../../time";
 import { HttpClient, type HttpReply, type HttpRequest, type StreamedBody } from "../../transport/http";
+import type { ProxmoxConnection, ProxmoxLogin } from "./connection";
 import { failure, lostRace, textOf } from "./failures";
 import { ANYTHING, ENVELOPE, TICKET, UPID } from "./replies";
 

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { SteadyError } from "../../errors";
-import { GIB, KIB, MIB } from "../../spec/scalars";
+import { GIB, KIB, MIB } from "../../schema/scalars";
 import type { Reporter } from "../contract";
 import {
   type Change,

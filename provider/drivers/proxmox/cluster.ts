@@ -1,8 +1,8 @@
 import { failedAs } from "../../errors";
-import type { ProxmoxConnection } from "../../spec/connection";
 import type { Clock } from "../../time";
 import { Listing, listings } from "../listing";
 import { Api, route } from "./api";
+import type { ProxmoxConnection } from "./connection";
 import { ignoring, refusal } from "./failures";
 import * as replies from "./replies";
 import type { Grants, GuestRow, MemberRow, NodeRow, StorageRow, TaskRow, VmRow } from "./replies";

@@ -1,4 +1,4 @@
-import { type Problem, refuseIfAny } from "../../spec/problem";
+import { type Problem, refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter } from "../contract";
 import type { Disk, ObservedVm, VmRef } from "../model";
 import { joinDescription } from "../shared-text";

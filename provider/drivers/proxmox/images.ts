@@ -1,4 +1,4 @@
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import type { ImageDriver, ImagePlace, NewImage, NewVm, Reporter, StoredImage } from "../contract";
 import { diskAddress, nameOf, type SettingChange, type VmRef } from "../model";
 import { makeBlank } from "./allocate";

@@ -1,7 +1,8 @@
-import type { ProxmoxConnection } from "../../spec/connection";
-import type { Driver, DriverContext, VmDriver } from "../contract";
+import type { Clock } from "../../time";
+import type { Driver, VmDriver } from "../contract";
 import { apply } from "./apply";
 import { Cluster } from "./cluster";
+import type { ProxmoxConnection } from "./connection";
 import { create, draft } from "./create";
 import { prepareBootDisk } from "./delivery";
 import { destroy, discard, vetDestroy } from "./destroy";
@@ -15,7 +16,7 @@ import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { vet } from "./vet";
 
-export function openProxmox(connection: ProxmoxConnection, { clock }: DriverContext): Driver {
+export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver {
   const cluster = new Cluster(connection, clock);
   return {
     label: cluster.api.label,

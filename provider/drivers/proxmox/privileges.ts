@@ -1,4 +1,4 @@
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import { type Change, pathOf } from "../model";
 import type { Cluster } from "./cluster";
 import { DRAFT, DRIVE_KEY, parseProperties } from "./config";

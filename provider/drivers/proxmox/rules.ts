@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { formatSize, MIB } from "../../spec/scalars";
+import { formatSize, MIB } from "../../schema/scalars";
 import type { VmRules } from "../contract";
 import {
   type Change,

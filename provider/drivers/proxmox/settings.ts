@@ -1,4 +1,4 @@
-import { MIB } from "../../spec/scalars";
+import { MIB } from "../../schema/scalars";
 import type { Settings, Value } from "../model";
 import { joinDescription, splitDescription } from "../shared-text";
 import { type Config, DEFAULTS, DRIVE_KEY, headOf, isOn, parseProperties, printProperties } from "./config";

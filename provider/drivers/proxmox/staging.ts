@@ -12,7 +12,7 @@ import {
 import { naming } from "../../images/origin";
 import { progressMeter } from "../../images/progress";
 import { openPublished } from "../../images/published";
-import { MIB } from "../../spec/scalars";
+import { MIB } from "../../schema/scalars";
 import type { Reporter } from "../contract";
 import { route } from "./api";
 import type { Cluster } from "./cluster";

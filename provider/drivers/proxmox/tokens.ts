@@ -1,6 +1,6 @@
 import { failedAs } from "../../errors";
-import type { Permission } from "../../spec/api-token";
-import type { Problem } from "../../spec/problem";
+import type { Permission } from "../../schema/api-token";
+import type { Problem } from "../../schema/problem";
 import { shellQuote } from "../../transport/ssh/quote";
 import type { ObservedToken, TokenDriver, TokenPlace, TokenSettings } from "../token-contract";
 import { type Api, type Params, route } from "./api";

@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { failedAs, SteadyError } from "../../errors";
 import type { Digest, ImageContent, ImageContext, ImageOrigin } from "../../images";
 import { digest } from "../../reconcile/record";
-import type { DiskImportSpec } from "../../spec/disk-import";
+import type { DiskImportSpec } from "../../schema/disk-import";
 import type { Call } from "../kind";
 
 // Loaded on demand: most previews import nothing.

@@ -3,9 +3,9 @@ import type { Outcome } from "../../reconcile/converge";
 import { type Desired, desiredHardware } from "../../reconcile/desired";
 import { forecast } from "../../reconcile/forecast";
 import { plan } from "../../reconcile/plan";
-import type { DiskImportSpec } from "../../spec/disk-import";
-import { splitPath } from "../../spec/paths";
-import { refuseIfAny } from "../../spec/problem";
+import type { DiskImportSpec } from "../../schema/disk-import";
+import { splitPath } from "../../schema/paths";
+import { refuseIfAny } from "../../schema/problem";
 import { unknownUnder, viewpoint } from "../common";
 import type { Call, Verdict } from "../kind";
 

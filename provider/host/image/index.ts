@@ -1,12 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import { rulesFor } from "../../drivers";
 import type { StoredImage } from "../../drivers/contract";
 import { SteadyError } from "../../errors";
 import { decodeRecord, newRecord, type OwnerRecord, randomId } from "../../reconcile/record";
-import { checkDiskImport } from "../../spec/cross-checks";
-import { type DiskImportSpec, diskImportSchema } from "../../spec/disk-import";
-import { parseArguments } from "../../spec/parse";
-import { overlaps } from "../../spec/paths";
+import { namesIn } from "../../schema/declare";
+import { contentArguments, type DiskImportSpec, placeArguments } from "../../schema/disk-import";
+import { overlaps } from "../../schema/paths";
 import { parseImageId } from "../ids";
 import type { Call, Kind, Prior, Result, Verdict } from "../kind";
 import { contentKey, versionedName, vetLocalFile } from "./content";
@@ -17,13 +15,13 @@ type ImageCall = Call<DiskImportSpec>;
 type PriorImage = Prior<DiskImportSpec, ImageMemory>;
 
 /** A change to any of these makes a new image. */
-const PLACE = ["name", "storage", "node"] as const;
-const CONTENT = ["url", "path", "smb", "checksum"] as const;
+const PLACE = namesIn(placeArguments);
+const CONTENT = namesIn(contentArguments);
 
 export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   name: "diskImport",
   noun: "image",
-  parse: (typed) => parseArguments(diskImportSchema, typed, checkDiskImport),
+  schema: (schemas) => schemas.diskImport,
   deletesFirst: () => false,
 
   async vet(call) {
@@ -119,13 +117,7 @@ async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Pro
   }
   const vm = driver ? await driver.vms.observe(image.vm) : prior.memory.vm;
   if (!vm) return { changes: true };
-  const verdict = await hardwareOutlook(
-    call,
-    prior.spec,
-    { vm, record },
-    await rulesFor(call.spec.hypervisor.platform),
-    driver,
-  );
+  const verdict = await hardwareOutlook(call, prior.spec, { vm, record }, await call.platform.rules(), driver);
   return { ...verdict, changes: verdict.changes || outdated };
 }
 

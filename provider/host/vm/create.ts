@@ -17,17 +17,17 @@ import { newRecord, type OwnerRecord, randomId, recordOn } from "../../reconcile
 import { DRAFT_SALT } from "../../reconcile/seed";
 import { stop } from "../../reconcile/stop";
 import { Tracker } from "../../reconcile/tracker";
-import { overlaps } from "../../spec/paths";
-import { refuseIfAny } from "../../spec/problem";
-import type { VmSpec } from "../../spec/vm";
+import { overlaps } from "../../schema/paths";
+import { refuseIfAny } from "../../schema/problem";
+import type { VmSpec } from "../../schema/vm";
 import { announce, findOne, surroundings, viewpoint } from "../common";
 import type { Call, Result } from "../kind";
 import { assess, stamped, type Subject, vetChanges, type VmMemory } from "./assess";
 import { desire, type Resolver, resolverFor, sourceKey, unresolved, withSources } from "./desire";
 import { recordFailure, settle } from "./settle";
 
-/** What a draft of the VM can't do without. */
-const DRAFT_NEEDS = ["name", "source", "node", "storage", "clone", "proxmox", "libvirt", "hypercore"];
+/** What a draft of the VM can't do without, beside its platform's options. */
+const DRAFT_NEEDS = ["name", "source", "node", "storage", "clone"];
 
 export async function vetNewVm(call: Call<VmSpec>): Promise<string | undefined> {
   const { driver } = await call.hypervisor();
@@ -48,7 +48,7 @@ export async function vetNewVm(call: Call<VmSpec>): Promise<string | undefined> 
     resumable(holders, owner, undefined);
   }
   const record = { ...newRecord(owner), salt: DRAFT_SALT };
-  if (!DRAFT_NEEDS.some((path) => overlaps(path, unknown)))
+  if (![...DRAFT_NEEDS, call.platform.name].some((path) => overlaps(path, unknown)))
     await vetDraft(call, driver, record, await wanted(call, driver, record, true));
   else if (!overlaps("name", unknown) && !overlaps("node", unknown)) await vetBlank(call, driver, record);
   return undefined;

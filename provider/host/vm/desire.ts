@@ -5,8 +5,8 @@ import { findDisk } from "../../reconcile/changes/disks";
 import { type Desired, desiredHardware, type DesiredSource } from "../../reconcile/desired";
 import type { OwnerRecord } from "../../reconcile/record";
 import { addressed, digestSeed, type SeedMemo } from "../../reconcile/seed";
-import { isWithin, isWithinAny, overlaps } from "../../spec/paths";
-import type { VmSpec } from "../../spec/vm";
+import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
+import { hardwareIn, type VmSpec } from "../../schema/vm";
 import { restartPolicyFor } from "../common";
 import { parseImageId, parseVmId } from "../ids";
 import type { Call } from "../kind";
@@ -22,10 +22,8 @@ const memos = new WeakMap<Call<VmSpec>, SeedMemo | undefined>();
 /** The arguments in the planner's terms. `ignored` are Pulumi's `ignoreChanges`, once there is a VM to leave alone. */
 export function desire(call: Call<VmSpec>, record: OwnerRecord, ignored: string[], known?: SeedMemo): Desire {
   const { spec, unknown } = call;
-  const { hypervisor: _hypervisor, adopt: _adopt, onDelete: _onDelete, shutdown: _shutdown, ...rest } = spec;
-  const { waitFor: _waitFor, guest: _guest, restartGroup: _group, source, cloudInit, ...more } = rest;
-  const { clone, storage, deleteDisks = [], power: _power, restart, ...hardware } = more;
-  const base = desiredHardware(hardware, [...ignored, ...unknown]);
+  const { source, cloudInit, clone, storage, deleteDisks = [], restart } = spec;
+  const base = desiredHardware(hardwareIn(spec), [...ignored, ...unknown]);
 
   const seedUnknown = unknown.some((path) => isWithin(path, "cloudInit") || /^nics($|\[\d+\]\.(ipv|mac))/.test(path));
   // Ignoring a MAC must not look like a change to the seed, so the digest is taken from what was declared.

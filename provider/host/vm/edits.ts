@@ -3,10 +3,10 @@ import { nameOf, type ObservedVm } from "../../drivers/model";
 import { findDisk } from "../../reconcile/changes/disks";
 import type { Desired } from "../../reconcile/desired";
 import type { Plan } from "../../reconcile/plan";
-import { isWithinAny } from "../../spec/paths";
-import type { Problem } from "../../spec/problem";
-import { formatSize } from "../../spec/scalars";
-import type { VmSpec } from "../../spec/vm";
+import { isWithinAny } from "../../schema/paths";
+import type { Problem } from "../../schema/problem";
+import { formatSize } from "../../schema/scalars";
+import type { VmSpec } from "../../schema/vm";
 
 /** The edits since the last applied arguments that would otherwise be accepted and have no effect. */
 export function ineffectiveEdits(spec: VmSpec, last: VmSpec, vm: ObservedVm, desired: Desired, plan: Plan): Problem[] {

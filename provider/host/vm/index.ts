@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { rulesFor } from "../../drivers";
 import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { onlyPower } from "../../reconcile/desired";
@@ -8,9 +7,7 @@ import { forecast } from "../../reconcile/forecast";
 import { currentInterfaces } from "../../reconcile/ready";
 import { decodeRecord, isNew, type OwnerRecord, recordOn } from "../../reconcile/record";
 import { isStored } from "../../reconcile/tracker";
-import { checkVm } from "../../spec/cross-checks";
-import { parseArguments, rememberingLast } from "../../spec/parse";
-import { type VmSpec, vmSchema } from "../../spec/vm";
+import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, powerStateOf, surroundings, viewpoint, vmOutputs } from "../common";
 import { parseVmId } from "../ids";
@@ -25,7 +22,7 @@ const BEGUN_WITH = ["source", "clone", "storage", "node", "adopt"] as const;
 export const vmKind: Kind<VmSpec, VmMemory> = {
   name: "clonedVm",
   noun: "VM",
-  parse: rememberingLast((typed) => parseArguments(vmSchema, typed, checkVm)),
+  schema: (schemas) => schemas.clonedVm,
   deletesFirst: (spec) => !spec.template,
   vet: vetNewVm,
   diff,
@@ -92,7 +89,7 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
 
   let assessment: Assessment;
   if (fromState) {
-    const rules = await rulesFor(call.spec.hypervisor.platform);
+    const rules = await call.platform.rules();
     const remembered = (key: string): ReturnType<typeof unresolved> => ({
       ...unresolved(key),
       ...(key === record.source?.key && { id: record.source.id }),

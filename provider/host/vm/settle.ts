@@ -7,7 +7,7 @@ import { describeChange } from "../../reconcile/describe";
 import type { Plan } from "../../reconcile/plan";
 import { currentInterfaces } from "../../reconcile/ready";
 import { encodeRecord, isNew, type OwnerRecord } from "../../reconcile/record";
-import type { VmSpec } from "../../spec/vm";
+import type { VmSpec } from "../../schema/vm";
 import { joinGroup, surroundings, viewpoint, vmOutputs, withLastKnown } from "../common";
 import { vmIdOf } from "../ids";
 import { type Call, PartialFailure, type Result } from "../kind";

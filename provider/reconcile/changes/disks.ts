@@ -1,7 +1,7 @@
 import { type Disk, diskAddress, type DiskChange, type GrowChange, type VmConfig } from "../../drivers/model";
-import { isWithinAny, overlaps } from "../../spec/paths";
-import type { Problem } from "../../spec/problem";
-import { formatSize } from "../../spec/scalars";
+import { isWithinAny, overlaps } from "../../schema/paths";
+import type { Problem } from "../../schema/problem";
+import { formatSize } from "../../schema/scalars";
 import type { DesiredDisk, Situation } from "../desired";
 import type { DiskPlace, OwnerRecord } from "../record";
 import { changedFields, fieldsOf, wantedFields } from "./fields";

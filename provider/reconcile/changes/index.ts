@@ -1,6 +1,6 @@
 import { type Change, type Effect, OFFLINE, pathOf, STAGED, type SwapChange, type VmConfig } from "../../drivers/model";
-import { isWithinAny } from "../../spec/paths";
-import type { Problem } from "../../spec/problem";
+import { isWithinAny } from "../../schema/paths";
+import type { Problem } from "../../schema/problem";
 import type { Situation } from "../desired";
 import { diskChanges } from "./disks";
 import { nicChanges } from "./nics";

@@ -1,5 +1,5 @@
 import type { Nic, NicChange, VmConfig } from "../../drivers/model";
-import { isWithinAny } from "../../spec/paths";
+import { isWithinAny } from "../../schema/paths";
 import type { Situation } from "../desired";
 import { digest, type OwnerRecord } from "../record";
 import { changedFields, fieldsOf, wantedFields } from "./fields";

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Disk, diskAddress, type SettingChange, type Settings, type VmConfig } from "../../drivers/model";
-import { isWithinAny, overlaps } from "../../spec/paths";
-import type { Problem } from "../../spec/problem";
+import { isWithinAny, overlaps } from "../../schema/paths";
+import type { Problem } from "../../schema/problem";
 import type { Situation } from "../desired";
 import { nicAfter } from "./nics";
 

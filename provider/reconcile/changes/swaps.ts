@@ -1,6 +1,6 @@
 import type { Seed } from "../../cloud-init/seed";
 import { nameOf, type Part, type Swap, type SwapChange } from "../../drivers/model";
-import type { Problem } from "../../spec/problem";
+import type { Problem } from "../../schema/problem";
 import type { Desired, Situation } from "../desired";
 import { isNew, type OpenSwap, type OwnerRecord } from "../record";
 import { seedFor } from "../seed";

@@ -1,8 +1,8 @@
 import { EventEmitter, once } from "node:events";
 import pLimit from "p-limit";
 import type { Extent } from "../../../images";
-import type { LibvirtConnection } from "../../../spec/connection";
 import { type Clock, MINUTE, SECOND } from "../../../time";
+import type { LibvirtConnection } from "../connection";
 import { Channel } from "./channel";
 import { Dialler } from "./dial";
 import { Procedure } from "./procedures";

@@ -7,9 +7,9 @@ import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import { promisify } from "node:util";
 import { messageOf, SteadyError } from "../../../errors";
-import type { LibvirtConnection } from "../../../spec/connection";
 import { type Clock, SECOND } from "../../../time";
 import type { SshConnection } from "../../../transport/ssh";
+import type { LibvirtConnection } from "../connection";
 
 /** Opens byte streams to the daemon: on its socket here, or any number through one SSH login. */
 export class Dialler {

@@ -1,0 +1,99 @@
+// A ClonedVm's arguments, grouped by their role.
+import { z } from "zod";
+import { cloudInitBlock } from "./cloud-init";
+import { argumentOf, type Block, block, optional, type SpecOf } from "./declare";
+import { diskKey, hardwareSettings, type HardwareSpec } from "./hardware";
+import { hypervisorArgument, type HypervisorSpec } from "./hypervisor";
+import { lifecycleBlock, restartPolicy } from "./lifecycle";
+import { sourceLink } from "./links";
+import type { PlatformSchema } from "./platform";
+import { line, listOf, nameOrId, oneOf } from "./scalars";
+
+/** The settings that an image's `hardware` lacks. Every driver's table has an entry for each of these. */
+export const vmSettings = {
+  name: optional(line, "Default: the resource's name. A change is live, except on libvirt, where it restarts."),
+  node: optional(
+    line,
+    "The Proxmox node to make it on. Default: the hypervisor's. A change migrates it live; a move by HA is followed.",
+  ),
+  template: optional(z.boolean(), "Make it a template, which is never started. Default: `false`. A change stops it."),
+  autostart: optional(
+    z.boolean(),
+    "Start it with its host. Default: `true` for a new VM that is meant to run. Changes live; HyperCore can't turn it off.",
+    { alwaysLive: true },
+  ),
+};
+
+/** What the guest is made from. */
+export const vmContent = {
+  source: optional(
+    sourceLink,
+    "A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM. A change reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is ready.",
+  ),
+  cloudInit: optional(
+    cloudInitBlock,
+    "What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`.",
+  ),
+};
+
+/** How we treat the VM. The hypervisor stores none of these. */
+export const vmPolicies = {
+  clone: optional(
+    oneOf("linked", "full"),
+    'Default: `"linked"` where the platform can. It can change only together with `source`.',
+  ),
+  storage: optional(
+    line,
+    "Where disks are made: a Proxmox storage or a libvirt pool. Default: beside the source. A change moves none.",
+  ),
+  deleteDisks: optional(
+    listOf(diskKey),
+    "Keys that were dropped from `disks`, and whose data may be erased. Default: none. Live where the platform can.",
+  ),
+  power: optional(
+    oneOf("running", "stopped", "unmanaged"),
+    'Default: `"running"`, or `"unmanaged"` for a VM that was off when it was adopted. With `"unmanaged"`, people or a `PowerState` decide: a new VM stays off, and a restart returns to the state that it found.',
+  ),
+  restart: optional(
+    restartPolicy,
+    'Default: `"allow"`. `"defer"` doesn\'t restart, and lists what waits in `pendingChanges`. `"deny"` fails in preview. `STEADYVM_RESTART` overrides it for one run.',
+  ),
+  adopt: optional(
+    nameOrId,
+    "The name or id of a VM to take over. It keeps its name and settings, except where they are declared. It can't change.",
+  ),
+  onDelete: optional(
+    oneOf("destroy", "keep"),
+    'Default: `"destroy"`, or `"keep"` for an adopted VM. Disks that others attached are spared; on HyperCore they block it. A change touches no VM.',
+  ),
+  ...lifecycleBlock.shape,
+};
+
+export interface VmSpec
+  extends HardwareSpec, SpecOf<typeof vmSettings>, SpecOf<typeof vmContent>, SpecOf<typeof vmPolicies> {
+  hypervisor: HypervisorSpec;
+}
+
+export function vmBlock(platforms: readonly PlatformSchema[], hardware: Block<HardwareSpec>): Block<VmSpec> {
+  const hypervisor = hypervisorArgument(platforms, "VM");
+  const shape = { hypervisor, ...vmContent, ...vmSettings, ...hardware.shape, ...vmPolicies };
+  return block(
+    "ClonedVmArgs",
+    "A VM's arguments. Only what is declared is managed, and what a platform can't honour is refused in preview.",
+    shape,
+    [hardware, lifecycleBlock],
+  );
+}
+
+/** The arguments that say how we act, and that no VM stores. */
+export const POLICY_ARGUMENTS: string[] = ["hypervisor", ...Object.keys(vmPolicies)];
+
+export const ALWAYS_LIVE_ARGUMENTS: string[] = Object.entries({ ...vmSettings, ...hardwareSettings })
+  .filter(([, schema]) => argumentOf(schema)?.alwaysLive)
+  .map(([name]) => name);
+
+/** The settings and devices among a VM's arguments. */
+export function hardwareIn(spec: VmSpec): HardwareSpec & SpecOf<typeof vmSettings> {
+  const entries = Object.entries(spec).filter(([name]) => !POLICY_ARGUMENTS.includes(name) && !(name in vmContent));
+  return Object.fromEntries(entries);
+}
