@@ -49,6 +49,14 @@ test("an unknown host key is refused in preview, with the fingerprint to pin", l
   assert.match(refusal, /hostKey/);
 });
 
+test("root is told that it has no session", lib, async (t) => {
+  const before = process.env.XDG_RUNTIME_DIR;
+  t.after(() => (before === undefined ? delete process.env.XDG_RUNTIME_DIR : (process.env.XDG_RUNTIME_DIR = before)));
+  process.env.XDG_RUNTIME_DIR = lab.dir;
+  const { messages } = await programOn({ uri: "qemu:///session" }).preview();
+  assert.match(messages, /no daemon is up for qemu:\/\/\/session, and root has none\. Use qemu:\/\/\/system/);
+});
+
 test("a host that doesn't answer warns in preview, fails its update, and is never taken for gone", lib, async () => {
   const program = programOn({ uri: lab.uri });
   await program.up();

@@ -225,3 +225,17 @@ test("a power state that we don't know is an error, and the VM is left alone", l
   }
   assert.deepEqual([lifecycle.events(), await virsh("vcpucount", "web", "--config", "--active")], [[], "1"]);
 });
+
+test("a vlan on a host bridge is refused in preview where libvirt would refuse the start", lib, async (t) => {
+  const { program } = await idleVm(t, { nics: [{ libvirt: { bridge: "virbr2" } }], power: "stopped" });
+  await program.up();
+  program.edit("web", { nics: [{ libvirt: { bridge: "virbr2" }, vlan: 20 }] });
+  if (Number(/daemon: (\d+)/.exec(await virsh("version", "--daemon"))![1]) < 11) {
+    assert.match(await program.refusal(), /nics\[0\]\.vlan: a host bridge can't tag/);
+    await redefine((xml) => xml.replace("</interface>", "<vlan><tag id='5'/></vlan>$&"));
+    await assert.rejects(virsh("start", "web"), /vlan tag not supported/);
+    await redefine((xml) => xml.replace("</interface>", "<virtualport type='openvswitch'/>$&"));
+  }
+  await program.up();
+  assert.match(await storedXml(), /<tag id='20'/);
+});

@@ -2,8 +2,10 @@ import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
 import type { Problem } from "../../schema/problem";
 import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
+import { findNicElement } from "./devices";
 import type { Host, Network } from "./host";
 import type { Domain } from "./observe";
+import { XmlFlag } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
 import { coveredDisks, howToMerge } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
@@ -97,7 +99,7 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
   try {
     switch (change.kind) {
       case "nic":
-        return await vetNic(host, change);
+        return await vetNic(host, vm, change);
       case "disk": {
         if (!change.to || change.from) return [];
         const problems = change.to.id
@@ -171,12 +173,15 @@ async function vetReattached(host: Host, vm: ObservedVm, changes: Change[]): Pro
   return problems;
 }
 
-async function vetNic(host: Host, change: NicChange): Promise<Problem[]> {
+async function vetNic(host: Host, vm: ObservedVm, change: NicChange): Promise<Problem[]> {
   const { from, to } = change;
   if (!to) return [];
   const problem = (field: string, message: string): Problem[] => [{ path: `${pathOf(change)}.${field}`, message }];
   const bridge = to.settings["libvirt.bridge"];
-  if (bridge && (!to.settings.network || bridge !== from?.settings["libvirt.bridge"])) return [];
+  if (bridge && (!to.settings.network || bridge !== from?.settings["libvirt.bridge"])) {
+    if (!to.settings.vlan || (await canTagOnBridge(host, vm, from?.mac))) return [];
+    return problem("vlan", "a host bridge can't tag before libvirt 11. For Open vSwitch, name a libvirt network on it");
+  }
   const name = to.settings.network ?? (from || host.isSession ? undefined : "default");
   if (!name) {
     const isUserMode = !from && to.settings.vlan;
@@ -197,6 +202,14 @@ async function whyNoNetwork(host: Host, name: string, active: Network[]): Promis
     return `${missing}. To start it, ${host.advice.start({ kind: "net", name })}`;
   const names = active.map((each) => each.name).join(", ") || "none";
   return `${missing}. The active ones are: ${names}. For a host bridge, use libvirt.bridge`;
+}
+
+/** Before libvirt 11, the NIC itself has to say that its bridge is Open vSwitch. Only one made by another tool does. */
+async function canTagOnBridge(host: Host, vm: ObservedVm, mac: string | undefined): Promise<boolean> {
+  if ((await host.version()) >= VLANS_ON_BRIDGES_SINCE) return true;
+  if (!mac) return false;
+  const nic = findNicElement(parseXml(await host.domains.xml(vm.uuid, XmlFlag.inactive)), mac);
+  return read(nic, "virtualport@type") === "openvswitch";
 }
 
 /** As `virDomainActualNetDefValidate` decides at the start. A bridge that libvirt itself made, as for NAT, never can. */
