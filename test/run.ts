@@ -18,8 +18,8 @@ const MINUTE_MS = 60_000;
 /** With these, two slow cores take too long for CI. They run with --all, or when they are named. */
 const LONG =
   /test\/(lab\/|cloud-init\/real|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|sweep\/libvirt)/;
-/** These need nothing set up, and are still too slow for --quick. */
-const NOT_QUICK = /test\/sweep\//;
+/** These need nothing set up, but --quick runs them only when they are named. The contract suite covers the drivers. */
+const NOT_QUICK = /test\/(sweep|proxmox|hypercore|simulators)\//;
 const SET_UP_BY_US = ["libvirt", "pulumi", "debian13-root"];
 
 interface Flags {
@@ -127,8 +127,8 @@ async function runFiles(files: TestFile[], testNamePatterns?: string[]) {
   if (reasons.length > 0) banner("SOME TESTS DID NOT RUN", reasons);
 }
 
-function isQuick({ path: file, needs, usesBuild }: TestFile) {
-  return !usesBuild && !NOT_QUICK.test(file) && !SET_UP_BY_US.some((need) => needs.has(need));
+function needsNoSetUp({ needs, usesBuild }: TestFile) {
+  return !usesBuild && !SET_UP_BY_US.some((need) => needs.has(need));
 }
 
 async function main() {
@@ -142,9 +142,10 @@ async function main() {
     allowPositionals: true,
   });
   const found = findTestFiles(positionals)
-    .filter((file) => !flags.quick || isQuick(file))
+    .filter((file) => !flags.quick || needsNoSetUp(file))
     .filter((file) => !flags.debian13 || file.needs.has("libvirt"));
-  const files = found.filter((file) => flags.all || positionals.length > 0 || !LONG.test(file.path));
+  const isLong = ({ path: file }: TestFile) => LONG.test(file) || (flags.quick && NOT_QUICK.test(file));
+  const files = found.filter((file) => flags.all || positionals.length > 0 || !isLong(file));
   if (files.length === 0) throw new Error(`There are no such test files in ${positionals.join(", ")}.`);
 
   addToPath("/usr/sbin");
