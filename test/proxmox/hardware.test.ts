@@ -171,3 +171,29 @@ test("addresses are those of the VM's own NICs, once they are routable", async (
   await deploy({ waitFor: { ip: true } });
   assert.equal(program.outputs("web").ipv4, "192.0.2.77");
 });
+
+test("memory that hot-plug can't give is refused in preview, with the next size that works", async (t) => {
+  const { program, deploy } = await setUp(t);
+  const vm = await deploy();
+  const hotplug = ["memory"];
+  assert.match(await program.edit("web", { proxmox: { hotplug } }).refusal(), /needs proxmox.config.numa: true/);
+  await program.edit("web", { proxmox: { hotplug, config: { numa: true } } }).up();
+  for (const [memory, next] of [
+    ["512MiB", "1GiB"],
+    ["1800MiB", "2GiB"],
+    ["17920MiB", "18GiB"],
+  ]) {
+    assert.match(await program.edit("web", { memory }).refusal(), new RegExp(`memory: .*next possible size.* ${next}`));
+  }
+  await program.edit("web", { memory: "18GiB" }).up();
+  assert.deepEqual([vm.running?.memory, vm.starts], ["18432", 2]);
+});
+
+test("a machine version that is newer than the node's QEMU is refused in preview", async (t) => {
+  const { program, deploy } = await setUp(t, { qemu: "10.1.2" });
+  const vm = await deploy({ proxmox: { machine: "q35" } });
+  const refusal = await program.edit("web", { proxmox: { machine: "pc-q35-10.2" } }).refusal();
+  assert.match(refusal, /proxmox.machine: pve1 runs machine versions up to 10.1/);
+  await program.edit("web", { proxmox: { machine: "pc-q35-9.2" } }).up();
+  assert.equal(vm.running?.machine, "pc-q35-9.2");
+});

@@ -36,6 +36,7 @@ export class Cluster {
   readonly tasksOn: (node: string) => Listing<TaskRow[]>;
   readonly storagesOn: (node: string) => Listing<StorageRow[]>;
   readonly bridgesOn: (node: string) => Listing<{ iface: string }[]>;
+  readonly machinesOn: (node: string) => Listing<{ version: string }[]>;
   /** Privileges by path. The empty path gives every path at which the login has any. */
   readonly grantsAt: (path: string) => Listing<Grants>;
   /** The ids that this process has tried to make a VM under. */
@@ -61,6 +62,9 @@ export class Cluster {
     );
     this.bridgesOn = listings(clock, (node) =>
       api.get(route`/nodes/${node}/network`, replies.BRIDGES, { type: "any_bridge" }),
+    );
+    this.machinesOn = listings(clock, (node) =>
+      api.get(route`/nodes/${node}/capabilities/qemu/machines`, replies.MACHINES),
     );
     this.grantsAt = listings(clock, (path) =>
       api.get("/access/permissions", replies.GRANTS, { path: path || undefined }),

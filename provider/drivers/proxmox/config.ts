@@ -31,7 +31,7 @@ export const NIC_KEY = /^net(\d+)$/;
 export const UNUSED_KEY = /^unused(\d+)$/;
 /** Every key that can refer to a volume. */
 export const VOLUME_KEY = /^(ide|sata|scsi|virtio|efidisk|tpmstate|unused)\d+$/;
-const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
+export const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 
 export function parseProperties(text: string | undefined, key = ""): Properties {
   const heads = VOLUME_KEY.test(key) ? ["file", "volume"] : [HEADS[key]];

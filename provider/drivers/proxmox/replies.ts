@@ -39,6 +39,7 @@ export const MEMBERS = z.array(z.object({ name: text, type: text, local: optiona
 /** `maxcpu` shows only with Sys.Audit. */
 export const NODES = z.array(z.object({ node: text, status: text, maxcpu: optional(number) }));
 export const POOLS = z.array(z.object({ poolid: text }));
+export const MACHINES = z.array(z.object({ version: text }));
 export const BRIDGES = z.array(z.object({ iface: text }));
 
 export const STORAGES = z.array(

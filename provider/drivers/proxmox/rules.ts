@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { formatSize, MIB } from "../../schema/scalars";
+import { formatSize, GIB, MIB } from "../../schema/scalars";
 import type { VmRules } from "../contract";
 import {
   type Change,
@@ -16,7 +16,7 @@ import {
   STAGED,
   type Value,
 } from "../model";
-import { DRIVE_KEY, sameMeaning } from "./config";
+import { DRIVE_KEY, isOn, sameMeaning } from "./config";
 import { isCd, OTHER, SLOTS } from "./devices";
 import { argumentFor, asText, configKeyOf, MAX_CORES, NOT_A_SETTING, RAW } from "./settings";
 
@@ -104,6 +104,8 @@ function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Ef
   if (sameKey && key.startsWith(RAW)) return never(`can't be combined with ${sameKey.key}: keep one of them`);
   const problem = to === undefined ? undefined : settingProblem(key, to, after);
   if (problem) return never(problem);
+  const pluggable = ["memory", "proxmox.hotplug", `${RAW}numa`].includes(key) && pluggableMemoryProblem(after);
+  if (pluggable) return never(pluggable);
 
   if (key.startsWith(RAW)) return rawEffect(key.slice(RAW.length), change, vm);
   if (LIVE_SETTINGS.includes(key)) return LIVE;
@@ -162,6 +164,18 @@ function settingProblem(key: string, to: Value, after: (key: string) => Value | 
     default:
       return undefined;
   }
+}
+
+/** Proxmox accepts these values, and then can't start the VM. On a running VM it rounds the memory up. */
+function pluggableMemoryProblem(after: (key: string) => Value | undefined): string | undefined {
+  if (!(after("proxmox.hotplug") as string[] | undefined)?.includes("memory")) return undefined;
+  const because = 'with "memory" in proxmox.hotplug';
+  if (!isOn(asText(after(`${RAW}numa`) ?? false))) return `${because}, the VM needs ${RAW}numa: true`;
+  const wanted = Number(after("memory") ?? 0);
+  // The first GiB is fixed. The rest comes in modules, whose size doubles after every 32.
+  let possible = GIB;
+  for (let modules = 0; possible < wanted; modules++) possible += 512 * MIB * 2 ** Math.floor(modules / 32);
+  return possible === wanted ? undefined : `${because}, the next possible size of memory is ${formatSize(possible)}`;
 }
 
 function rawEffect(key: string, { from, to }: SettingChange, vm: ObservedVm): Effect {

@@ -10,7 +10,7 @@ import {
   type SettingChange,
 } from "../model";
 import { type Cluster, unlessDenied } from "./cluster";
-import { DRAFT, isOn, isVmdk, storageOf } from "./config";
+import { DRAFT, isOn, isVmdk, NATURAL_ORDER, storageOf } from "./config";
 import { DEFAULT_BRIDGE } from "./devices";
 import { noStorageFor } from "./files";
 import { migrationObstacle } from "./migration-checks";
@@ -137,9 +137,24 @@ class Check {
     const { key, to } = change;
     if (key === "node") return this.destination();
     if (key === "proxmox.pool") return to === undefined ? undefined : poolProblem(cluster, String(to));
+    if (configKeyOf(key) === "machine") return this.machine(String(to));
     if (key !== "cores") return this.rootOnly(change);
     const { maxcpu = Infinity } = (await cluster.nodes.recent()).find((row) => row.node === node) ?? {};
     return Number(to) > maxcpu ? `${String(to)} is more than the ${maxcpu} CPUs of ${node}` : undefined;
+  }
+
+  /** Proxmox accepts a machine version that is newer than the node's QEMU, and then can't start the VM. */
+  private async machine(value: string): Promise<string | undefined> {
+    const versionIn = (text: string): string => /\d+\.\d+/.exec(text)?.[0] ?? "";
+    const wanted = versionIn(value);
+    if (!wanted) return undefined;
+    const offered = await this.cluster.machinesOn(this.node).recent();
+    const newest = offered
+      .map(({ version }) => versionIn(version))
+      .sort(NATURAL_ORDER.compare)
+      .at(-1);
+    if (!newest || NATURAL_ORDER.compare(wanted, newest) <= 0) return undefined;
+    return `${this.node} runs machine versions up to ${newest}. Choose one of those, or upgrade the node`;
   }
 
   /** What the VM keeps using has to be on the other node too. */

@@ -25,3 +25,14 @@ export function checkMachineRuns(config: Values, qemu: string, node: string): vo
   const named = type.includes("+pve") ? type : `${type}+pve0`;
   fail(`Installed QEMU version '${qemu}' is too old to run machine type '${named}', please upgrade node '${node}'`);
 }
+
+/** The machine types of QEMU's last two major versions. A real node lists older ones too. */
+export function machinesOf(qemu: string): { id: string; type: string; version: string }[] {
+  const [major = 0, minor = 0] = versionIn(qemu);
+  const versions = [major - 1, major].flatMap((each) =>
+    [0, 1, 2].filter((release) => each < major || release <= minor).map((release) => `${each}.${release}`),
+  );
+  return ["i440fx", "q35"].flatMap((type) =>
+    versions.map((version) => ({ id: `pc-${type}-${version}`, type, version })),
+  );
+}

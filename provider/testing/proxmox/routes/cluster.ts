@@ -1,6 +1,7 @@
 import type { Cluster, ClusterNode } from "../cluster";
 import { memoryMib } from "../config-schema";
 import { badParameters } from "../errors";
+import { machinesOf } from "../machine";
 import { GIB, MIB } from "../options";
 import { needs, type Call, type Route } from "../router";
 import { oneOf, TEXT, VMID } from "../schema";
@@ -122,6 +123,7 @@ export const clusterRoutes: Route[] = [
     on: "GET /nodes",
     handle: (call) => nodeRows(call).map((row) => ({ ...row, ssl_fingerprint: call.cluster.server.fingerprint })),
   },
+  { on: "GET /nodes/{node}/capabilities/qemu/machines", handle: ({ cluster }) => machinesOf(cluster.qemu) },
   { on: "GET /nodes/{node}/certificates/info", handle: certificates },
   {
     on: "GET /nodes/{node}/status",
