@@ -145,7 +145,7 @@ test("a ticket is renewed before it runs out, and replaced if it is rejected", a
   const logins = [{ username: sim.username, password: sim.password }];
   const driver = openProxmox(
     { platform: "proxmox", urls: sim.urls, logins, tls: { ca: sim.ca }, onUnreachable: "fail" },
-    { clock: clock! },
+    clock!,
   );
   t.after(() => driver.close());
   const statuses = async () => {
