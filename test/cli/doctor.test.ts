@@ -1,9 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { runInThisContext } from "node:vm";
-import { hypercore } from "../../provider/drivers/hypercore/platform";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
-import { proxmox } from "../../provider/drivers/proxmox/platform";
+import { hypercore, libvirt, proxmox } from "../../provider";
 import { startHypercore, startProxmox } from "../../provider/testing";
 import { writesOn } from "../contract/forecast-trial";
 import { lab, virsh } from "../lab/libvirt";

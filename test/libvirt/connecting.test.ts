@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { libvirt } from "../../provider";
 import { lab, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";
 import { Program } from "../support/program";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { libvirt } from "../../provider";
 import { Domains } from "../../provider/drivers/libvirt/rpc/domains";
 import { define, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { libvirt } from "../../provider";
 import { eventually, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { startProxy } from "../sites/libvirt-proxy";
 import { VirtualClock } from "../support/clock";

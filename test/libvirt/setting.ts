@@ -1,5 +1,5 @@
 import type { TestContext } from "node:test";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { libvirt } from "../../provider";
 import { createPool, guestExec, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { IMAGE } from "../sites/site";
 import { Program } from "../support/program";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
-import { hypercore } from "../../provider/drivers/hypercore/platform";
+import { hypercore } from "../../provider";
 import { startHypercore } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { Program } from "../support/program";

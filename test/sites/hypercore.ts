@@ -1,4 +1,4 @@
-import { hypercore } from "../../provider/drivers/hypercore/platform";
+import { hypercore } from "../../provider";
 import { type HypercoreSimulator, type HypercoreVm, startHypercore } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";

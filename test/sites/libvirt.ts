@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import path from "node:path";
-import { libvirt } from "../../provider/drivers/libvirt/platform";
+import { libvirt } from "../../provider";
 import { createPool, lab, recordLifecycle, virsh } from "../lab/libvirt";
 import { VirtualClock } from "../support/clock";
 import { startProxy } from "./libvirt-proxy";

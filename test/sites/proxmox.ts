@@ -1,4 +1,4 @@
-import { proxmox } from "../../provider/drivers/proxmox/platform";
+import { proxmox } from "../../provider";
 import { type ProxmoxOptions, type ProxmoxSimulator, startProxmox } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";
