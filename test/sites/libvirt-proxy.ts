@@ -4,7 +4,7 @@ import { connect, createServer, type Socket } from "node:net";
 import { procedureName } from "../../provider/drivers/libvirt/rpc/procedures";
 import { lab } from "../lab/libvirt";
 import type { VirtualClock } from "../support/clock";
-import type { Call, Site, Strike } from "./site";
+import { aimsAt, type Call, type Site, type Strike } from "./site";
 
 const WRITES =
   /^(define|undefine|set|start|shutdown|destroy|resume|rename|attach|detach|create|delete|copy|upload|resize|blockResize|refresh)/;
@@ -85,8 +85,9 @@ export async function startProxy(
           continue;
         }
         const label = procedureName(frame.readUInt32BE(PROCEDURE));
-        calls.push({ label, writes: WRITES.test(label) });
-        const strike = planned?.label === label && ++planned.seen === planned.nth ? planned : undefined;
+        const call = { label, writes: WRITES.test(label) };
+        calls.push(call);
+        const strike = planned && aimsAt(planned, call) && ++planned.seen === planned.nth ? planned : undefined;
         if (strike?.blow === "refuse") client.write(refusalOf(frame));
         // libvirt has no logins to expire. Its nearest thing is a daemon that restarts.
         else if (strike?.blow === "expire login") client.destroy();

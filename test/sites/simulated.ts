@@ -1,5 +1,5 @@
 import type { Faults, LoggedRequest } from "../../provider/testing";
-import type { Site, Strike } from "./site";
+import { aimsAt, type Site, type Strike } from "./site";
 
 const labelOf = ({ method, path }: LoggedRequest) =>
   `${method} ${decodeURIComponent(path)
@@ -8,6 +8,8 @@ const labelOf = ({ method, path }: LoggedRequest) =>
     .replace(/[0-9a-f-]{36}/g, "UUID")
     .replace(/\/\d+/g, "/N")}`;
 
+const callOf = (request: LoggedRequest) => ({ label: labelOf(request), writes: request.method !== "GET" });
+
 /** The part of a site that both simulators have in common. */
 export function interception(sim: {
   faults: Faults;
@@ -15,9 +17,9 @@ export function interception(sim: {
 }): Pick<Site, "calls" | "strike" | "freeze"> {
   const { faults } = sim;
   return {
-    calls: () => sim.requests.map((request) => ({ label: labelOf(request), writes: request.method !== "GET" })),
+    calls: () => sim.requests.map(callOf),
     strike({ label, nth, blow, before, after }: Strike) {
-      const match = { when: (request: LoggedRequest) => labelOf(request) === label, nth };
+      const match = { when: (request: LoggedRequest) => aimsAt({ label }, callOf(request)), nth };
       const blows = {
         refuse: () => faults.refuse(match),
         "lose reply": () => faults.loseReply(match),

@@ -42,12 +42,16 @@ export interface Call {
 export type Blow = "refuse" | "lose reply" | "hang" | "fail task" | "expire login";
 
 export interface Strike {
-  label: string;
+  /** Which calls count towards `nth`. */
+  label: string | ((call: Call) => boolean);
   nth: number;
   blow?: Blow;
   before?: () => unknown;
   after?: () => unknown;
 }
+
+export const aimsAt = ({ label }: Pick<Strike, "label">, call: Call) =>
+  typeof label === "string" ? label === call.label : label(call);
 
 export interface Site {
   platform: "proxmox" | "libvirt" | "hypercore";

@@ -18,6 +18,11 @@ export class VirtualClock {
 
   now = () => this.time;
 
+  /** Lets time pass at once. */
+  skip(ms: number) {
+    this.time += ms;
+  }
+
   sleep = (ms: number, signal?: AbortSignal) =>
     new Promise<void>((resolve, reject) => {
       if (signal?.aborted) return reject(signal.reason);

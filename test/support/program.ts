@@ -54,6 +54,8 @@ export class Run {
   readonly changes: string[] = [];
   readonly errors: string[] = [];
   readonly said: string[] = [];
+  /** The same messages, by the name of the resource that each is about. */
+  readonly saidOf: Record<string, string[]> = {};
   /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
   alive = true;
   /** Once true, the host is dead too: it never wakes from a wait, and calls no driver again. */
@@ -180,8 +182,10 @@ export class Program {
   private async run(options: RunOptions = {}, work: (providers: Providers, run: Run) => Promise<void>) {
     const run = (this.current = new Run());
     const engine = {
-      log: async (_urn: string, severity: string, text: string) => {
-        if (severity !== "progress") run.said.push(text);
+      log: async (urn: string, severity: string, text: string) => {
+        if (severity === "progress") return;
+        run.said.push(text);
+        (run.saidOf[urn.split("::").at(-1)!] ??= []).push(text);
       },
       isAlive: async () => run.alive,
     };

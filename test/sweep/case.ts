@@ -62,7 +62,7 @@ export async function recordBaseline(site: Site, name: string): Promise<Baseline
 export async function upWithFault(
   site: Site,
   program: Program,
-  { label, nth, fault }: Pick<Case, "label" | "nth" | "fault">,
+  { label, nth, fault }: Pick<Strike, "label" | "nth"> & Pick<Case, "fault">,
   vm: string,
 ) {
   let thaw = () => {};

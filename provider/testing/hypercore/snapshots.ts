@@ -26,19 +26,21 @@ export function createSnapshot(cluster: Cluster, fields: NewSnapshot): Result {
     description: ["Create snapshot of Virtual Machine %@", vm.stored.name],
     objects: [vm.uuid],
     createdUUID: uuid,
-    finish: () => {
-      vm.snapshots.push({
-        uuid,
-        label: fields.label ?? "",
-        type: fields.type ?? "USER",
-        replication: fields.replication ?? true,
-        localRetainUntilTimestamp: fields.localRetainUntilTimestamp ?? 0,
-        remoteRetainUntilTimestamp: fields.remoteRetainUntilTimestamp ?? 0,
-        serialNumber: ++vm.snapshotSerialNumber,
-        takenAt: cluster.timeline.now,
-        settings: structuredClone(vm.stored),
-      });
-    },
+    finish: () => addSnapshot(cluster, vm, uuid, fields),
+  });
+}
+
+export function addSnapshot(cluster: Cluster, vm: Vm, uuid: string, fields: Partial<NewSnapshot>): void {
+  vm.snapshots.push({
+    uuid,
+    label: fields.label ?? "",
+    type: fields.type ?? "USER",
+    replication: fields.replication ?? true,
+    localRetainUntilTimestamp: fields.localRetainUntilTimestamp ?? 0,
+    remoteRetainUntilTimestamp: fields.remoteRetainUntilTimestamp ?? 0,
+    serialNumber: ++vm.snapshotSerialNumber,
+    takenAt: cluster.timeline.now,
+    settings: structuredClone(vm.stored),
   });
 }
 

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import type { NicFields } from "./bodies";
 import type { Cluster } from "./cluster";
 import { changeDiskLive, dropDisk, plugDisk } from "./disks";
@@ -6,6 +7,7 @@ import type { CloudInit, Guest, Hardware, PowerEvent, Settings, Snapshot, Vm, Vm
 import { makeNic } from "./nics";
 import { crash, powerOff, powerOn, requestShutdown } from "./power";
 import { diskFromSeed, type DiskSeed, type VmEdit } from "./seeds";
+import { addSnapshot } from "./snapshots";
 import { applyFields, removeVm } from "./vms";
 
 /**
@@ -145,6 +147,14 @@ export class HypercoreVm {
       dropDisk(hardware, uuid);
       hardware.nics = hardware.nics.filter((nic) => nic.uuid !== uuid);
     }
+  }
+
+  takeSnapshot(label: string): void {
+    addSnapshot(this.cluster, this.vm, randomUUID(), { label });
+  }
+
+  deleteSnapshot(uuid: string): void {
+    this.vm.snapshots = this.vm.snapshots.filter((snapshot) => snapshot.uuid !== uuid);
   }
 
   delete(): void {

@@ -1,0 +1,158 @@
+// What the user wants, the edits that they make to it, and the program that says so.
+import { Handle, type Program } from "../support/program";
+import { choose, CONTENTS, SIZES, type World } from "./world";
+
+export interface ImageWish {
+  content: string;
+  mirror?: boolean;
+  name?: string;
+  moved?: boolean;
+  checksum?: boolean;
+}
+
+export interface VmWish {
+  /** Missing on the adopted VM. */
+  image?: string;
+  disks: string[];
+  deleteDisks?: string[];
+  movedDisk?: string;
+  /** The last digits of pinned MACs. */
+  nics?: number[];
+  args: Record<string, any>;
+  options: { protect?: boolean; ignoreChanges?: string[] };
+}
+
+export interface Wishes {
+  images: Record<string, ImageWish>;
+  vms: Record<string, VmWish>;
+}
+
+/** What Pulumi gives a provider in a preview, in place of a value that isn't known yet. */
+const UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+
+export function firstWish(vm: string, pick: number): VmWish {
+  const args = { cores: 2, memory: "128MiB" };
+  if (vm === "old") return { disks: ["data", "logs"], args: { ...args, adopt: vm, onDelete: "destroy" }, options: {} };
+  const onChange = choose([undefined, "rerun", "rerun", "reimage", "ignore"], pick);
+  const cloudInit = onChange && { onChange, userData: "#cloud-config\n" };
+  const clone = pick % 7 === 0 ? "full" : undefined;
+  const disks = choose([["data"], ["data", "logs"], []], pick);
+  return { image: "base", disks, nics: [1], args: { ...args, cloudInit, clone }, options: {} };
+}
+
+const another = <T>(among: T[], now: T, pick: number) =>
+  choose(
+    among.filter((each) => String(each) !== String(now)),
+    pick,
+  );
+
+/** Each says what it did. It gives nothing where it doesn't apply. */
+type Edit = (vm: VmWish, pick: number, image?: ImageWish) => string | undefined;
+
+const set =
+  (key: string, ...values: unknown[]): Edit =>
+  ({ args }, pick) =>
+    `${key}: ${String((args[key] = another(values, args[key], pick)))}`;
+
+export const EDITS: Record<string, Edit> = {
+  cores: set("cores", 2, 4, 6),
+  memory: set("memory", "128MiB", "192MiB"),
+  tags: set("tags", "blue", "green"),
+  power: (vm, pick) =>
+    vm.args.template ? undefined : set("power", "running", "stopped")(vm, vm.args.power ? pick : 1),
+  restart: set("restart", "allow", "defer", "deny"),
+  template: ({ args }) => (Object.assign(args, { template: true, power: undefined }), "template: true"),
+  protect: ({ options }) => `protect: ${(options.protect = !options.protect)}`,
+  ignoreChanges({ options }) {
+    options.ignoreChanges = options.ignoreChanges?.length ? [] : ["source"];
+    return `ignoreChanges: [${options.ignoreChanges.join()}]`;
+  },
+  onSourceChange: (vm, pick) => vm.image && set("onSourceChange", "ignore", "deny", "reimage")(vm, pick),
+  source: (vm) => vm.image && `source: ${(vm.image = vm.image === "base" ? "other" : "base")}`,
+  "new content": (vm, pick, image) =>
+    image && `its image ${vm.image} holds ${(image.content = another(Object.keys(CONTENTS), image.content, pick))}`,
+  "same content"(vm, pick, image) {
+    if (!image) return undefined;
+    const key = choose(["name", "moved", "checksum", "mirror"] as const, pick);
+    if (key === "name") image.name = `${vm.image}${pick}`;
+    else image[key] = !image[key];
+    return `its image ${vm.image} has ${key}: ${image[key]}`;
+  },
+  cloudInit({ args }, pick) {
+    const cloudInit = (args.cloudInit ??= { onChange: "rerun" });
+    cloudInit.userData = `#cloud-config\n# edit ${pick}\n`;
+    return `new user-data, with onChange: ${cloudInit.onChange}`;
+  },
+  "add disk"(vm, pick) {
+    const absent = (vm.image ? ["data", "logs", "scratch"] : ["scratch"]).filter((key) => !vm.disks.includes(key));
+    if (absent.length === 0) return undefined;
+    const key = choose(absent, pick);
+    vm.disks.push(key);
+    vm.deleteDisks = vm.deleteDisks?.filter((each) => each !== key);
+    return `adds the disk ${key}`;
+  },
+  "delete disk"(vm, pick) {
+    if (vm.disks.length === 0) return undefined;
+    const key = choose(vm.disks, pick);
+    vm.disks = vm.disks.filter((each) => each !== key);
+    vm.deleteDisks = [...(vm.deleteDisks ?? []), key];
+    return `deleteDisks: ${key}`;
+  },
+  "move disk": (vm, pick) => vm.disks[0] && `another storage for ${(vm.movedDisk = choose(vm.disks, pick))}`,
+  nics: (vm, pick) =>
+    vm.nics && `NICs with MACs ${(vm.nics = another([[1], [1, 2], [2, 1], [2]], vm.nics, pick)).join()}`,
+};
+
+/** The arguments of each VM. */
+export function argumentsOf({ site, otherStorage }: World, wishes: Wishes): Record<string, Record<string, any>> {
+  const vms = Object.entries(wishes.vms).map(([name, { image, disks, deleteDisks, movedDisk, nics, args }]) => {
+    const disk = (key: string) => {
+      const size = SIZES[key as keyof typeof SIZES];
+      const storage = key === movedDisk ? otherStorage : undefined;
+      return [key, image || key === "scratch" ? { size: `${size}GiB`, storage } : { slot: size, storage }];
+    };
+    const hardware = {
+      disks: Object.fromEntries(disks.map(disk)),
+      nics: nics?.map((digit) => ({ ...site.args.nic, mac: `52:54:00:00:0${name.length}:0${digit}` })),
+    };
+    const source = image && new Handle(image);
+    const common = { hypervisor: site.hypervisor, ...site.args.vm };
+    return [name, { ...common, source, deleteDisks, ...hardware, ...structuredClone(args) }];
+  });
+  return Object.fromEntries(vms);
+}
+
+export function declare(program: Program, { site, otherStorage }: World, wishes: Wishes, vms: Record<string, object>) {
+  program.declared.clear();
+  for (const [key, { content, mirror, name, moved, checksum }] of Object.entries(wishes.images)) {
+    const { paths, sha256 } = CONTENTS[content];
+    program.image(key, {
+      hypervisor: site.hypervisor,
+      ...site.args.image,
+      ...(moved && otherStorage && { storage: otherStorage }),
+      name,
+      path: paths[mirror ? 1 : 0],
+      checksum: checksum ? `sha256:${sha256}` : undefined,
+    });
+  }
+  for (const [name, args] of Object.entries(vms)) program.vm(name, args, wishes.vms[name].options);
+}
+
+/** A copy of a VM's arguments in which one, or a part of one, isn't known yet. Most often it is one that has changed. */
+export function withUnknown(args: object, last: object, pick: number): [path: string, args: object] {
+  const pathsIn = (value: any, at: string[]): string[][] =>
+    Object.entries(value).flatMap(([key, inner]) => {
+      if (inner === undefined || (at.length === 0 && ["hypervisor", "shutdown", "libvirt"].includes(key))) return [];
+      const isLeaf = typeof inner !== "object" || inner instanceof Handle;
+      return [[...at, key], ...(isLeaf ? [] : pathsIn(inner, [...at, key]))];
+    });
+  const hide = (value: any, [key, ...rest]: string[]): any =>
+    key === undefined
+      ? UNKNOWN
+      : Object.assign(Array.isArray(value) ? [...value] : { ...value }, { [key]: hide(value[key], rest) });
+  const at = (root: object, path: string[]) => JSON.stringify(path.reduce((value: any, key) => value?.[key], root));
+  const all = pathsIn(args, []);
+  const changed = all.filter((path) => at(args, path) !== at(last, path));
+  const path = choose(changed.length > 0 && pick % 3 > 0 ? changed : all, pick >> 2);
+  return [path.join("."), hide(args, path)];
+}
