@@ -100,7 +100,9 @@ export class Judge {
     if (was.undeclared && was.undeclared !== now.undeclared)
       throw new Fault("an undeclared setting is lost", `${name} had ${was.undeclared}. ${told}`);
     if (was.running && !now.running && wish && meantToRun(wish)) throw new Fault("left stopped", `${name}. ${told}`);
-    if (now.starts > was.starts && !struck && !/will (restart|start|reimage)/.test(said))
+    // To finish a creation that was killed, a preview says "create", and that implies a start.
+    const resumed = wish?.image && preview.changes.includes(`create ${name}`);
+    if (now.starts > was.starts && !struck && !resumed && !/will (restart|start|reimage)/.test(said))
       throw new Fault("a start that no forecast named", `${name}. ${told}`);
   }
 
@@ -113,7 +115,8 @@ export class Judge {
     if (damage.length > 0) throw fault("on a damaged VM", damage.join(", "));
     if (now.running !== meantToRun(wish)) throw fault("with the wrong power", now.running ? "runs" : "is off");
     if (wish.args.restart === "defer") return;
-    if (now.cores !== wish.args.cores) throw fault("with the wrong cores", `has ${now.cores}`);
+    // On HyperCore, a template is a VM with no CPU.
+    if (!wish.args.template && now.cores !== wish.args.cores) throw fault("with the wrong cores", `has ${now.cores}`);
 
     const roles = now.disks.map(this.roleOf).filter((role) => role !== "stranger");
     const had = before.vms[name]?.disks.map(this.roleOf) ?? [];

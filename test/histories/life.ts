@@ -28,6 +28,7 @@ export class Life {
   private readonly orphans = new Set<string>();
   /** Whether anything has happened that a run with no edits could trip over. */
   private stirred = false;
+  private proofLost = false;
   private readonly restored = new Set<string>();
 
   constructor(private readonly world: World) {
@@ -83,6 +84,7 @@ export class Life {
   private async neighbour({ name, vm, pick }: Step) {
     const before = this.world.look();
     if (!before.vms[vm]) return;
+    if (this.story.at(-1) === `the neighbour ${name} (${vm})` && /^(reboots|turns)/.test(name)) return;
     const done = await Promise.resolve()
       .then(() => this.world.acts[name](vm, pick))
       .then(
@@ -97,6 +99,9 @@ export class Life {
     this.stirred = true;
     this.disown(before, after);
     if (/^(reverts|restores)/.test(name)) this.restored.add(vm);
+    // Old notes, or a disk that HyperCore copied back under a new id, may leave no proof of which disks are ours.
+    this.proofLost ||=
+      name === "restores old notes" || (/^reverts/.test(name) && this.world.site.platform === "hypercore");
     if (!HARMLESS.test(name)) this.applied = undefined;
     for (const [each, wish] of Object.entries(this.applied?.vms ?? {}))
       if (name === "reboots the host" && !meantToRun(wish) && after.vms[each]?.running && !this.restored.has(each))
@@ -260,6 +265,7 @@ export class Life {
     const forgotten = program.state.size === 0 && Object.keys(world.look().things).length > 0;
     await world.tidy(this.orphans);
     const { error } = await program.destroy({ expectFailure: "maybe" });
+    if (this.proofLost) return;
     if (error) throw new Fault("destroy fails", error);
     await world.site.settle();
     const isExcused = (entry: string) => empty.includes(entry) || [...this.orphans].some((id) => entry.endsWith(id));

@@ -90,10 +90,17 @@ const folder = mkdtempSync(path.join(tmpdir(), "steadyvm-contents-"));
 process.on("exit", () => rmSync(folder, { recursive: true, force: true }));
 mkdirSync(path.join(folder, "mirror"));
 
-/** Images that never boot. Each is in two places. */
+/** x86 code that stops the CPU for good. A guest that runs into anything else keeps a whole core busy. */
+const HALT = "\xfa\xf4\xeb\xfd";
+
+/** Images that boot no further than that. Each is in two places. */
 export const CONTENTS = Object.fromEntries(
   ["A", "B", "C"].map((name) => {
     const bytes = tinyQcow2(`image ${name}`, 64 * MIB);
+    // The disk's data is the last of the file's six clusters.
+    const bootSector = bytes.subarray((bytes.length / 6) * 5);
+    bootSector.write(`${HALT}image ${name}`, "latin1");
+    bootSector.writeUInt16BE(0x55aa, 510);
     const paths = [folder, path.join(folder, "mirror")].map((place) => path.join(place, `${name}.qcow2`));
     for (const file of paths) writeFileSync(file, bytes);
     return [name, { paths, sha256: createHash("sha256").update(bytes).digest("hex") }];
