@@ -81,6 +81,10 @@ export interface ObservedVm extends VmRef {
   busy?: string;
 }
 
+export function configsOf({ stored, running }: ObservedVm): VmConfig[] {
+  return running ? [stored, running] : [stored];
+}
+
 export function nameOf(vm: ObservedVm): string {
   return String(vm.stored.settings.name ?? vm.vmId);
 }
@@ -118,24 +122,32 @@ export interface SettingChange {
   to?: Value;
 }
 
-/** Adds (no `from`), removes (no `to`) or edits the NIC whose MAC is `from.mac`. A new NIC lists only what was declared. */
-export interface NicChange {
-  kind: "nic";
-  slot: number;
-  from?: Nic;
-  to?: Nic;
+/** Each kind of device that a program declares under a key. */
+export interface Devices {
+  disk: Disk;
+  nic: Nic;
 }
+
+export type DeviceKind = keyof Devices;
+export type Device = Devices[DeviceKind];
+
+/** Adds (no `from`), removes (no `to`) or edits a device. */
+export interface KeyedChange<Kind extends DeviceKind> {
+  kind: Kind;
+  key: string;
+  from?: Devices[Kind];
+  to?: Devices[Kind];
+}
+
+/** The NIC is found by `from.mac`, and its key is its declared slot. A new NIC lists only what was declared. */
+export type NicChange = KeyedChange<"nic">;
 
 /**
  * With both sides, edits a disk's bus, slot or settings, never its size.
  * With no `to`, detaches it and keeps its data if the platform can; `discard` erases it later.
  * With no `from`, attaches `to.volume` if that exists, or else makes a disk of `to.size`, filled from `source`.
  */
-export interface DiskChange {
-  kind: "disk";
-  key: string;
-  from?: Disk;
-  to?: Disk;
+export interface DiskChange extends KeyedChange<"disk"> {
   source?: Source;
   /** We have set out to add this disk before, so whatever holds the name `to.volume` is ours. */
   again?: true;
@@ -171,7 +183,8 @@ export interface RestoreChange {
 }
 
 export type SwapChange = ReimageChange | ReseedChange | RestoreChange;
-export type Change = SettingChange | NicChange | DiskChange | GrowChange | SwapChange;
+export type DeviceChange = DiskChange | NicChange;
+export type Change = SettingChange | DeviceChange | GrowChange | SwapChange;
 
 /** What it takes to make a change to a running VM. */
 export type Effect =
@@ -192,20 +205,61 @@ export function never(reason: string, field?: string): Effect {
   return { when: "never", reason, field };
 }
 
+/** What sets one kind of device apart from the others. */
+interface DeviceTraits<Of extends Device> {
+  /** Its argument. */
+  path(key: string): string;
+  /** Its name in the `bootOrder` argument. */
+  bootName(key: string): string;
+  /** Its entry in a config's `bootOrder`. */
+  bootEntry(device: Of): string;
+  /** Stays the same when it is edited live. */
+  identity(device: Of): string | undefined;
+  /** All that an edit can change. */
+  fields(device: Of): Settings;
+  /** Whether the guest's data goes with it. */
+  holdsData: boolean;
+}
+
+/** In the order in which they are added. */
+export const DEVICE_KINDS: { [Kind in DeviceKind]: DeviceTraits<Devices[Kind]> } = {
+  nic: {
+    path: (key) => `nics[${key}]`,
+    bootName: (key) => `nic${key}`,
+    bootEntry: ({ mac }) => mac,
+    identity: ({ mac }) => mac,
+    fields: ({ settings, mac }) => ({ ...settings, mac }),
+    holdsData: false,
+  },
+  disk: {
+    path: (key) => `disks.${key}`,
+    bootName: (key) => key,
+    bootEntry: diskAddress,
+    identity: ({ id }) => id,
+    fields: ({ settings, bus, slot }) => ({ ...settings, bus, slot }),
+    holdsData: true,
+  },
+};
+
+export const DEVICE_KIND_NAMES = Object.keys(DEVICE_KINDS) as DeviceKind[];
+
+export function traitsOf(kind: DeviceKind): DeviceTraits<Device> {
+  return DEVICE_KINDS[kind];
+}
+
+export function isDeviceChange(change: Change): change is DeviceChange {
+  return change.kind in DEVICE_KINDS;
+}
+
+export function isSwap(change: Change): change is SwapChange {
+  return "swap" in change;
+}
+
 /** The argument that a change comes from. */
 export function pathOf(change: Change): string {
-  switch (change.kind) {
-    case "setting":
-      return change.key;
-    case "nic":
-      return `nics[${change.slot}]`;
-    case "disk":
-      return `disks.${change.key}`;
-    case "grow":
-      return `disks.${change.key}.size`;
-    default:
-      return change.swap.part === "boot" ? "source" : "cloudInit";
-  }
+  if (isDeviceChange(change)) return traitsOf(change.kind).path(change.key);
+  if (isSwap(change)) return change.swap.part === "boot" ? "source" : "cloudInit";
+  return change.kind === "grow" ? `disks.${change.key}.size` : change.key;
 }
 
 /** Data that a finished change left behind. For a swap, it is whichever of its two sides isn't attached. */

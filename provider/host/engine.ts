@@ -1,17 +1,10 @@
+import { createRequire } from "node:module";
 import { EngineClient } from "@pulumi/pulumi/proto/engine_grpc_pb";
 import { LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
-import { createRequire } from "node:module";
+import type { Engine } from "../operations/engine";
+import { withAttachment } from "../plan/forecast/attachment";
 import { type Clock, SECOND, systemClock, withDeadline } from "../time";
 import { probePort } from "../transport/probe-port";
-
-export type Severity = "progress" | "info" | "warning";
-
-/** The Pulumi engine, as far as a provider can talk back to it. */
-export interface Engine {
-  /** Shows text under a resource. It never rejects. */
-  log(urn: string, severity: Severity, text: string): Promise<void>;
-  isAlive(): Promise<boolean>;
-}
 
 const ALIVE_FOR = SECOND / 4;
 const ANSWER_TIMEOUT = 10 * SECOND;
@@ -29,13 +22,14 @@ export function parentEngine(address: string, clock: Clock = systemClock): Engin
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
   return {
-    async log(urn, severity, text) {
+    async log(urn, severity, text, forecast) {
+      const message = forecast ? withAttachment(text, forecast) : text;
       const request = new LogRequest()
         .setUrn(urn)
         .setSeverity(severity === "warning" ? LogSeverity.WARNING : LogSeverity.INFO)
         .setEphemeral(severity === "progress")
         // "<{%" opens one of the engine's colour directives.
-        .setMessage(text.replaceAll("<{%", "<{ %"));
+        .setMessage(message.replaceAll("<{%", "<{ %"));
       const send = (): Promise<unknown> => new Promise((done) => client.log(request, done));
       await withDeadline(clock, ANSWER_TIMEOUT, () => new Error(), send).catch(() => {});
     },

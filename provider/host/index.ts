@@ -4,7 +4,7 @@ import { PLATFORMS } from "../drivers";
 import { SECOND, systemClock } from "../time";
 import { parentEngine } from "./engine";
 import { providersFor } from "./providers";
-import { Session } from "./session";
+import { Session } from "../operations/session";
 
 let session: Session | undefined;
 

@@ -1,22 +1,11 @@
-import { failedAs, messageOf, SteadyError } from "../errors";
-import { explain } from "../log";
-import { NOT_CHECKED, OFFLINE_NOTE } from "../reconcile/wording";
-import { APPLIED_KEY, isOffline } from "../schema/hidden";
-import { asJson, differingPaths, overlaps } from "../schema/paths";
-import { argumentsIn, Exchange, failure, hiddenIn, RecordedFailure } from "./exchange";
+import { messageOf, SteadyError } from "../errors";
+import { type BaseSpec, type Call, type Kind, PartialFailure, type Result } from "../operations/kind";
+import type { Session } from "../operations/session";
+import { decodeState, type Properties } from "../record/state";
+import { argumentsIn, isOffline } from "../schema/hidden";
 import { fileProblems } from "./file-contents";
-import {
-  type BaseSpec,
-  type Call,
-  type Kind,
-  PartialFailure,
-  type Prior,
-  type Properties,
-  type Result,
-  type Verdict,
-} from "./kind";
-import type { Session } from "./session";
-import { decodeState, encodeState } from "./state";
+import { diffResource, type DiffResult, isSilence, validateNew } from "./preview";
+import { EngineRequest, failure, RecordedFailure } from "./request";
 
 /** What Pulumi's dynamic provider host calls. */
 export interface Provider {
@@ -31,15 +20,9 @@ export interface Provider {
   delete(id: string, stored: Properties): Promise<void>;
 }
 
-interface DiffResult {
-  changes: boolean;
-  replaces?: string[];
-  deleteBeforeReplace?: boolean;
-}
-
 export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memory>, session: () => Session): Provider {
-  const open = (inputs: Properties, earlier?: Properties): Exchange<Spec, Memory> =>
-    new Exchange(kind, session(), inputs, earlier);
+  const open = (inputs: Properties, earlier?: Properties): EngineRequest<Spec, Memory> =>
+    new EngineRequest(kind, session(), inputs, earlier);
 
   function appliedIn(stored: Properties): Properties {
     try {
@@ -51,34 +34,36 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
 
   /** A failed update keeps the old inputs as the last applied ones, as the engine does. */
   async function write(
-    inputs: Properties,
+    request: EngineRequest<Spec, Memory>,
     onFailure: Properties,
     work: Promise<Result<Memory>>,
   ): Promise<{ id: string; outs: Properties }> {
     try {
       const result = await work;
-      return { id: result.id, outs: encodeState(kind.name, inputs, result) };
+      return { id: result.id, outs: request.stateOf(result, request.inputs) };
     } catch (error) {
       if (!(error instanceof PartialFailure)) throw error;
       const { result } = error as PartialFailure<Memory>;
-      throw new RecordedFailure(error.message, result.id, encodeState(kind.name, onFailure, result));
+      throw new RecordedFailure(error.message, result.id, request.stateOf(result, onFailure, true));
     }
   }
 
   return {
     check(olds, news) {
-      const exchange = open(news);
-      return exchange.run("check", async () => {
-        const { spec, unknown, problems } = exchange.parse();
+      const request = open(news);
+      return request.run("check", async () => {
+        const { spec, unknown, problems } = request.parse();
         problems.push(...(await fileProblems(argumentsIn(news), argumentsIn(olds))));
         const failures = problems.map(({ path, message }) => ({
           property: "",
-          reason: exchange.scrub(`${path}: ${message}.`),
+          reason: request.scrub(`${path}: ${message}.`),
         }));
         // The engine asks for no diff of a new resource, so this is the only look that its preview gets.
-        if (spec && failures.length === 0 && Object.keys(argumentsIn(olds)).length === 0) {
-          const refusal = await vetNew(kind, exchange, exchange.call(spec, unknown));
-          if (refusal) failures.push({ property: "", reason: exchange.scrub(refusal) });
+        if (failures.length === 0 && Object.keys(argumentsIn(olds)).length === 0) {
+          const refusal = spec && (await validateNew(kind, request, request.call(spec, unknown)));
+          if (refusal) failures.push({ property: "", reason: request.scrub(refusal) });
+          const unseen = !spec && kind.unseen?.(news);
+          if (unseen) request.foretell(unseen);
         }
         return { inputs: news, failures };
       });
@@ -86,140 +71,52 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
 
     async diff(id, olds, news) {
       const earlier = appliedIn(olds);
-      const exchange = open(news, earlier);
-      return exchange.run("plan", () => diff(kind, exchange, exchange.prior(id, olds), earlier));
+      const request = open(news, earlier);
+      return request.run("plan", () => diffResource(kind, request, request.prior(id, olds), decodeState(olds)));
     },
 
     create(inputs) {
-      const exchange = open(inputs);
-      const call = (): Call<Spec> => online(exchange.call(exchange.known(), [], exchange.hidden.timeouts.create));
-      return exchange.run("create", async () => write(inputs, inputs, kind.create(call())));
+      const request = open(inputs);
+      const call = (): Call<Spec> => online(request.call(request.known(), [], request.hidden.timeouts.create));
+      return request.run("create", async () => write(request, inputs, kind.create(call())));
     },
 
     async update(id, olds, news) {
       const earlier = appliedIn(olds);
-      const exchange = open(news, earlier);
-      const call = (): Call<Spec> => online(exchange.call(exchange.known(), [], exchange.hidden.timeouts.update));
+      const request = open(news, earlier);
+      const call = (): Call<Spec> => online(request.call(request.known(), [], request.hidden.timeouts.update));
       // These two say how to reach it and how to delete it, which holds whether or not the update does.
       const onFailure = { ...earlier, hypervisor: news.hypervisor, onDelete: news.onDelete };
-      return exchange.run("update", async () => write(news, onFailure, kind.update(call(), exchange.prior(id, olds))));
+      return request.run("update", async () => write(request, onFailure, kind.update(call(), request.prior(id, olds))));
     },
 
     async read(id, stored) {
-      const exchange = open(appliedIn(stored));
-      return exchange.run("refresh", async () => {
-        const prior = exchange.prior(id, stored);
+      const request = open(appliedIn(stored));
+      return request.run("refresh", async () => {
+        const prior = request.prior(id, stored);
+        const { failed } = decodeState(stored);
         try {
-          const result = await kind.read(online(exchange.call(prior.spec)), prior);
-          return result ? { id, props: encodeState(kind.name, exchange.inputs, result) } : {};
+          const result = await kind.read(online(request.call(prior.spec)), prior);
+          return result ? { id, props: request.stateOf(result, request.inputs, failed) } : {};
         } catch (error) {
           if (!isSilence(error) || prior.spec.hypervisor.onUnreachable !== "skip") throw error;
-          exchange.say("warning", `${NOT_CHECKED} ${error.message} It is passed over.`);
-          return { id, props: encodeState(kind.name, exchange.inputs, prior) };
+          request.foretell({ unchecked: `${error.message} It is passed over.` });
+          return { id, props: request.stateOf(prior, request.inputs, failed) };
         }
       });
     },
 
     async delete(id, stored) {
-      const exchange = open(appliedIn(stored));
-      return exchange.run("delete", async () => {
-        const prior = exchange.prior(id, stored);
-        await kind.delete(online(exchange.call(prior.spec, [], exchange.hidden.timeouts.delete)), prior);
+      const request = open(appliedIn(stored));
+      return request.run("delete", async () => {
+        const prior = request.prior(id, stored);
+        await kind.delete(online(request.call(prior.spec, [], request.hidden.timeouts.delete)), prior);
       });
     },
   };
 }
 
-function isSilence(error: unknown): error is SteadyError {
-  return failedAs(error, "unreachable", "timeout", "busy");
-}
-
 function online<Spec>(call: Call<Spec>): Call<Spec> {
   if (!isOffline(call.session.env)) return call;
   throw new SteadyError("refused", "STEADYVM_OFFLINE is for previews only. Nothing was changed. Unset it.");
-}
-
-async function vetNew<Spec extends BaseSpec, Memory>(
-  kind: Kind<Spec, Memory>,
-  exchange: Exchange<Spec, Memory>,
-  call: Call<Spec>,
-): Promise<string | undefined> {
-  if (isOffline(call.session.env)) exchange.say("info", OFFLINE_NOTE);
-  if (isOffline(call.session.env) || overlaps("hypervisor", call.unknown)) return undefined;
-  try {
-    const forecast = await (await call.hypervisor()).consult(() => kind.vet(call));
-    if (forecast) exchange.say("warning", forecast);
-  } catch (error) {
-    if (isSilence(error)) exchange.say("warning", `${NOT_CHECKED} ${error.message}`);
-    else if (!failedAs(error, "refused") || !call.hidden.waits) return explain(error);
-    else exchange.say("warning", `may fail, unless a resource that it depends on sees to this: ${error.message}`);
-  }
-  return undefined;
-}
-
-async function diff<Spec extends BaseSpec, Memory>(
-  kind: Kind<Spec, Memory>,
-  exchange: Exchange<Spec, Memory>,
-  prior: Prior<Spec, Memory>,
-  earlier: Properties,
-): Promise<DiffResult> {
-  const { unknown, spec: declared } = exchange.parse();
-  // A token that is being rotated is unknown, and the old one still works.
-  const standIn = overlaps("hypervisor", unknown) && { hypervisor: earlier.hypervisor };
-  const spec = (standIn ? exchange.parse({ ...exchange.inputs, ...standIn }).spec : declared) ?? prior.spec;
-  const call = exchange.call(spec, unknown);
-  const changed = [...differingPaths(asJson(prior.spec), asJson(spec)), ...unknown];
-  const { urn, secrets, timeouts } = hiddenIn(exchange.inputs);
-  const before = hiddenIn(earlier);
-  const needsStoring = differingPaths(
-    [urn, secrets, timeouts.delete],
-    [before.urn, before.secrets, before.timeouts.delete],
-  );
-  const inputsDiffer = changed.length + needsStoring.length > 0;
-
-  const requested = changed.find((path) => overlaps(path, call.hidden.replaceOnChanges));
-  const verdict: Verdict = requested
-    ? {
-        changes: true,
-        replace: {
-          path: requested,
-          because: `${requested} is in replaceOnChanges`,
-          deleteFirst: kind.deletesFirst(prior.spec),
-        },
-      }
-    : await judge(kind, exchange, call, prior, inputsDiffer);
-
-  const { replace, forecast } = verdict;
-  const text = [replace && `will replace: ${replace.because}.`, forecast].filter(Boolean).join("\n");
-  if (text) exchange.say("warning", text);
-  if (!replace) return { changes: verdict.changes || inputsDiffer };
-  return {
-    changes: true,
-    replaces: [replace.path.split(/[.[]/)[0] ?? APPLIED_KEY],
-    deleteBeforeReplace: replace.deleteFirst,
-  };
-}
-
-/** A diff that throws ends the whole run, so a hypervisor that doesn't answer fails only its own updates. */
-async function judge<Spec extends BaseSpec, Memory>(
-  kind: Kind<Spec, Memory>,
-  exchange: Exchange<Spec, Memory>,
-  call: Call<Spec>,
-  prior: Prior<Spec, Memory>,
-  inputsDiffer: boolean,
-): Promise<Verdict> {
-  if (isOffline(call.session.env)) {
-    exchange.say("info", OFFLINE_NOTE);
-    return kind.diff(call, prior, true);
-  }
-  try {
-    return await (await call.hypervisor()).consult(() => kind.diff(call, prior, false));
-  } catch (error) {
-    const staleLogin = failedAs(error, "denied") && overlaps("hypervisor", call.unknown);
-    if (!isSilence(error) && !staleLogin) throw error;
-    const passOver = call.spec.hypervisor.onUnreachable === "skip" && !inputsDiffer;
-    const outlook = passOver ? "It is passed over." : staleLogin ? "" : "An update fails unless it answers by then.";
-    exchange.say("warning", `${NOT_CHECKED} ${messageOf(error)} ${outlook}`.trim());
-    return passOver ? { changes: false } : { ...(await kind.diff(call, prior, true)), changes: true };
-  }
 }

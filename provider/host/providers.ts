@@ -1,10 +1,10 @@
-import type { KindName } from "../schema/hidden";
-import { imageKind } from "./image";
-import { powerKind } from "./power";
+import { imageKind } from "../operations/image";
+import { powerKind } from "../operations/power";
+import type { Session } from "../operations/session";
+import { tokenKind } from "../operations/token";
+import { vmKind } from "../operations/vm";
+import type { KindName } from "../record/loader";
 import { type Provider, providerFor } from "./provider";
-import type { Session } from "./session";
-import { tokenKind } from "./token";
-import { vmKind } from "./vm";
 
 export function providersFor(session: () => Session): Record<KindName, Provider> {
   return {

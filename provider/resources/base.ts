@@ -1,9 +1,11 @@
+import { setImmediate } from "node:timers/promises";
 import * as pulumi from "@pulumi/pulumi";
-import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline, type KindName, loaderFor } from "../schema/hidden";
+import { type KindName, loaderFor } from "../record/loader";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline } from "../schema/hidden";
 import { isPlainObject } from "../schema/paths";
 import { Findings, prepare } from "./inputs";
 
-export interface Declaration {
+interface Construction {
   kind: KindName;
   name: string;
   args: object;
@@ -12,35 +14,34 @@ export interface Declaration {
   secretOutputs?: string[];
 }
 
-const declared = { fleet: 0, groups: new Map<string, number>() };
-let lastTurn: Promise<unknown> = Promise.resolve();
+/** What one run of a program has declared so far. */
+interface Census {
+  fleet: number;
+  groups: Map<string, number>;
+}
+
+/** By the run's root resource, since the Automation API runs many programs in one process. */
+const censuses = new WeakMap<object, Census>();
+
+function census(): Census {
+  const root = pulumi.runtime.getStackResource() ?? SteadyResource;
+  const found = censuses.get(root) ?? { fleet: 0, groups: new Map<string, number>() };
+  censuses.set(root, found);
+  return found;
+}
 
 /** A dynamic resource whose provider is loaded from this package by name, so that Pulumi's state holds no logic. */
 export abstract class SteadyResource extends pulumi.CustomResource {
-  protected constructor(declaration: Declaration) {
-    const { kind, name, options, secretOutputs = [] } = declaration;
+  protected constructor(construction: Construction) {
+    const { kind, name, options, secretOutputs = [] } = construction;
     const type = `pulumi-nodejs:dynamic/steadyvm:${kind.charAt(0).toUpperCase()}${kind.slice(1)}`;
-    refuseMisuse(declaration);
+    refuseMisuse(construction);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
-    const properties = propertiesOf(declaration, type);
-    // The SDK takes four stack traces for each property, which is a fifth of a large program's time.
-    const { stackTraceLimit } = Error;
-    if (!mayBeTransformed(options)) Error.stackTraceLimit = 0;
-    try {
-      super(type, name, properties, { ...options, additionalSecretOutputs });
-    } finally {
-      Error.stackTraceLimit = stackTraceLimit;
-    }
+    super(type, name, propertiesOf(construction, type), { ...options, additionalSecretOutputs });
   }
 }
 
-/** A transformation is the user's own code, so an error in it needs its stack trace. */
-function mayBeTransformed({ transformations, parent }: pulumi.CustomResourceOptions): boolean {
-  const inherited = (parent ?? pulumi.runtime.getStackResource()) as { __transformations?: unknown[] } | undefined;
-  return Boolean(transformations?.length) || inherited?.__transformations?.length !== 0;
-}
-
-function refuseMisuse({ name, args, options }: Declaration): void {
+function refuseMisuse({ name, args, options }: Construction): void {
   const refuse = (message: string): never => {
     throw new pulumi.RunError(`${JSON.stringify(name)}: ${message}`);
   };
@@ -54,18 +55,14 @@ function refuseMisuse({ name, args, options }: Declaration): void {
     refuse("STEADYVM_OFFLINE is for previews only. Nothing was changed. Unset it.");
 }
 
-/** One resource for each round of the event loop, so that the engine can start on the first while we prepare the rest. */
-function nextTurn(): Promise<unknown> {
-  return (lastTurn = lastTurn.then(() => new Promise(setImmediate)));
-}
-
 /** `createUrn` builds several outputs, which only a parent's URN calls for. */
 function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Input<string> {
   if (parent) return pulumi.createUrn(name, type, parent);
   return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
 }
 
-function propertiesOf({ kind, name, args, options, outputs }: Declaration, type: string): pulumi.Inputs {
+function propertiesOf({ kind, name, args, options, outputs }: Construction, type: string): pulumi.Inputs {
+  const declared = census();
   const found = new Findings();
   const inputs = prepare(args, found) as Record<string, unknown>;
   if (kind !== "apiToken") declared.fleet++;
@@ -78,9 +75,9 @@ function propertiesOf({ kind, name, args, options, outputs }: Declaration, type:
   if (group) found.pending.push(pulumi.isSecret(pulumi.output(group).apply(count)).catch(() => {}));
 
   const describe = async (): Promise<object> => {
-    await found.settled();
+    await found.complete();
     // By then the rest of the program has been declared, unless it waits for something itself.
-    await nextTurn();
+    await setImmediate();
     const { customTimeouts: timeouts, dependsOn } = options;
     // What is empty is left out, since every field is encoded and decoded at each call of a preview.
     return {

@@ -7,12 +7,12 @@ const URL_WITH_PASSWORD = /^\s*\w+:\/\/[^/:]*:.+@/;
 /** A resource that others refer to by its id, which unlike its outputs stays known while it is updated. */
 export const LINK = Symbol.for("pulumi-steadyvm.link");
 
-/** What a walk over the arguments has found. The lists are complete once `settled` has resolved. */
+/** What a walk over the arguments has found. The lists are whole once `complete` has resolved. */
 export class Findings {
   readonly secrets: string[] = [];
   readonly pending: Promise<unknown>[] = [];
 
-  async settled(): Promise<void> {
+  async complete(): Promise<void> {
     while (this.pending.length > 0) await Promise.all(this.pending.splice(0));
   }
 }

@@ -20,13 +20,15 @@ export const HIDDEN_KEY = "__steadyvm";
 /** The one output that is always a secret: what was last applied, and what the host has to remember. */
 export const APPLIED_KEY = "applied";
 
-export type KindName = "clonedVm" | "diskImport" | "powerState" | "apiToken";
-
-/** All the code that Pulumi's state holds. This text is a stored format: it never changes. */
-export function loaderFor(kind: KindName): string {
-  return `exports.handler=()=>require("pulumi-steadyvm/host").${kind}`;
-}
-
 export function isOffline(env: Record<string, string | undefined>): boolean {
   return /^(1|true|yes|on)$/i.test(env.STEADYVM_OFFLINE?.trim() ?? "");
+}
+
+export function hiddenIn(inputs: Record<string, unknown>): Hidden {
+  const none = { urn: "", secrets: [], ignoreChanges: [], replaceOnChanges: [], timeouts: {} };
+  return { ...none, waits: false, fleetSize: 0, groupSize: 0, ...(inputs[HIDDEN_KEY] as Partial<Hidden>) };
+}
+
+export function argumentsIn(inputs: Record<string, unknown>): Record<string, unknown> {
+  return Object.fromEntries(Object.entries(inputs).filter(([key]) => !key.startsWith("__")));
 }

@@ -1,6 +1,6 @@
 // Previews one change, applies it, and holds the forecast to what the site saw.
 import assert from "node:assert/strict";
-import { VERBS } from "../../provider/reconcile/wording";
+import { VERBS } from "../../provider/plan/forecast/text";
 import { splitPath } from "../../provider/schema/paths";
 import type { Site, VmFacts } from "../sites/site";
 import type { Program } from "../support/program";

@@ -8,7 +8,7 @@ import {
   pathOf,
   type VmConfig,
 } from "../../provider/drivers/model";
-import type { Step } from "../../provider/reconcile/plan";
+import type { Step } from "../../provider/plan/steps";
 
 export type When = "live" | "staged" | "offline";
 

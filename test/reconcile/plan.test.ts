@@ -2,12 +2,15 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import type { ObservedVm, VmConfig } from "../../provider/drivers/model";
-import { findDisk } from "../../provider/reconcile/changes/disks";
-import { type Desired, desiredHardware, type Situation } from "../../provider/reconcile/desired";
-import { withFlight, withSwapMade } from "../../provider/reconcile/journal";
-import { plan } from "../../provider/reconcile/plan";
-import { newRecord } from "../../provider/reconcile/record";
+import { type Desired, desiredHardware, type Situation } from "../../provider/plan/desired";
+import { findDisk } from "../../provider/plan/differences/disks";
+import { withPending, withSwapDone } from "../../provider/plan/pending-update";
+import { planUpdate } from "../../provider/plan/update";
+import { newRecord } from "../../provider/record/record";
 import { perform, rulesOf, type When } from "./model";
+
+// The model keeps no record on its VM.
+const plan = (situation: Situation) => planUpdate(situation, { now: 0, borrowed: true });
 
 const maybe = <T>(arbitrary: fc.Arbitrary<T>) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 const small = fc.integer({ min: 1, max: 3 });
@@ -80,23 +83,23 @@ const situations = fc
     return { desired, vm: vm as ObservedVm, record, rules: rulesOf(whens) };
   })
   // Saved memory refers to its disks, so a change to them is refused while the VM is to stay off.
-  .filter((situation) => plan(situation, 0).problems.every(({ message }) => !message.includes("saved to disk")));
+  .filter((situation) => plan(situation).problems.every(({ message }) => !message.includes("saved to disk")));
 
-/** The loop in miniature: one step, then a new plan. */
+/** The executor in miniature: one step, then a new plan. */
 function carryOut(first: Situation) {
   let { vm, record } = first;
   const done: string[] = [];
   while (done.length < 30) {
-    const next = plan({ ...first, vm, record }, 0);
+    const next = plan({ ...first, vm, record });
     assert.deepEqual(next.problems, []);
     record = next.record;
     const step = next.steps.find((each) => each.do !== "prepare");
     if (!step) return { vm, record, done };
     done.push(step.do);
     vm = perform(vm, step, first.rules);
-    if (step.do === "apply") record = step.changes.reduce(withSwapMade, record);
-    if (step.do === "awaitReady") record = withFlight(record, { awaitsReady: undefined });
-    if (step.do === "discard") record = { ...record, trash: undefined };
+    if (step.do === "apply") record = step.changes.reduce(withSwapDone, record);
+    if (step.do === "awaitReady") record = withPending(record, { awaitsReady: undefined });
+    if (step.do === "erase") record = { ...record, trash: undefined };
   }
   throw new Error(`It doesn't end: ${done.join(", ")}`);
 }
@@ -104,7 +107,7 @@ function carryOut(first: Situation) {
 test("from any state, the plan leads to the declared one with one restart at most, and then is empty", () => {
   const property = fc.property(situations, (situation) => {
     const { desired } = situation;
-    const foretold = plan(situation, 0).steps.map((step) => step.do);
+    const foretold = plan(situation).steps.map((step) => step.do);
     const { vm, record, done } = carryOut(situation);
 
     for (const verb of ["stop", "start"]) {
@@ -135,8 +138,8 @@ test("from any state, the plan leads to the declared one with one restart at mos
       (situation.vm.stored.settings.tags as string[]).includes("theirs"),
     );
 
-    const again = plan({ ...situation, vm, record }, 0);
-    assert.deepEqual([again.steps, again.record, record.flight], [[], record, undefined]);
+    const again = plan({ ...situation, vm, record });
+    assert.deepEqual([again.steps, again.record, record.pendingUpdate], [[], record, undefined]);
   });
   fc.assert(property, { seed: 20, numRuns: 2000 });
 });

@@ -12,7 +12,8 @@ import { readDisks, readNics } from "../../provider/drivers/proxmox/devices";
 import { joinDescription, splitDescription } from "../../provider/drivers/shared-text";
 import { SteadyError } from "../../provider/errors";
 import { findDigest } from "../../provider/images/sums";
-import { decodeRecord, encodeRecord, newRecord } from "../../provider/reconcile/record";
+import { newRecord } from "../../provider/record/record";
+import { decodeRecord, encodeRecord } from "../../provider/record/record-format";
 import { schemasFor } from "../../provider/schema";
 
 const schemas = schemasFor(PLATFORMS);

@@ -5,8 +5,9 @@ import { PLATFORMS } from "../../provider/drivers";
 import type { Driver } from "../../provider/drivers/contract";
 import type { Platform } from "../../provider/drivers/platform";
 import { providersFor } from "../../provider/host/providers";
-import { Session } from "../../provider/host/session";
-import { type Hidden, HIDDEN_KEY, type KindName } from "../../provider/schema/hidden";
+import { Session } from "../../provider/operations/session";
+import type { KindName } from "../../provider/record/loader";
+import { type Hidden, HIDDEN_KEY } from "../../provider/schema/hidden";
 import { UNKNOWN } from "../../provider/schema/parse";
 import { type Clock, systemClock } from "../../provider/time";
 

@@ -7,22 +7,22 @@ import { repoDir } from "../../tools/paths";
 /** Faults that other tools have had, each as one edit to our source. */
 export const BUGS: Record<string, { file: string; from: string; to: string }> = {
   "start only if this run stopped it": {
-    file: "reconcile/loop.ts",
-    from: "      const action: Action | undefined =",
-    to: '      if (step?.do === "start" && !this.tries.has("stop") && this.job.record.flight) return next;\n$&',
+    file: "apply/executor.ts",
+    from: "      if (!step) return plan;",
+    to: '      if (step?.do === "start" && !this.tries.has("stop") && job.record.pendingUpdate) return plan;\n$&',
   },
   "skip the rollback": {
-    file: "reconcile/converge.ts",
-    from: "if (meantToRun && tracker.record.flight)",
+    file: "apply/converge.ts",
+    from: "if (meantToRun && tracker.record.pendingUpdate)",
     to: "if (false as boolean)",
   },
   "repeat a clone whose reply was lost": {
-    file: "reconcile/create.ts",
-    from: "again ? await leftBy(around, request.name, record) : left",
+    file: "apply/create.ts",
+    from: "again ? await leftBy(context, request.name, record) : left",
     to: "undefined",
   },
   'take "unreachable" for "deleted"': {
-    file: "host/vm/index.ts",
+    file: "operations/vm/index.ts",
     from: "hypervisor.driver.vms.observe(memory.vm));",
     to: "hypervisor.driver.vms.observe(memory.vm)).catch(() => undefined);",
   },

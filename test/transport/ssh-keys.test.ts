@@ -3,7 +3,7 @@ import { execFileSync, execSync } from "node:child_process";
 import { createPublicKey, generateKeyPairSync } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { after, before, describe, test } from "node:test";
-import { checkGuest } from "../../provider/reconcile/guest";
+import { checkGuest } from "../../provider/apply/readiness/guest";
 import { publicKeys } from "../../provider/schema/keys";
 import { MINUTE, NotYet, systemClock as clock } from "../../provider/time";
 import { connectSsh } from "../../provider/transport/ssh";

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { PLATFORMS } from "../../drivers";
 import type { Platform } from "../../drivers/platform";
 import { messageOf } from "../../errors";
-import { findOne } from "../../host/common";
+import { findOne } from "../../operations/common";
 import { credentialsIn, scrubber } from "../../host/secrets";
 import { withLog } from "../../log";
 import { hypervisorArgument } from "../../schema/hypervisor";

@@ -23,7 +23,7 @@ Prints what a preview will do to VMs, as Markdown for a pull request.
   --fail-on LIST   Exit with 1 if any of these is forecast: ${Object.keys(GATES).join(",")}
   --json           Print data instead
 
-It exits with 2 if the preview failed, is empty or cut off, or couldn't reach a hypervisor.`;
+It exits with 2 if the preview failed, is empty or cut off, lacks a forecast, or couldn't reach a hypervisor.`;
 
 function gatesIn(lists: string[]): string[] {
   const words = lists.flatMap((list) => list.toLowerCase().split(/[\s,]+/)).filter(Boolean);

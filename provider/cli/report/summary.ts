@@ -1,19 +1,12 @@
-import { stripVTControlCharacters } from "node:util";
 import { SteadyError } from "../../errors";
-import { NOT_CHECKED, OFFLINE_NOTE, type Verb, VERBS } from "../../reconcile/wording";
+import { attachmentOf } from "../../plan/forecast/attachment";
+import { type Forecast, merged, type Reason } from "../../plan/forecast/forecast";
+import { remarksOf, statementsOf, type Verb } from "../../plan/forecast/text";
+import { HAZARD_KINDS } from "../../plan/steps";
 import type { Preview, PreviewStep } from "./preview";
 
 /** What can happen to a resource, worst first. */
-export const EFFECTS = [
-  "delete",
-  ...VERBS.slice(0, -2),
-  "start",
-  "create",
-  "adopt",
-  "change live",
-  "forget",
-  "update state",
-] as const;
+export const EFFECTS = ["delete", ...HAZARD_KINDS, "create", "adopt", "change live", "forget", "update state"] as const;
 export type Effect = (typeof EFFECTS)[number];
 
 export interface Row {
@@ -30,7 +23,11 @@ export interface Row {
   /** Whether the hypervisor has changed, rather than the program. */
   drift: boolean;
   losesDisk: boolean;
+  /** Each cause of downtime or of lost data. */
+  hazards: RowHazard[];
 }
+
+export type RowHazard = Reason & { kind: Effect };
 
 export interface Summary {
   rows: Row[];
@@ -38,14 +35,11 @@ export interface Summary {
   others: Record<string, number>;
   /** Whether it was forecast from state alone. */
   offline: boolean;
-  /** The resources whose hypervisor didn't answer. */
+  /** The resources that have no forecast, or whose hypervisor didn't answer. */
   unchecked: { name: string; why: string }[];
 }
 
 const OURS = /(?:::|\$)pulumi-nodejs:dynamic\/steadyvm:(\w+)::/;
-const QUOTED = String.raw`"(?:[^"\\\n]|\\.)*"`;
-/** With "s", since JSON leaves U+2028 in users' text as it is. */
-const FORECAST = new RegExp(`^will (${VERBS.join("|")}): (.*)$`, "s");
 /** Steps that change nothing. */
 const PASSED_OVER = ["same", "read", "refresh", "discard", "remove-pending-replace"];
 
@@ -54,16 +48,10 @@ function nameIn(urn: string): string {
 }
 
 export function summarise({ steps, diagnostics }: Preview): Summary {
-  const said = new Map<string, string[]>();
+  const received = new Map<string, Forecast[]>();
   for (const { urn = "", message } of diagnostics.filter((each) => OURS.test(each.urn ?? ""))) {
-    said.set(urn, [
-      ...(said.get(urn) ?? []),
-      ...stripVTControlCharacters(message)
-        .replaceAll("\u00a0", " ")
-        .replace(/^warning: /, "")
-        .trim()
-        .split("\n"),
-    ]);
+    const forecast = attachmentOf(message);
+    if (forecast) received.set(urn, [...(received.get(urn) ?? []), forecast]);
   }
 
   // A replacement is up to three steps for one resource.
@@ -83,7 +71,7 @@ export function summarise({ steps, diagnostics }: Preview): Summary {
   const others: Record<string, number> = {};
   const rows: Row[] = [];
   for (const step of changes.values()) {
-    if (OURS.test(step.urn)) rows.push(rowFor(step, [...new Set(said.get(step.urn))]));
+    if (OURS.test(step.urn)) rows.push(rowFor(step, merged(received.get(step.urn) ?? [])));
     else others[step.op] = (others[step.op] ?? 0) + 1;
   }
   const severity = ({ effects, losesDisk }: Row): number =>
@@ -93,12 +81,28 @@ export function summarise({ steps, diagnostics }: Preview): Summary {
       (one, other) => severity(one) - severity(other) || one.name.localeCompare(other.name, "en", { numeric: true }),
     ),
     others,
-    offline: [...said.values()].some((lines) => lines.includes(OFFLINE_NOTE)),
-    unchecked: [...said].flatMap(([urn, lines]) => {
-      const line = lines.find((each) => each.startsWith(NOT_CHECKED));
-      return line ? [{ name: nameIn(urn), why: line.slice(NOT_CHECKED.length).trim() }] : [];
-    }),
+    offline: [...received.values()].flat().some(({ offline }) => offline),
+    unchecked: [
+      ...[...received].flatMap(([urn, all]) => {
+        const why = merged(all).unchecked;
+        return why ? [{ name: nameIn(urn), why }] : [];
+      }),
+      ...[...changes.values()]
+        .filter((step) => needsForecast(step) && !received.has(step.urn))
+        .map(({ urn }) => ({ name: nameIn(urn), why: NO_FORECAST })),
+    ],
   };
+}
+
+const NO_FORECAST =
+  "Its forecast is not in the preview. Make the preview and the report with one version of pulumi-steadyvm, " +
+  "and pass on Pulumi's output unchanged.";
+
+/** Whether only the provider can tell what the step does to a VM. */
+function needsForecast({ op, urn, newState }: PreviewStep): boolean {
+  const type = OURS.exec(urn)?.[1];
+  if (!type || op === "delete") return false;
+  return op === "update" || type === "PowerState" || Boolean(newState?.inputs?.adopt);
 }
 
 function word(value: unknown): string | undefined {
@@ -141,35 +145,46 @@ function declaredEnd(type: string, step: PreviewStep): string | undefined {
   return template === true || declared === "unmanaged" ? "stopped" : declared;
 }
 
-function rowFor(step: PreviewStep, lines: string[]): Row {
+function rowFor(step: PreviewStep, forecast: Forecast): Row {
   const { urn, op } = step;
+  const { hazards = [], changes = [], waiting = [] } = forecast;
   const type = OURS.exec(urn)?.[1] ?? "";
-  const forecasts = lines.flatMap((line) => {
-    const [, verb, reasons = ""] = FORECAST.exec(line) ?? [];
-    return verb ? [{ verb: verb as Verb, reasons }] : [];
-  });
-  const notes = lines.filter((line) => !FORECAST.test(line) && !line.startsWith(NOT_CHECKED) && line !== OFFLINE_NOTE);
-  // A reimage is also the reason for its restart.
-  const said = forecasts.map(({ reasons }) => reasons);
-  const once = said.filter((one, index) => !said.slice(index + 1).some((other) => other.includes(one.slice(0, -1))));
-  const text = [...once, ...notes].join(" ");
-  const ours = text.replace(new RegExp(QUOTED, "g"), '""');
-
-  const verbs = forecasts.map(({ verb }) => verb);
-  const effects = effectsOf(type, step, verbs);
-  const ends = /Ends (\w+)\./.exec(ours)?.[1] ?? declaredEnd(type, step) ?? "";
-  const dropsVm = op === "delete" || (op === "replace" && !ours.includes("the VM is gone"));
+  const effects = effectsOf(
+    type,
+    step,
+    statementsOf(forecast).map(({ verb }) => verb),
+  );
+  const ends = forecast.ends ?? declaredEnd(type, step) ?? "";
+  const dropsVm = op === "delete" || (op === "replace" && !forecast.gone);
   const erasesVm = type === "ClonedVm" && dropsVm && removalOf(type, step) === "delete";
+  // The engine decides these by itself, so no forecast names them.
+  const ofStep = effects.filter(
+    (kind) => ["delete", "replace", "stop"].includes(kind) && !hazards.some((each) => each.kind === kind),
+  );
   return {
     urn,
     name: nameIn(urn),
     type,
     effects,
-    because: text.replace(new RegExp(`(${QUOTED})| Ends \\w+\\.`, "g"), "$1") || plainReason(step),
+    because: reasonsIn(forecast) || plainReason(step),
     ends: ["ClonedVm", "PowerState"].includes(type) && ["running", "stopped"].includes(ends) ? ends : undefined,
-    drift: ours.includes("(drift)"),
+    drift: [...hazards, ...changes, ...waiting].some(({ drift }) => drift),
     losesDisk: erasesVm || effects.includes("delete disk") || effects.includes("reimage"),
+    hazards: [
+      ...ofStep.map((kind) => ({ kind, path: "", detail: plainReason(step).replace(/\.$/, "") })),
+      ...hazards.filter(({ kind }) => effects.includes(kind)).map(({ coldStart: _coldStart, ...hazard }) => hazard),
+    ],
   };
+}
+
+/** A cause is given once, though a reimage is also the reason for its restart. */
+function reasonsIn(forecast: Forecast): string {
+  const { hazards = [], notes = [] } = forecast;
+  const once = hazards.filter(
+    (one) => one.kind === "restart" || !hazards.some(({ kind, detail }) => kind === "restart" && detail === one.detail),
+  );
+  const statements = statementsOf({ ...forecast, hazards: once }).map(({ reasons }) => `${reasons}.`);
+  return [...statements, ...remarksOf(forecast), ...notes].join(" ");
 }
 
 function plainReason({ op, diffReasons }: PreviewStep): string {

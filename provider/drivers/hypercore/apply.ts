@@ -60,7 +60,8 @@ async function editDisk(
   if (device) await new Hardware(site, vm).edit(`the disk ${diskAddress(disk)}`, device, wanted(device));
 }
 
-async function changeNic(site: Site, vm: VmRef, { slot, from, to }: NicChange): Promise<void> {
+async function changeNic(site: Site, vm: VmRef, { key, from, to }: NicChange): Promise<void> {
+  const slot = Number(key);
   const hardware = new Hardware(site, vm);
   const noun = `NIC ${slot}`;
   if (to && !from) return hardware.add(noun, nicFields(to.mac, to.settings), (domain) => nicWithMac(domain, to.mac));

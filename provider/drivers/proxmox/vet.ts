@@ -170,7 +170,9 @@ class Check {
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))
         .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
-      ...vm.stored.nics.filter(({ mac }) => !edited.has(mac)).map((to) => this.nic({ kind: "nic", slot: to.slot, to })),
+      ...vm.stored.nics
+        .filter(({ mac }) => !edited.has(mac))
+        .map((to) => this.nic({ kind: "nic", key: String(to.slot), to })),
     ];
     return (await Promise.all(checks)).find(Boolean);
   }

@@ -1,0 +1,44 @@
+import type { ObservedVm } from "../drivers/model";
+import { SteadyError } from "../errors";
+import { explain } from "../log";
+import { ownDisks, planDestroy } from "../plan/destroy";
+import { encodeRecord } from "../record/record-format";
+import { Executor, type Persistence } from "./executor";
+import { type Job, VmGone } from "./job";
+import { Tracker } from "./tracker";
+
+const PERSISTENCE: Persistence = { triesWhenRefused: 1, recordIsOptional: false, interruptible: false };
+
+/** Removes a VM and its own disks. If that fails, a VM that was running is started again. */
+export async function destroy(job: Job): Promise<void> {
+  const tracker = new Tracker(job);
+  try {
+    await tracker.waitWhileBusy();
+  } catch (error) {
+    // What kept it busy may have been the deletion that a killed run began.
+    if (error instanceof VmGone) return;
+    throw error;
+  }
+  const obstacle = await job.vms.vetDestroy(tracker.vm, ownDisks(tracker));
+  if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
+
+  try {
+    await new Executor(job, tracker, planDestroy, PERSISTENCE).run();
+  } catch (error) {
+    const vm = error instanceof VmGone ? undefined : await job.vms.observe(tracker.vm).catch(() => tracker.vm);
+    if (!vm) return;
+    const power = await bringBack(job, vm, tracker.wasRunning);
+    throw new SteadyError("refused", `${explain(error)} The VM is ${power}. Fix the cause, and try again.`);
+  }
+}
+
+/** Starts a VM that was running and still has all its disks. It gives the power state in words. */
+async function bringBack(job: Job, vm: ObservedVm, wasRunning: boolean): Promise<string> {
+  const { vms, reporter } = job;
+  const isWhole = vm.stored.disks.length === job.vm.stored.disks.length;
+  const starting = wasRunning && isWhole && vm.power === "stopped" ? vms.start(vm, reporter) : undefined;
+  const power = (await starting?.then(() => "running again").catch(() => undefined)) ?? vm.power;
+  // A guest that is up again must not be taken for one that is still going down.
+  if (power.startsWith("running")) await vms.writeRecord(vm, encodeRecord(job.record)).catch(() => {});
+  return power;
+}

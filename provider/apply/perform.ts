@@ -1,0 +1,59 @@
+import { type Change, isSwap, pathOf } from "../drivers/model";
+import { withPending, withSwapDone } from "../plan/pending-update";
+import type { Step } from "../plan/steps";
+import type { Job } from "./job";
+import { awaitReady, drain } from "./readiness/wait";
+import { ShutdownRefused, stop } from "./stop";
+import type { Tracker } from "./tracker";
+
+/** Takes one step, and tells the tracker what came of it that no look would show. */
+export async function perform(job: Job, tracker: Tracker, step: Step): Promise<void> {
+  const { vms, reporter } = job;
+  const { vm } = tracker;
+  switch (step.do) {
+    case "awaitTurn":
+      return job.group?.awaitTurn();
+    case "writeRecord":
+      return tracker.save();
+    case "resume":
+      return vms.resume(vm, reporter);
+    case "prepare":
+      return vms.prepare?.(vm, step.change, reporter);
+    case "apply":
+      return apply(job, tracker, step.changes, step.when);
+    case "drain":
+      return drain(job, vm);
+    case "stop":
+      return stop(job, vm, () => tracker.look()).catch((error: unknown) => {
+        if (error instanceof ShutdownRefused)
+          tracker.record = withPending(tracker.record, { stoppingUntil: undefined });
+        throw error;
+      });
+    case "forceOff":
+      return vms.forceOff(vm);
+    case "start":
+      reporter.progress("starting");
+      return vms.start(vm, reporter);
+    case "awaitReady":
+      if (await awaitReady(job, tracker)) tracker.record = withPending(tracker.record, { awaitsReady: undefined });
+      return;
+    case "erase":
+      await vms.discard(vm, step.leftovers);
+      tracker.record = { ...tracker.record, trash: undefined };
+      return;
+    case "destroy":
+      reporter.progress("deleting");
+      return vms.destroy(vm, step.disks, reporter);
+  }
+}
+
+async function apply(job: Job, tracker: Tracker, changes: Change[], when: "now" | "nextStart"): Promise<void> {
+  const wasOff = tracker.vm.power === "stopped";
+  job.reporter.progress(`changing ${changes.map(pathOf).join(", ")}`);
+  await job.vms.apply(tracker.vm, changes, when, job.reporter);
+  tracker.record = changes.reduce(withSwapDone, tracker.record);
+  if (!wasOff) return;
+
+  const { power, running } = await tracker.look();
+  if (power === "running" && (!running || changes.some(isSwap))) tracker.progress.startedDuringChange = true;
+}

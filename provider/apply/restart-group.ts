@@ -1,0 +1,130 @@
+import pLimit from "p-limit";
+import type { VmDriver } from "../drivers/contract";
+import { nameOf, type VmRef } from "../drivers/model";
+import { SteadyError, wentUnanswered } from "../errors";
+import { recordOn } from "../record/record-format";
+import { HOUR, NotYet, SECOND, waitUntil } from "../time";
+import { capped, type Context, LostControl } from "./job";
+
+/** How long the engine gets to tell us of further members, or to begin on one that is down. */
+const GRACE = 10 * SECOND;
+const SCAN_CONCURRENCY = 8;
+
+interface Member {
+  name: string;
+  vms: VmDriver;
+  vm: VmRef;
+  meantToRun: boolean;
+}
+
+/** One job's place in its group. */
+export interface Membership {
+  /** Resolves when this VM may go down. */
+  awaitTurn(): Promise<void>;
+  leave(outcome: "ready" | "failed"): void;
+}
+
+/**
+ * The VMs that restart in turn. A member waits only for members whose operation is under way, never for one that the
+ * engine has yet to begin, so no `--parallel` can deadlock it.
+ */
+export class RestartGroup {
+  private readonly members = new Map<string, Member>();
+  private readonly announced = new Set<string>();
+  private readonly scans = new Map<VmDriver, Promise<void>>();
+  private readonly active = new Set<string>();
+  private readonly turns = new Set<string>();
+  private rollCall?: Promise<unknown>;
+  private failed?: string;
+
+  /** `id` is what members carry in their records. */
+  constructor(
+    readonly name: string,
+    readonly id: string,
+  ) {}
+
+  /** The engine has reached this resource. A VM that doesn't exist yet has no `member`. */
+  announce(urn: string, member?: Member): void {
+    this.announced.add(urn);
+    if (member) this.members.set(member.vm.uuid, member);
+  }
+
+  /** `size` is the number of members that the program declares. */
+  join(job: Context, self: VmRef & { name: string }, maxUnavailable: number, size: number): Membership {
+    this.active.add(self.uuid);
+    return {
+      awaitTurn: async () => {
+        await (this.rollCall ??= this.awaitAnnouncements(job, size));
+        await this.scan(job.vms, size);
+        await this.takeTurn(job, self.uuid, maxUnavailable);
+      },
+      leave: (outcome) => {
+        if (this.turns.delete(self.uuid) && outcome === "failed") this.failed ??= self.name;
+        this.active.delete(self.uuid);
+      },
+    };
+  }
+
+  private awaitAnnouncements({ clock }: Context, size: number): Promise<unknown> {
+    const everyone = async (): Promise<true | NotYet> => this.announced.size >= size || new NotYet("");
+    return waitUntil({ clock, what: "the group", timeout: GRACE, maxPause: 100 }, everyone).catch(() => {});
+  }
+
+  /** Finds the members that the engine won't reach before this one is done, or at all under `--target`. */
+  private scan(vms: VmDriver, size: number): Promise<void> {
+    // A VM that we may not read is none of ours, but one that doesn't answer may be a missing member that is down.
+    const passOver = (error: unknown): undefined => {
+      if (!wentUnanswered(error) || this.announced.size >= size) return undefined;
+      throw this.heldBack(`a VM that may be a member can't be seen. ${error.message.replace(/\.$/, "")}`);
+    };
+    const find = async (): Promise<void> => {
+      const seen = await pLimit(SCAN_CONCURRENCY).map(await vms.list(), (vm) => vm.look().catch(passOver));
+      for (const vm of seen) {
+        if (!vm || this.members.has(vm.uuid) || recordOn(vm)?.group !== this.id) continue;
+        this.members.set(vm.uuid, { name: nameOf(vm), vms, vm, meantToRun: true });
+      }
+    };
+    if (!this.scans.has(vms)) this.scans.set(vms, find());
+    return this.scans.get(vms)!;
+  }
+
+  private async takeTurn(job: Context, uuid: string, maxUnavailable: number): Promise<void> {
+    const { clock, reporter } = job;
+    const what = `its turn in restart group ${JSON.stringify(this.name)}`;
+    let lastActive = clock.now();
+    await waitUntil(
+      { clock, what, timeout: capped(job, 24 * HOUR), progress: reporter.progress, maxPause: 500 },
+      async () => {
+        if (await job.abandoned()) throw new LostControl("Pulumi has gone away.");
+        const down = this.turns.size < maxUnavailable && !this.failed ? await this.downBesides(uuid) : [];
+        if (this.failed) throw this.heldBack(`${JSON.stringify(this.failed)} failed to restart. Fix that first`);
+
+        // Nothing is awaited from here on, so two members can't take one turn.
+        const unavailable = [...new Set([...down, ...this.turns])];
+        if (unavailable.length < maxUnavailable) return this.turns.add(uuid);
+        const names = unavailable.map((each) => JSON.stringify(this.members.get(each)?.name ?? each)).join(", ");
+        if (unavailable.some((each) => this.active.has(each))) lastActive = clock.now();
+        if (clock.now() - lastActive < GRACE) return new NotYet(`${names} is not back yet`);
+        throw this.heldBack(`${names} is down. Bring it up with \`pulumi up --target\`, or raise maxUnavailable`);
+      },
+    );
+  }
+
+  private async downBesides(uuid: string): Promise<string[]> {
+    const others = [...this.members.values()].filter(({ vm, meantToRun }) => meantToRun && vm.uuid !== uuid);
+    const looks = others.map(async ({ vms, vm }) => {
+      const seen = await vms.observe(vm).catch(() => undefined);
+      const record = seen && recordOn(seen);
+      // One that waits for its turn has journalled nothing, and one that an earlier run left unready is down.
+      return seen?.power === "running" && !record?.pendingUpdate?.awaitsReady ? [] : [vm.uuid];
+    });
+    return (await Promise.all(looks)).flat();
+  }
+
+  private heldBack(why: string): SteadyError {
+    return new SteadyError(
+      "refused",
+      `Its restart is held back: in restart group ${JSON.stringify(this.name)}, ${why}.`,
+    );
+  }
+}

@@ -1,0 +1,89 @@
+import pLimit from "p-limit";
+import type { Driver, ListedVm } from "../drivers/contract";
+import { lazily } from "../drivers/listing";
+import type { ObservedVm, VmRef } from "../drivers/model";
+import { failedAs, SteadyError, wentUnanswered } from "../errors";
+import { type Clock, MINUTE } from "../time";
+
+const READ_AHEAD_FROM = 4;
+/** Fewer than an API client has under way at once, so that no other call waits for these. */
+const READ_AHEAD_CONCURRENCY = 12;
+const READ_AHEAD_KEEPS = MINUTE;
+
+type Looks = Map<string, () => Promise<ObservedVm | undefined>>;
+
+/** A driver, and what one run has learnt through it. */
+export class Hypervisor {
+  private down?: SteadyError;
+  private cluster?: Promise<string>;
+  private ahead?: { since: number; looks: Promise<Looks> };
+  /** By UUID. What was read ahead of these is out of date. */
+  private readonly written = new Set<string>();
+  /** By id. The diffs of these are over, so a later round of reading ahead skips them. */
+  private readonly diffed = new Set<string>();
+
+  constructor(
+    readonly driver: Driver,
+    private readonly clock: Clock,
+  ) {}
+
+  /** For look-ups in `check` and `diff`. Those run one at a time, so a dead host may cost only one timeout. */
+  async consult<T>(lookUp: () => Promise<T>): Promise<T> {
+    if (this.down) throw this.down;
+    try {
+      return await lookUp().catch((error: unknown) =>
+        failedAs(error, "busy") ? lookUp() : Promise.reject(error as Error),
+      );
+    } catch (error) {
+      if (wentUnanswered(error)) this.down = error;
+      throw error;
+    }
+  }
+
+  identity(): Promise<string> {
+    this.cluster ??= this.driver.identity();
+    this.cluster.catch(() => (this.cluster = undefined));
+    return this.cluster;
+  }
+
+  /** Absence proves nothing on a cluster other than the one that the thing was made on. */
+  async confirmGone(cluster: string): Promise<void> {
+    if ((await this.driver.recognises?.(cluster)) ?? (await this.identity()) === cluster) return;
+    const remedy = "Point hypervisor back at that one. To move on, remove the resource with `pulumi state delete`";
+    throw new SteadyError("refused", `${this.driver.label} is not the cluster that it was made on. ${remedy}.`);
+  }
+
+  /** A look for a diff, which may have been taken ahead. Writes never rely on one. */
+  async observeCached(vm: VmRef, fleetSize: number): Promise<ObservedVm | undefined> {
+    if (fleetSize >= READ_AHEAD_FROM && !this.written.has(vm.uuid)) {
+      const now = this.clock.now();
+      if (!this.ahead || now - this.ahead.since > READ_AHEAD_KEEPS) {
+        this.ahead = { since: now, looks: this.readAhead(fleetSize) };
+      }
+      const seen = await (await this.ahead.looks).get(vm.vmId)?.();
+      this.diffed.add(vm.vmId);
+      if (seen?.uuid === vm.uuid) return seen;
+    }
+    return this.driver.vms.observe(vm);
+  }
+
+  forget(vm: VmRef): void {
+    this.written.add(vm.uuid);
+  }
+
+  /** Each look is taken once: in its turn, or sooner if a diff asks for it. */
+  private async readAhead(fleetSize: number): Promise<Looks> {
+    const listed = await this.driver.vms.list().catch((error: unknown): ListedVm[] => {
+      if (wentUnanswered(error)) throw error;
+      return [];
+    });
+    // On a cluster that is mostly other people's, reading everything would cost more than it saves.
+    const few = listed.length > 2 * fleetSize;
+    const looks: Looks = new Map(listed.map((vm) => [vm.vmId, lazily(() => vm.look({ few }).catch(() => undefined))]));
+    if (!few) {
+      const toCome = [...looks].filter(([vmId]) => !this.diffed.has(vmId));
+      void pLimit(READ_AHEAD_CONCURRENCY).map(toCome, ([, look]) => look());
+    }
+    return looks;
+  }
+}

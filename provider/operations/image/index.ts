@@ -1,0 +1,136 @@
+import type { StoredImage } from "../../drivers/contract";
+import { SteadyError } from "../../errors";
+import { because } from "../../plan/forecast/forecast";
+import { type Diff, replacement } from "../../plan/resources/declaration";
+import { changedOrigin, reasonToMove, versionedName } from "../../plan/resources/disk-import";
+import { randomId } from "../../record/digest";
+import { parseImageId } from "../../record/ids";
+import { type ImageMemory, imageMemory } from "../../record/memory";
+import { newRecord, type OwnerRecord } from "../../record/record";
+import { decodeRecord } from "../../record/record-format";
+import { namesIn } from "../../schema/declare";
+import { contentArguments, type DiskImportSpec, placeArguments } from "../../schema/disk-import";
+import { overlaps } from "../../schema/paths";
+import type { Call, Kind, Prior, Result } from "../kind";
+import { contentKey, validateLocalFile } from "./content";
+import { diffHardware } from "./hardware";
+import { finishImport, resultOf, validateImport } from "./store";
+
+type ImageCall = Call<DiskImportSpec>;
+type PriorImage = Prior<DiskImportSpec, ImageMemory>;
+
+export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
+  name: "diskImport",
+  noun: "image",
+  schema: (schemas) => schemas.diskImport,
+  deletesFirst: () => false,
+
+  memory: imageMemory,
+
+  async validate(call) {
+    if (namesIn({ ...placeArguments, ...contentArguments }).some((path) => overlaps(path, call.unknown)))
+      return undefined;
+    await validateLocalFile(call.spec);
+    await validateImport(call, versionedName(call.spec.name ?? call.name, await contentKey(call.spec), 1));
+    return undefined;
+  },
+  diff,
+  create,
+
+  async update(call, prior) {
+    const image = await look(call, prior);
+    const place = parseImageId(prior.id);
+    const { content } = prior.memory;
+    if (!image && (await contentKey(call.spec)) !== content) {
+      throw new SteadyError(
+        "refused",
+        "It is gone, and its file has changed since the preview. Run `pulumi up` again.",
+      );
+    }
+    const fresh = { ...newRecord(call.owner, place.claim), source: { key: content, id: content } };
+    const record = image ? recordOf(image, prior) : fresh;
+    if (!record)
+      throw new SteadyError("refused", "Something else holds its name now. Run `pulumi refresh`, then `pulumi up`.");
+    return finishImport(call, place, { ...record, owner: call.owner }, image);
+  },
+
+  async read(call, prior) {
+    const image = await look(call, prior);
+    // One that is gone stays in state: importing it again under its id spares the VMs made from it a reimage.
+    if (!image) return prior;
+    return recordOf(image, prior) && resultOf(call, parseImageId(prior.id), image, prior.memory.content);
+  },
+
+  async delete(call, prior) {
+    const image = await look(call, prior);
+    if (!image) return;
+    if (decodeRecord(image.record)?.claim !== parseImageId(prior.id).claim) {
+      return call.reporter.warn("left in place: its record doesn't say that it belongs to this resource.");
+    }
+    await (await call.hypervisor()).driver.images.delete(image, call.reporter);
+  },
+};
+
+async function look(call: ImageCall, { id, memory }: PriorImage): Promise<StoredImage | undefined> {
+  const hypervisor = await call.hypervisor();
+  const { images } = hypervisor.driver;
+  // After a killed repair, the image is under its old name with an id that state doesn't know.
+  const image = (await images.observe(memory.image.id)) ?? (await images.find(parseImageId(id)));
+  if (!image) await hypervisor.confirmGone(memory.cluster);
+  return image;
+}
+
+function recordOf(image: StoredImage, { id, memory }: PriorImage): OwnerRecord | undefined {
+  const record =
+    decodeRecord(image.record) ?? (image.id === memory.image.id ? decodeRecord(memory.image.record) : undefined);
+  return record?.claim === parseImageId(id).claim ? record : undefined;
+}
+
+async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Promise<Diff> {
+  const move = reasonToMove(call, prior.spec);
+  if (move) return replacement(move, false);
+  const changed = changedOrigin(call.spec, prior.spec);
+  if ((await contentKey(call.spec, changed ? undefined : prior.memory.content)) !== prior.memory.content) {
+    return replacement(because(changed ?? "path", `${changed ?? "path"} brings new content`), false);
+  }
+
+  const image = fromState ? prior.memory.image : await look(call, prior);
+  if (!image)
+    return {
+      changes: true,
+      forecast: { changes: [because("name", "the image is gone, and is imported again", true)] },
+    };
+  const record = recordOf(image, prior);
+  if (!record) return replacement(because("name", "something else holds its name", true), false);
+  const outdated = record.creation !== "finished" || record.owner !== call.owner || image.record === undefined;
+
+  const driver = fromState ? undefined : (await call.hypervisor()).driver;
+  if (!image.vm || !record.vm) {
+    if (call.spec.hardware && driver) await validateImport(call, image.name);
+    return { changes: outdated };
+  }
+  const vm = driver ? await driver.vms.observe(image.vm) : prior.memory.vm;
+  if (!vm) return { changes: true };
+  const result = await diffHardware(call, prior.spec, { vm, record }, await call.platform.rules(), driver);
+  return { ...result, changes: result.changes || outdated };
+}
+
+/** Takes the first versioned name that is free, or that an earlier attempt of this resource left unfinished. */
+async function create(call: ImageCall): Promise<Result<ImageMemory>> {
+  const { spec, owner, reporter } = call;
+  const { images } = (await call.hypervisor()).driver;
+  const content = await contentKey(spec);
+  for (let attempt = 1; ; attempt++) {
+    const place = {
+      name: versionedName(spec.name ?? call.name, content, attempt),
+      storage: spec.storage,
+      node: spec.node,
+    };
+    const holder = await images.find(place, { settle: reporter });
+    const left = decodeRecord(holder?.record);
+    if (holder && !(left?.owner === owner && left.creation === "unfinished")) continue;
+    const claim = randomId();
+    const record = left ? { ...left, claim } : { ...newRecord(owner, claim), source: { key: content, id: content } };
+    return finishImport(call, { ...place, claim }, record, holder);
+  }
+}

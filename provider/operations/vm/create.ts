@@ -1,0 +1,155 @@
+import { holdersOf, leftBy, makeExist } from "../../apply/create";
+import { stop } from "../../apply/stop";
+import { Tracker } from "../../apply/tracker";
+import type { Driver } from "../../drivers/contract";
+import type { ObservedVm } from "../../drivers/model";
+import { SteadyError } from "../../errors";
+import { explain } from "../../log";
+import type { Desired } from "../../plan/desired";
+import type { Forecast } from "../../plan/forecast/forecast";
+import { forecastOf } from "../../plan/forecast/of-plan";
+import { firstRecord, newVm, resumable, withInitialSettings } from "../../plan/new-vm";
+import { viewpoint } from "../../plan/resources/declaration";
+import { adoptedRecord } from "../../plan/resources/ownership";
+import { desiredVm, sourceKey, stamped, unseenAdoption } from "../../plan/resources/vm";
+import { DRAFT_SALT } from "../../plan/seed";
+import { randomId } from "../../record/digest";
+import type { VmMemory } from "../../record/memory";
+import { newRecord, type OwnerRecord } from "../../record/record";
+import { recordOn } from "../../record/record-format";
+import { overlaps } from "../../schema/paths";
+import { refuseIfAny } from "../../schema/problem";
+import type { VmSpec } from "../../schema/vm";
+import { announce, contextOf, findOne } from "../common";
+import type { Call, Result } from "../kind";
+import { assess, type Subject, validateChanges } from "./assess";
+import { type Resolver, resolverFor, unresolved, withSources } from "./sources";
+import { recordFailure, updateVm } from "./update";
+
+/** What a draft of the VM can't do without, beside its platform's options. */
+const DRAFT_NEEDS = ["name", "source", "node", "storage", "clone"];
+
+export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | undefined> {
+  const { driver } = await call.hypervisor();
+  const { spec, unknown, owner } = call;
+  announce(call);
+  if (unknown.includes("adopt")) return unseenAdoption({ adopt: true });
+  if (spec.adopt) {
+    const subject = await adoptee(call, driver, spec.adopt);
+    const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true));
+    await validateChanges(driver, subject.vm, plan);
+    return forecastOf(plan, desired, viewpoint(call));
+  }
+
+  if (!unknown.includes("name")) {
+    // Before a replacement, the name is still held by the VM that is about to go.
+    const holders = await holdersOf(spec.name ?? call.name, driver.vms, { trustListing: true });
+    if (holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
+    resumable(holders, owner, undefined);
+  }
+  const record = { ...newRecord(owner), salt: DRAFT_SALT };
+  if (![...DRAFT_NEEDS, call.platform.name].some((path) => overlaps(path, unknown)))
+    await validateDraft(call, driver, record, await wanted(call, driver, record, true));
+  else if (!overlaps("name", unknown) && !overlaps("node", unknown)) await validateBlank(call, driver, record);
+  return undefined;
+}
+
+async function wanted(call: Call<VmSpec>, driver: Driver, record: OwnerRecord, previewing: boolean): Promise<Desired> {
+  const desired = await withSources(
+    desiredVm(call, record, []).desired,
+    record,
+    undefined,
+    resolverFor(driver, previewing),
+  );
+  return withInitialSettings(desired, call.name, driver.vms);
+}
+
+async function validateDraft(call: Call<VmSpec>, driver: Driver, record: OwnerRecord, desired: Desired): Promise<void> {
+  if (desired.source && desired.source.resolved?.id === desired.source.key) return validateBlank(call, driver, record);
+  const first = firstRecord(record, desired, driver.vms);
+  const vm = await driver.vms.draft(newVm(desired, first, driver.vms));
+  const unset = (["cores", "memory"] as const).filter(
+    (key) => !(desired.settings[key] ?? vm.stored.settings[key]) && !call.unknown.includes(key),
+  );
+  refuseIfAny(unset.map((path) => ({ path, message: "is required, since there is no source to inherit it from" })));
+  const sources = [desired.source, ...Object.values(desired.disks).map(({ source }) => source)];
+  const known: Resolver = async (key) => sources.find((each) => each?.key === key)?.resolved ?? unresolved(key);
+  const { plan } = await assess(call, { vm, record: first }, driver.vms, known);
+  await validateChanges(driver, vm, plan);
+}
+
+/** With the source unknown, the networks, storages and cores can still be checked, on a VM that has only them. */
+async function validateBlank(call: Call<VmSpec>, driver: Driver, record: OwnerRecord): Promise<void> {
+  const { hypervisor, name, node, storage, cores, memory, nics, disks = {} } = call.spec;
+  const sized = Object.entries(disks).flatMap(([key, { size, storage: own }]) =>
+    size && (own ?? storage) ? [[key, { size, storage: own }] as const] : [],
+  );
+  const attached = nics?.every(({ network }) => network) ? nics.map(({ network }) => ({ network })) : undefined;
+  const spec: VmSpec = {
+    hypervisor,
+    name,
+    node,
+    storage,
+    cores,
+    memory,
+    nics: attached,
+    disks: Object.fromEntries(sized),
+  };
+  const blank = { ...call, spec, unknown: ["cores", "memory"].filter((key) => !(key in call.spec)) };
+  await validateDraft(blank, driver, record, await wanted(blank, driver, record, true));
+}
+
+async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): Promise<Subject> {
+  const vm = await findOne(vms, "adopt", nameOrId);
+  const earlier = recordOn(vm);
+  if (earlier && earlier.owner !== call.owner) {
+    call.reporter.warn("takes this VM over from another resource or stack, which will no longer change or delete it.");
+  }
+  return { vm, record: adoptedRecord(call, vm, randomId()) };
+}
+
+export async function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {
+  const { spec, owner, reporter } = call;
+  const { driver } = await call.hypervisor();
+  if (spec.adopt) return updateVm(call, await adoptee(call, driver, spec.adopt));
+
+  const holders = await holdersOf(spec.name ?? call.name, driver.vms, { settle: reporter });
+  const left = resumable(holders, owner, spec.source && sourceKey(spec.source));
+  const earlier = left && recordOn(left);
+  return finishCreation(call, earlier ? { ...earlier, claim: randomId() } : stamped(call, newRecord(owner)), left);
+}
+
+/** Makes sure that the VM exists, and then runs the same steps as an update. */
+export async function finishCreation(
+  call: Call<VmSpec>,
+  record: OwnerRecord,
+  left?: ObservedVm,
+): Promise<Result<VmMemory>> {
+  if (left && record.vm) return updateVm(call, { vm: left, record });
+  const { driver } = await call.hypervisor();
+  const context = contextOf(call, driver.vms);
+  const desired = await wanted(call, driver, record, false);
+  if (!left) await validateDraft(call, driver, record, desired);
+  else if (left.power !== "stopped") {
+    // Someone has started it half made, and the rest can be done only while it is off.
+    const job = { ...context, vm: left, record, desired };
+    await stop(job, left, () => new Tracker({ ...job, borrowed: true }).look());
+  }
+
+  const first = firstRecord(record, desired, driver.vms);
+  const request = newVm(desired, first, driver.vms);
+  const vm = await makeExist(context, request, first, left).catch(async (error: unknown) => {
+    const half = await leftBy(context, request.name, first).catch(() => null);
+    if (half)
+      throw await recordFailure(
+        call,
+        `${explain(error)} The VM is half made, and ${half.power}. Fix the cause, and run \`pulumi up\` to finish it.`,
+        { vm: half, record: first },
+      );
+    throw new SteadyError(
+      "refused",
+      `${explain(error)} ${half === null ? "The next `pulumi up` finishes whatever was made." : "No VM was made."}`,
+    );
+  });
+  return updateVm(call, { vm, record: { ...first, vm: vm.uuid } });
+}

@@ -1,0 +1,141 @@
+import { isDeepStrictEqual } from "node:util";
+import { destroy } from "../../apply/destroy";
+import { currentInterfaces } from "../../apply/readiness/wait";
+import type { ObservedVm } from "../../drivers/model";
+import { SteadyError } from "../../errors";
+import { onlyPower } from "../../plan/desired";
+import { isHalfDeleted } from "../../plan/destroy";
+import { because } from "../../plan/forecast/forecast";
+import { forecastOf } from "../../plan/forecast/of-plan";
+import { type Diff, replacement, viewpoint } from "../../plan/resources/declaration";
+import { ownRecord, takenOver } from "../../plan/resources/ownership";
+import { powerStateOf } from "../../plan/resources/power-state";
+import { desiredVm, diffHalfMade, pendingChanges, seedNotes, unseenAdoption } from "../../plan/resources/vm";
+import { type VmMemory, vmMemory } from "../../record/memory";
+import { isNew } from "../../record/record";
+import { recordOn } from "../../record/record-format";
+import type { VmSpec } from "../../schema/vm";
+import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
+import { announce, contextOf, vmOutputs } from "../common";
+import type { Call, Kind, Result } from "../kind";
+import { assess, type Assessment, type PriorVm, validateChanges } from "./assess";
+import { createVm, finishCreation, validateNewVm } from "./create";
+import { resolverFor, unresolved } from "./sources";
+import { updateVm } from "./update";
+
+export const vmKind: Kind<VmSpec, VmMemory> = {
+  name: "clonedVm",
+  noun: "VM",
+  schema: (schemas) => schemas.clonedVm,
+  deletesFirst: (spec) => !spec.template,
+  memory: vmMemory,
+  validate: validateNewVm,
+  unseen: unseenAdoption,
+  diff,
+  create: createVm,
+  update,
+  read,
+  delete: remove,
+};
+
+/** The VM, or nothing if it is proven gone. */
+async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): Promise<ObservedVm | undefined> {
+  const hypervisor = await call.hypervisor();
+  const vm = await (forDiff
+    ? hypervisor.observeCached(memory.vm, call.hidden.fleetSize)
+    : hypervisor.driver.vms.observe(memory.vm));
+  if (!vm) await hypervisor.confirmGone(memory.cluster);
+  return vm?.busy && forDiff ? afterItsTask(call, vm) : vm;
+}
+
+/** The task may be a killed run's last write, or its deletion. Any other, such as a backup, gets 3 seconds. */
+async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<ObservedVm | undefined> {
+  const { vms } = (await call.hypervisor()).driver;
+  const { clock } = call.session;
+  const until = clock.now() + (recordOn(busy)?.deleting ? MINUTE : 3 * SECOND);
+  return waitUntil({ clock, what: "the VM to be free", timeout: Infinity }, async () => {
+    const vm = await vms.observe(busy);
+    return vm?.busy && clock.now() < until ? new NotYet(`it is ${vm.busy}`) : vm;
+  });
+}
+
+async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Promise<Diff> {
+  const vm = fromState ? prior.memory.vm : await look(call, prior, true);
+  if (!vm) {
+    announce(call);
+    return replacement(because("name", "the VM is gone", true), true, { gone: true });
+  }
+  const record = ownRecord(vm, prior);
+  if (!record) throw takenOver();
+  if (isHalfDeleted({ vm, record })) {
+    return replacement(because("name", "its deletion was cut short"), true);
+  }
+  if (!record.vm) return diffHalfMade(call.spec, prior.spec, vm);
+
+  let assessment: Assessment;
+  if (fromState) {
+    const rules = await call.platform.rules();
+    const remembered = (key: string): ReturnType<typeof unresolved> => ({
+      ...unresolved(key),
+      ...(key === record.source?.key && { id: record.source.id }),
+    });
+    assessment = await assess(call, { vm, record, prior }, rules, async (key) => remembered(key));
+  } else {
+    const { driver } = await call.hypervisor();
+    assessment = await assess(call, { vm, record, prior }, driver.vms, resolverFor(driver, true));
+    announce(call, { vms: driver.vms, vm, meantToRun: assessment.desired.power === "running" && !isNew(record) });
+    if (!call.hidden.waits && (vm.power === "running" || !record.pendingUpdate))
+      await validateChanges(driver, vm, assessment.plan);
+  }
+
+  const { plan, desired } = assessment;
+  const outdated =
+    !isDeepStrictEqual(pendingChanges(call, plan), prior.outputs.pendingChanges) ||
+    (desired.power !== "unmanaged" && powerStateOf(vm) !== prior.outputs.powerState);
+  return {
+    changes: plan.steps.length > 0 || record.creation !== "finished" || outdated,
+    forecast: {
+      ...forecastOf(plan, desired, viewpoint(call, prior.spec)),
+      notes: seedNotes(call, prior, desired, plan),
+    },
+  };
+}
+
+async function update(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory>> {
+  const vm = await look(call, prior);
+  if (!vm) throw new SteadyError("refused", "It is gone. Run `pulumi up` again to make it anew.");
+  const record = ownRecord(vm, prior);
+  if (!record) throw takenOver();
+  return record.vm ? updateVm(call, { vm, record, prior }) : finishCreation(call, record, vm);
+}
+
+async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory> | undefined> {
+  const vm = await look(call, prior);
+  const record = vm && ownRecord(vm, prior);
+  if (!vm || !record) return undefined;
+  const { vms } = (await call.hypervisor()).driver;
+  const { desired } = desiredVm(call, record, [], prior.memory.seedMemo);
+  const interfaces = await currentInterfaces({ vms, desired, record }, vm);
+  return {
+    id: prior.id,
+    outputs: {
+      ...vmOutputs(vm, interfaces),
+      adopted: record.adopted,
+      pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
+    },
+    memory: { ...prior.memory, vm: { ...vm, record: recordOn(vm) ? vm.record : prior.memory.vm.record } },
+  };
+}
+
+async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
+  const vm = await look(call, prior);
+  if (!vm) return;
+  const record = recordOn(vm) && ownRecord(vm, prior);
+  if (!record) return call.reporter.warn("left in place: its record doesn't say that it belongs to this resource.");
+
+  const hypervisor = await call.hypervisor();
+  const { vms } = hypervisor.driver;
+  hypervisor.forget(vm);
+  if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep") return vms.writeRecord(vm, undefined);
+  await destroy({ ...contextOf(call, vms), vm, record, desired: onlyPower("stopped", call.spec) });
+}

@@ -1,0 +1,103 @@
+import { converge, type Converged, Unconverged } from "../../apply/converge";
+import { currentInterfaces } from "../../apply/readiness/wait";
+import type { ObservedVm } from "../../drivers/model";
+import { SteadyError } from "../../errors";
+import { explain } from "../../log";
+import { interfacesOf } from "../../plan/addresses";
+import { pendingChanges } from "../../plan/resources/vm";
+import { vmIdOf } from "../../record/ids";
+import type { VmMemory } from "../../record/memory";
+import { isNew, type OwnerRecord } from "../../record/record";
+import { encodeRecord } from "../../record/record-format";
+import type { VmSpec } from "../../schema/vm";
+import { contextOf, joinGroup, vmOutputs, withLastKnown } from "../common";
+import { type Call, PartialFailure, type Result } from "../kind";
+import { assess, type Assessment, type Subject, validateChanges } from "./assess";
+import { resolverFor } from "./sources";
+
+/** Converges a VM that exists, marks its creation finished, and gives what Pulumi is to store. */
+export async function updateVm(call: Call<VmSpec>, subject: Subject): Promise<Result<VmMemory>> {
+  const hypervisor = await call.hypervisor();
+  const { driver } = hypervisor;
+  const context = contextOf(call, driver.vms);
+  const { vm } = subject;
+  hypervisor.forget(vm);
+
+  let assessment: Assessment;
+  let cluster: string;
+  try {
+    [assessment, cluster] = await Promise.all([
+      assess(call, subject, driver.vms, resolverFor(driver, false)),
+      hypervisor.identity(),
+    ]);
+    // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
+    if (vm.power === "running" || !subject.record.pendingUpdate) await validateChanges(driver, vm, assessment.plan);
+  } catch (error) {
+    const message = `${explain(error)} The VM is ${vm.power}, and was not changed.`;
+    throw isNew(subject.record) ? await recordFailure(call, message, subject) : new SteadyError("refused", message);
+  }
+
+  const { desired, record, seedMemo } = assessment;
+  const job = { ...context, vm, desired, record };
+  let outcome: Converged;
+  try {
+    outcome = await converge({ ...job, group: joinGroup(call, context, vm) });
+  } catch (error) {
+    if (!(error instanceof Unconverged) || (error.lostControl && !subject.prior)) throw error;
+    // A failed adoption is not recorded, so that nothing can delete a VM that was never ours.
+    if (!subject.prior && record.adopted) throw error;
+    throw await recordFailure(call, error.message, { ...subject, ...error.outcome }, error.lostControl);
+  }
+
+  const reported = outcome.booting
+    ? interfacesOf(outcome.vm, {}, desired.nics, outcome.record)
+    : await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
+  const interfaces = withLastKnown(reported, outcome.vm, subject.prior);
+  const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
+    id: vmIdOf(seen, record.claim),
+    outputs: {
+      ...vmOutputs(seen, interfaces),
+      pendingChanges: pendingChanges(call, outcome.plan),
+      adopted: record.adopted,
+    },
+    memory: { cluster, vm: seen, seedMemo },
+  });
+  if (record.creation === "finished") return resultOf(outcome.vm);
+
+  // The very last write: from here on no `create` resumes this VM, so Pulumi has to hear of it.
+  if (await context.abandoned()) throw new SteadyError("refused", "Pulumi has gone away.");
+  const finished = encodeRecord({ ...outcome.record, creation: "finished" });
+  try {
+    await driver.vms.writeRecord(outcome.vm, finished);
+  } catch (error) {
+    const message = `${explain(error)} The VM is ${outcome.vm.power}, and as declared. Run \`pulumi up\` again.`;
+    throw new PartialFailure(message, resultOf(outcome.vm));
+  }
+  return resultOf({ ...outcome.vm, record: finished });
+}
+
+/** The failure to throw once a VM exists, so that Pulumi records it and the next `up` goes on with it. */
+export async function recordFailure(
+  call: Call<VmSpec>,
+  message: string,
+  { vm, record, prior }: Subject,
+  lostControl = false,
+): Promise<Error> {
+  const hypervisor = await call.hypervisor();
+  const { vms } = hypervisor.driver;
+  const failed: OwnerRecord = { ...record, creation: record.creation === "finished" ? "finished" : "failed" };
+  const seen = (await vms.observe(vm).catch(() => undefined)) ?? vm;
+  if (record.creation === "unfinished" && !lostControl && (await call.session.engine.isAlive())) {
+    await vms.writeRecord(seen, encodeRecord(failed)).catch(() => {});
+  }
+  const interfaces = withLastKnown(interfacesOf(seen, {}, [], record), seen, prior);
+  return new PartialFailure(message, {
+    id: vmIdOf(seen, record.claim),
+    outputs: { pendingChanges: [], ...prior?.outputs, ...vmOutputs(seen, interfaces) },
+    memory: {
+      cluster: prior?.memory.cluster ?? (await hypervisor.identity().catch(() => "")),
+      vm: { ...seen, record: encodeRecord(failed) },
+      seedMemo: prior?.memory.seedMemo,
+    },
+  });
+}

@@ -1,0 +1,114 @@
+import type { VmRules } from "../drivers/contract";
+import type { CloneMode, ObservedVm, Settings, Source, Swap } from "../drivers/model";
+import type { OwnerRecord } from "../record/record";
+import type { CloudInitSpec } from "../schema/cloud-init";
+import type { SpecOf } from "../schema/declare";
+import type { HardwareSpec } from "../schema/hardware";
+import type { LifecycleSpec, RestartPolicy } from "../schema/lifecycle";
+import type { Addressing } from "../schema/network";
+import { flatten, isWithinAny } from "../schema/paths";
+import type { vmSettings } from "../schema/vm";
+
+/** What a program asks of one VM. Whatever is missing is not managed. */
+export interface Desired {
+  settings: Settings;
+  tags?: string[];
+  /** Disk keys, and names such as "nic0". */
+  bootOrder?: string[];
+  disks: Record<string, DesiredDisk>;
+  deleteDisks: string[];
+  nics: DesiredNic[];
+  source?: DesiredSource;
+  clone?: CloneMode;
+  /** Where new disks go. */
+  storage?: string;
+  seed?: DesiredSeed;
+  power: "running" | "stopped" | "unmanaged";
+  restart: RestartPolicy;
+  /** Asks for one restart though no setting needs it, and says why. */
+  restartBecause?: string;
+  /** Paths that are ignored or not known yet: a device that seems to be missing there is not to be removed. */
+  untouched: string[];
+  /** Keys that aren't in `disks`, and whose disks are to be detached but kept. */
+  detachDisks?: string[];
+  /** The unfinished swaps that are to stay as they are. */
+  keepSwaps?: Swap[];
+  /** Leaves out the changes that the platform refuses, instead of failing. */
+  bestEffort?: boolean;
+  lifecycle: LifecycleSpec;
+}
+
+export interface DesiredDisk {
+  size?: number;
+  bus?: string;
+  slot?: number;
+  settings: Settings;
+  source?: DesiredSource;
+}
+
+export interface DesiredNic {
+  slot: number;
+  mac?: string;
+  settings: Settings;
+  ipv4?: Addressing;
+  ipv6?: Addressing;
+}
+
+export interface DesiredSource {
+  key: string;
+  /** Looked up only when it is needed, so that a full clone outlives its source. */
+  resolved?: Source;
+}
+
+export interface DesiredSeed {
+  cloudInit: CloudInitSpec;
+  digest: string;
+}
+
+/** All that the planner looks at. */
+export interface Situation {
+  desired: Desired;
+  record: OwnerRecord;
+  vm: ObservedVm;
+  rules: VmRules;
+}
+
+/** Asks for a power state and nothing else. */
+export function onlyPower(power: Desired["power"], lifecycle: LifecycleSpec = {}): Desired {
+  return { settings: {}, disks: {}, deleteDisks: [], nics: [], power, restart: "allow", untouched: [], lifecycle };
+}
+
+export function desiredHardware(hardware: HardwareSpec & SpecOf<typeof vmSettings>, untouched: string[]): Desired {
+  const managed = <T>(path: string, value: T): T | undefined => (isWithinAny(path, untouched) ? undefined : value);
+  const settingsOf = (prefix: string, values: object): Settings =>
+    Object.fromEntries(Object.entries(flatten(values)).filter(([key]) => managed(prefix + key, true))) as Settings;
+
+  const { disks = {}, nics = [], tags, bootOrder, ...plain } = hardware;
+  const desiredDisks = Object.entries(disks).map(([key, { size, bus, slot, source, ...rest }]) => {
+    const path = `disks.${key}.`;
+    const disk: DesiredDisk = {
+      size: managed(`${path}size`, size),
+      bus: managed(`${path}bus`, bus),
+      slot: managed(`${path}slot`, slot),
+      settings: settingsOf(path, rest),
+      source: source && { key: `image:${source.image}` },
+    };
+    return [key, disk] as const;
+  });
+  return {
+    ...onlyPower("stopped"),
+    settings: settingsOf("", plain),
+    tags: managed("tags", tags),
+    bootOrder: managed("bootOrder", bootOrder),
+    // The boot disk goes first, so that a blank VM gets it in the first slot.
+    disks: Object.fromEntries(desiredDisks.sort(([a], [b]) => Number(b === "boot") - Number(a === "boot"))),
+    nics: nics.map(({ slot, mac, ipv4, ipv6, ...rest }, index) => ({
+      slot: slot ?? index,
+      mac: managed(`nics[${index}].mac`, mac),
+      settings: settingsOf(`nics[${index}].`, rest),
+      ipv4,
+      ipv6,
+    })),
+    untouched,
+  };
+}

@@ -1,0 +1,70 @@
+import type { Disk, Leftover } from "../drivers/model";
+import { newPendingUpdate, type OwnerRecord } from "../record/record";
+import { recordOn } from "../record/record-format";
+import type { Situation } from "./desired";
+import { findDisk } from "./differences/disks";
+import { stoppingUntil } from "./power";
+import { type Plan, type Progress, type Step, stepIf } from "./steps";
+
+/** The keyed disks, and those that came with a clone. A disk that someone else attached is never among them. */
+export function ownDisks({ vm, record }: Pick<Situation, "vm" | "record">): Disk[] {
+  const keyed = Object.keys(record.disks).flatMap((key) => findDisk(vm.stored, record, key) ?? []);
+  const cloned = (disk: Disk): boolean => !record.adopted && (record.inherited?.includes(disk.id ?? "") ?? true);
+  return vm.stored.disks.filter((disk) => keyed.includes(disk) || cloned(disk));
+}
+
+/** What unfinished changes have left detached. */
+function leftoversOf({ pendingUpdate, trash = [], disks }: OwnerRecord): Leftover[] {
+  const erasable = (pendingUpdate?.erasable ?? []).flatMap((key) =>
+    disks[key] ? [{ disk: { ...disks[key], size: 0, settings: {} } }] : [],
+  );
+  return [...trash, ...erasable, ...(pendingUpdate?.swaps ?? []).map((swap) => ({ swap }))];
+}
+
+/** Whether a deletion that was cut short has already taken a disk. */
+export function isHalfDeleted({ vm, record }: Pick<Situation, "vm" | "record">): boolean {
+  return Boolean(record.deleting) && Object.keys(record.disks).some((key) => !findDisk(vm.stored, record, key)?.size);
+}
+
+/** The steps that remove a VM and its own disks. */
+export function planDestroy(situation: Situation, progress: Progress): Plan {
+  const { vm } = situation;
+  // Some platforms take no write while a VM's memory is saved.
+  const announces = vm.power !== "saved" && !recordOn(vm)?.deleting;
+  const record = announces ? markedAsDeleting(situation, progress.now) : situation.record;
+  const leftovers = progress.done?.has("erase") ? [] : leftoversOf(record);
+  const steps: Step[] = [
+    ...stepIf(announces, { do: "writeRecord" }),
+    ...stepIf(vm.power !== "stopped" && vm.power !== "saved", {
+      do: howToStop(situation),
+      hazards: [{ kind: "stop" }],
+    }),
+    ...stepIf(leftovers.length > 0, { do: "erase", leftovers }),
+    { do: "destroy", disks: ownDisks(situation), hazards: [{ kind: "delete disk" }] },
+  ];
+  const nothingElse = { differences: [], deferred: [], refused: [], problems: [] };
+  return {
+    ...nothingElse,
+    steps: progress.done?.has("destroy") ? [] : steps,
+    record,
+    begins: vm.power,
+    ends: "stopped",
+  };
+}
+
+/** If the deletion is called off, the next update finds here that the VM has to come back. */
+function markedAsDeleting({ desired, record, vm }: Situation, now: number): OwnerRecord {
+  if (vm.power === "stopped") return { ...record, deleting: true };
+  const pending = record.pendingUpdate ?? newPendingUpdate("running");
+  return {
+    ...record,
+    deleting: true,
+    pendingUpdate: { ...pending, stoppingUntil: stoppingUntil(desired, now), awaitsReady: true },
+  };
+}
+
+/** A guest whose disks all go with it has nothing to save, so it is asked to shut down only if the program says how. */
+function howToStop(situation: Situation): "stop" | "forceOff" {
+  const keepsDisks = ownDisks(situation).length < situation.vm.stored.disks.length;
+  return situation.desired.lifecycle.shutdown || keepsDisks ? "stop" : "forceOff";
+}

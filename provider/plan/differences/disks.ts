@@ -1,0 +1,212 @@
+import {
+  configsOf,
+  DEVICE_KINDS,
+  type Disk,
+  diskAddress,
+  type DiskChange,
+  type GrowChange,
+  type VmConfig,
+} from "../../drivers/model";
+import type { DiskPlace, OwnerRecord } from "../../record/record";
+import { isWithinAny, overlaps } from "../../schema/paths";
+import type { Problem } from "../../schema/problem";
+import { formatSize } from "../../schema/scalars";
+import type { DesiredDisk, Situation } from "../desired";
+import type { DevicePlanner } from "./device-planner";
+import { changedFields, wantedFields } from "./fields";
+
+export function placeOf({ id, volume, bus, slot }: Disk): DiskPlace {
+  return { id, volume, bus, slot };
+}
+
+/** By its id. A disk that is being made or swapped has none that we know, and is found by its place. */
+export function findDisk(config: VmConfig, record: OwnerRecord, key: string): Disk | undefined {
+  const place = record.disks[key];
+  if (!place) return undefined;
+  const swapping = key === "boot" && record.pendingUpdate?.swaps.some(({ part }) => part === "boot");
+  const byId = config.disks.find(({ id }) => id !== undefined && id === place.id);
+  if (byId || (place.id && !swapping)) return byId;
+  return config.disks.find((disk) => diskAddress(disk) === diskAddress(place) && !hasKey(disk, record));
+}
+
+function hasKey(disk: Disk, record: OwnerRecord): boolean {
+  return Object.values(record.disks).some(({ id }) => id !== undefined && id === disk.id);
+}
+
+/** The record, knowing each keyed disk as it is now, and with keys given to the disks that came with the VM. */
+export function withDisksBound({ desired, record, vm, rules }: Situation): OwnerRecord {
+  const inherited = record.inherited ?? vm.stored.disks.flatMap(({ id }) => id ?? []);
+  const bound = { ...record, inherited, disks: { ...record.disks } };
+  const cameWithIt = (disk: Disk): boolean => inherited.includes(disk.id ?? "") && !hasKey(disk, bound);
+
+  for (const key of new Set([...Object.keys(record.disks), "boot", ...Object.keys(desired.disks)])) {
+    const { bus, slot, source } = desired.disks[key] ?? {};
+    const declaredHere = (disk: Disk): boolean => disk.slot === slot && disk.bus === (bus ?? vm.stored.disks[0]?.bus);
+    // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
+    const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
+      volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
+    const candidates = (): Disk[] =>
+      key === "boot"
+        ? vm.stored.disks.slice(0, 1)
+        : [...vm.stored.disks.filter(namedAfterKey), ...vm.stored.disks.filter(declaredHere)];
+    const disk = key in record.disks ? findDisk(vm.stored, record, key) : candidates().find(cameWithIt);
+    if (disk)
+      bound.disks[key] = { ...placeOf(disk), source: key in record.disks ? record.disks[key]?.source : source?.key };
+  }
+  return bound;
+}
+
+interface DiskPlan {
+  changes: (DiskChange | GrowChange)[];
+  problems: Problem[];
+  /** The keyed disks once the changes are made. */
+  after: Record<string, Disk>;
+}
+
+/** While the boot disk is about to be swapped, what is declared about it waits for the new one. */
+export function diskChanges(situation: Situation, config: VmConfig, swappingBoot: boolean): DiskPlan {
+  const { desired, record } = situation;
+  const plan: DiskPlan = { changes: [], problems: [], after: {} };
+  for (const key of new Set([...Object.keys(desired.disks), ...Object.keys(record.disks)])) {
+    const found = findDisk(config, record, key);
+    if (found) plan.after[key] = found;
+    if (isWithinAny(`disks.${key}`, desired.untouched) || (key === "boot" && swappingBoot)) continue;
+
+    const declared = desired.disks[key];
+    const before = record.pendingUpdate?.devices.disk[key];
+    if (isUnwanted(situation, key)) remove(situation, plan, key, found);
+    else if (found) edit(situation, plan, key, found);
+    else if (declared ?? before?.was) add(situation, plan, key, config);
+  }
+  return plan;
+}
+
+function isUnwanted({ desired, record }: Situation, key: string): boolean {
+  const added = record.pendingUpdate?.devices.disk[key]?.was === null;
+  return !(key in desired.disks) && (key !== "boot" || added);
+}
+
+function remove({ desired, record }: Situation, plan: DiskPlan, key: string, from: Disk | undefined): void {
+  if (!from || overlaps("deleteDisks", desired.untouched)) return;
+  const justMade = record.pendingUpdate?.devices.disk[key]?.was === null && record.pendingUpdate.erasable.includes(key);
+  if (justMade || desired.deleteDisks.includes(key) || desired.detachDisks?.includes(key)) {
+    plan.changes.push({ kind: "disk", key, from });
+    delete plan.after[key];
+  } else {
+    const remedy = `Put it back, or list "${key}" in deleteDisks to erase it`;
+    plan.problems.push({ path: `disks.${key}`, message: `is gone from the program, but holds data. ${remedy}` });
+  }
+}
+
+function edited({ desired, record }: Situation, key: string, base: Disk): Disk {
+  const declared = desired.disks[key];
+  // On another bus, the slot from before means nothing.
+  const changesBus = declared?.bus && declared.bus !== record.pendingUpdate?.devices.disk[key]?.was?.bus;
+  const given = {
+    ...declared?.settings,
+    bus: declared?.bus,
+    slot: declared?.slot ?? (changesBus ? base.slot : undefined),
+  };
+  const wanted = wantedFields("disk", given, record.pendingUpdate?.devices.disk[key]);
+  const { bus, slot, ...settings } = { ...DEVICE_KINDS.disk.fields(base), ...wanted };
+  return { ...base, bus: String(bus), slot: Number(slot), settings };
+}
+
+function edit(situation: Situation, plan: DiskPlan, key: string, from: Disk): void {
+  const { desired, record, rules, vm } = situation;
+  const declared = desired.disks[key];
+  const to = edited(situation, key, from);
+  if (to.bus !== from.bus && declared && declared.slot === undefined) {
+    const taken = [...vm.stored.disks, ...Object.values(plan.after)].filter(({ id }) => id !== from.id);
+    to.slot = rules.placeDisk(key, { size: to.size, settings: to.settings, bus: to.bus }, vm, taken).slot;
+  }
+  if (changedFields("disk", from, to).length > 0) plan.changes.push({ kind: "disk", key, from, to });
+  if (diskAddress(from) !== diskAddress(to)) refuseTakenPlace(plan, key, to, vm.stored);
+  if (declared?.size && declared.size > from.size)
+    plan.changes.push({ kind: "grow", key, disk: to, to: declared.size });
+  if (declared?.source && declared.source.key !== record.disks[key]?.source) {
+    const message =
+      "fills a disk once, when it is made. Leave it out, or for new content declare a disk under a new key";
+    plan.problems.push({ path: `disks.${key}.source`, message });
+  }
+  plan.after[key] = to;
+}
+
+function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig): void {
+  const { desired, record, vm } = situation;
+  const declared = desired.disks[key];
+  const was = record.pendingUpdate?.devices.disk[key]?.was;
+  const source = declared?.source?.resolved;
+  const staged = findDisk(vm.stored, record, key) ?? was;
+  const to = staged ? edited(situation, key, staged) : declared && newDisk(situation, plan, key, declared);
+  if (!to) return;
+  refuseTakenPlace(plan, key, to, config);
+  const trashed = record.trash?.some((leftover) => "disk" in leftover && leftover.disk.volume === to.volume);
+  plan.changes.push({ kind: "disk", key, to, source, ...((key in record.disks || trashed) && { again: true }) });
+  plan.after[key] = to;
+  if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
+  if (!staged && !declared?.size && !declared?.source && !overlaps(`disks.${key}`, desired.untouched)) {
+    plan.problems.push({ path: `disks.${key}.size`, message: "is required for a disk that doesn't exist yet" });
+  }
+}
+
+/** A disk that the record knows keeps its volume, so one that was detached by hand comes back with its data. */
+function newDisk({ desired, record, rules, vm }: Situation, plan: DiskPlan, key: string, declared: DesiredDisk): Disk {
+  const known = record.disks[key];
+  const reserved = Object.entries(desired.disks).flatMap(([other, { bus, slot }]) =>
+    other !== key && bus && slot !== undefined ? [{ bus, slot, size: 0, settings: {} }] : [],
+  );
+  const taken = [...vm.stored.disks, ...(vm.running?.disks ?? []), ...Object.values(plan.after), ...reserved];
+  const free = known && !taken.some((disk) => diskAddress(disk) === diskAddress(known)) ? known : undefined;
+  const wanted = {
+    size: declared.size ?? declared.source?.resolved?.size ?? 0,
+    bus: declared.bus ?? free?.bus,
+    slot: declared.slot ?? (declared.bus && declared.bus !== free?.bus ? undefined : free?.slot),
+    settings: { ...(desired.storage && { storage: desired.storage }), ...declared.settings },
+  };
+  return { ...rules.placeDisk(key, wanted, vm, taken), ...(known?.id && { id: known.id, volume: known.volume }) };
+}
+
+function refuseTakenPlace(plan: DiskPlan, key: string, to: Disk, config: VmConfig): void {
+  const leaving = plan.changes.flatMap((change) => (change.kind === "disk" && change.from ? [change.from.id] : []));
+  const holder = config.disks.find((disk) => diskAddress(disk) === diskAddress(to) && disk.id !== to.id);
+  if (holder && !leaving.includes(holder.id)) {
+    plan.problems.push({
+      path: `disks.${key}.slot`,
+      message: `${diskAddress(to)} holds another disk: choose a free slot`,
+    });
+  }
+}
+
+export function smallerThanSource(key: string, size: number, sourceSize: number): Problem {
+  const message = `${formatSize(size)} is less than the source's ${formatSize(sourceSize)}, and a disk can't shrink`;
+  return { path: `disks.${key}.size`, message };
+}
+
+export const diskPlanner: DevicePlanner<"disk"> = {
+  find: findDisk,
+  keys: (record) => Object.keys(record.disks),
+
+  claim({ desired }, record, pending, { key, from, to }) {
+    const made = to && !from && !record.disks[key]?.id;
+    if (made) record.disks[key] = { ...placeOf(to), id: undefined, source: desired.disks[key]?.source?.key };
+    const deleted = !to && desired.deleteDisks.includes(key);
+    if ((made || deleted) && !pending.erasable.includes(key)) pending.erasable.push(key);
+  },
+
+  release({ desired, record, vm }, closed) {
+    return Object.entries(record.disks).flatMap(([key, place]) => {
+      if (key in desired.disks || configsOf(vm).some((config) => findDisk(config, record, key))) return [];
+      const erasable = record.pendingUpdate?.erasable.includes(key);
+      // A disk that someone detached isn't ours to erase, and is remembered for as long as it may be wanted.
+      const mayBeWanted = key === "boot" || desired.untouched.length > 0 || desired.detachDisks?.includes(key);
+      if (erasable || !mayBeWanted) delete closed.disks[key];
+      return erasable ? [{ disk: { ...place, size: 0, settings: {} } }] : [];
+    });
+  },
+
+  aimAt(target, record, key, disk) {
+    if (disk) target.disks[key] = { bus: disk.bus, slot: disk.slot, settings: disk.settings };
+    else if (!record.pendingUpdate?.erasable.includes(key)) (target.detachDisks ??= []).push(key);
+  },
+};

@@ -1,0 +1,88 @@
+import { configsOf, DEVICE_KINDS, type Nic, type NicChange, type VmConfig } from "../../drivers/model";
+import { digest } from "../../record/digest";
+import type { OwnerRecord } from "../../record/record";
+import { isWithinAny } from "../../schema/paths";
+import type { Situation } from "../desired";
+import type { DevicePlanner } from "./device-planner";
+import { changedFields, wantedFields } from "./fields";
+
+/** The same at every try, so that a NIC whose reply was lost is recognised. */
+export function madeUpMac(prefix: string, record: OwnerRecord, slot: number): string {
+  const bytes = digest(`${record.salt}/${slot}`).slice(0, 6);
+  return prefix + bytes.replace(/../g, ":$&");
+}
+
+/** One that we added is found by its MAC, because on some platforms positions shift. */
+export function findNic(config: VmConfig, record: OwnerRecord, slot: number): Nic | undefined {
+  const macs = [record.nics[slot], record.pendingUpdate?.devices.nic[slot]?.was?.mac];
+  const added = Object.values(record.nics);
+  return (
+    config.nics.find((nic) => macs.includes(nic.mac)) ??
+    config.nics.find((nic) => nic.slot === slot && !added.includes(nic.mac))
+  );
+}
+
+export function nicChanges(situation: Situation, config: VmConfig): NicChange[] {
+  const { desired, record } = situation;
+  const journalled = Object.keys({ ...record.nics, ...record.pendingUpdate?.devices.nic }).map(Number);
+  const slots = new Set([...desired.nics.map(({ slot }) => slot), ...journalled]);
+  return [...slots]
+    .filter((slot) => !isWithinAny(`nics[${slot}]`, desired.untouched))
+    .sort((one, other) => one - other)
+    .flatMap((slot) => nicChange(situation, config, slot) ?? []);
+}
+
+function nicChange({ desired, record, rules }: Situation, config: VmConfig, slot: number): NicChange | undefined {
+  const declared = desired.nics.find((nic) => nic.slot === slot);
+  const before = record.pendingUpdate?.devices.nic[slot];
+  const key = String(slot);
+  if (!declared && slot in record.nics) {
+    const from = config.nics.find(({ mac }) => mac === record.nics[slot] || mac === before?.was?.mac);
+    return from && { kind: "nic", key, from };
+  }
+  if (!declared && !before?.was) return undefined;
+
+  const from = findNic(config, record, slot);
+  const base = from ?? before?.was;
+  const { mac, ...settings } = {
+    ...(base && DEVICE_KINDS.nic.fields(base)),
+    ...wantedFields("nic", { ...declared?.settings, mac: declared?.mac }, before),
+  };
+  const to: Nic = {
+    slot: from?.slot ?? slot,
+    mac: String(mac ?? record.nics[slot] ?? madeUpMac(rules.macPrefix, record, slot)),
+    settings,
+  };
+  return from && changedFields("nic", from, to).length === 0 ? undefined : { kind: "nic", key, from, to };
+}
+
+/** The NIC in a slot once the changes are made. */
+export function nicAfter(situation: Situation, config: VmConfig, slot: number): Nic | undefined {
+  const change = nicChanges(situation, config).find((each) => each.key === String(slot));
+  return change ? change.to : findNic(config, situation.record, slot);
+}
+
+export const nicPlanner: DevicePlanner<"nic"> = {
+  find: (config, record, key) => findNic(config, record, Number(key)),
+  keys: (record) => Object.keys(record.nics),
+
+  claim(_situation, record, pending, { key, from, to }) {
+    // On the way back to its old MAC, the record keeps the newer one. `findNic` then finds the NIC under either.
+    const goesBack = to?.mac === pending.devices.nic[key]?.was?.mac;
+    if (to && !goesBack && (!from || key in record.nics)) record.nics[key] = to.mac;
+  },
+
+  release({ record, vm }, closed) {
+    for (const [key, mac] of Object.entries(record.nics)) {
+      if (configsOf(vm).some(({ nics }) => nics.some((nic) => nic.mac === mac))) continue;
+      const was = record.pendingUpdate?.devices.nic[key]?.was;
+      if (was && findNic(vm.stored, record, Number(key))?.mac === was.mac) closed.nics[key] = was.mac;
+      else delete closed.nics[key];
+    }
+    return [];
+  },
+
+  aimAt(target, _record, key, nic) {
+    if (nic) target.nics.push({ slot: Number(key), mac: nic.mac, settings: nic.settings });
+  },
+};

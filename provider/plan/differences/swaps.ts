@@ -1,0 +1,78 @@
+import type { Seed } from "../../cloud-init/seed";
+import { nameOf, type Part, type Swap, type SwapChange } from "../../drivers/model";
+import type { Problem } from "../../schema/problem";
+import type { Desired, Situation } from "../desired";
+import { isNew, type OpenSwap, type OwnerRecord } from "../../record/record";
+import { seedFor } from "../seed";
+import { findDisk, smallerThanSource } from "./disks";
+import { nicAfter } from "./nics";
+
+/** What each part is to be swapped for, if anything. Two runs that want the same swap get the same text. */
+export function swapTargets(desired: Desired, record: OwnerRecord): Partial<Record<Part, string>> {
+  const { source, seed } = desired;
+  const onChange = seed?.cloudInit.onChange;
+  const newSeed = seed !== undefined && seed.digest !== record.seed;
+  const newSource = source?.resolved !== undefined && source.resolved.id !== record.source?.id;
+  const reimage = newSource || (newSeed && onChange === "reimage" && !isNew(record));
+  const reseed = newSeed && (reimage || onChange === "rerun" || isNew(record));
+  return {
+    boot: reimage && source?.resolved ? `${source.resolved.id} ${seed?.digest ?? ""}` : undefined,
+    seed: reseed ? seed.digest : undefined,
+  };
+}
+
+/** Whether the VM still has the old part, so that the swap can be dropped with no restart. */
+export function isUntouched({ vm }: Situation, swap: OpenSwap): boolean {
+  if (swap.done) return false;
+  if (swap.part === "seed") return vm.stored.seed === swap.previous;
+  return swap.previous !== undefined && vm.stored.disks.some(({ volume }) => volume === swap.previous);
+}
+
+export function swapChanges(situation: Situation): { changes: SwapChange[]; problems: Problem[] } {
+  const { desired, record, vm } = situation;
+  const targets = swapTargets(desired, record);
+  const changes: SwapChange[] = [];
+  let { generation } = record;
+
+  for (const part of ["boot", "seed"] as const) {
+    const open = record.pendingUpdate?.swaps.find((swap) => swap.part === part);
+    if (desired.keepSwaps?.some((swap) => swap.part === part)) continue;
+    if (open && open.target !== targets[part]) changes.push({ kind: "restore", swap: open });
+    if (!targets[part] || (open && (open.done || open.target !== targets[part]))) continue;
+
+    const disk = part === "boot" ? findDisk(vm.stored, record, "boot") : undefined;
+    const previous = part === "boot" ? disk?.volume : vm.stored.seed;
+    const swap: Swap = open ?? { part, generation: ++generation, previous, disk };
+    if (part === "seed") changes.push({ kind: "reseed", swap, seed: seedOn(situation, swap.generation) });
+    else if (desired.source?.resolved) {
+      const storage = (desired.disks.boot?.settings.storage as string | undefined) ?? desired.storage;
+      changes.push({ kind: "reimage", swap, source: desired.source.resolved, clone: desired.clone, storage });
+    }
+  }
+  return { changes, problems: refusals(situation, targets) };
+}
+
+function refusals({ desired, record }: Situation, targets: Partial<Record<Part, string>>): Problem[] {
+  const { seed, source, disks } = desired;
+  const problems: Problem[] = [];
+  if (seed && seed.digest !== record.seed && !targets.seed && !seed.cloudInit.onChange) {
+    const choices = '"rerun" (one restart), "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)';
+    const message = `a guest reads this and its static addresses only at its first boot. Set cloudInit.onChange to ${choices}`;
+    problems.push({ path: "cloudInit", message });
+  }
+  if (
+    (targets.boot || isNew(record)) &&
+    source?.resolved &&
+    disks.boot?.size &&
+    disks.boot.size < source.resolved.size
+  ) {
+    problems.push(smallerThanSource("boot", disks.boot.size, source.resolved.size));
+  }
+  return problems;
+}
+
+function seedOn(situation: Situation, generation: number): Seed {
+  const { desired, record, vm } = situation;
+  const macIn = (slot: number): string | undefined => nicAfter(situation, vm.stored, slot)?.mac;
+  return seedFor(desired, { ...record, generation }, String(desired.settings.name ?? nameOf(vm)), macIn);
+}

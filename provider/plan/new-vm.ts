@@ -1,0 +1,60 @@
+import type { NewVm, VmRules } from "../drivers/contract";
+import { nameOf, type ObservedVm } from "../drivers/model";
+import { SteadyError } from "../errors";
+import type { OwnerRecord } from "../record/record";
+import { encodeRecord, recordOn } from "../record/record-format";
+import type { Desired } from "./desired";
+import { madeUpMac } from "./differences/nics";
+import { seedFor } from "./seed";
+
+/** What a VM that is still being made gets where the program says nothing. */
+export function withInitialSettings(desired: Desired, name: string, rules: VmRules): Desired {
+  const autostart = desired.power === "running" ? { autostart: true } : {};
+  return { ...desired, settings: { ...rules.initialSettings, name, ...autostart, ...desired.settings } };
+}
+
+export function newVm(desired: Desired, record: OwnerRecord, rules: VmRules): NewVm {
+  const name = String(desired.settings.name);
+  const macIn = (slot: number): string =>
+    desired.nics.find((nic) => nic.slot === slot)?.mac ?? madeUpMac(rules.macPrefix, record, slot);
+  const seed = rules.seedsAtCreation && desired.seed ? seedFor(desired, record, name, macIn) : undefined;
+  const slots = new Set([...desired.nics, ...(seed?.nics ?? [])].map(({ slot }) => slot));
+  const { size, bus, slot, settings } = desired.disks.boot ?? {};
+  return {
+    name,
+    record: encodeRecord(record),
+    source: desired.source?.resolved,
+    clone: desired.clone,
+    storage: (settings?.storage as string | undefined) ?? desired.storage,
+    settings: desired.settings,
+    bootDisk: settings && { size, bus, slot, settings },
+    nics: [...slots].map((each) => {
+      return { slot: each, mac: macIn(each), settings: desired.nics.find((nic) => nic.slot === each)?.settings ?? {} };
+    }),
+    seed,
+  };
+}
+
+/** The record that a VM is made with. */
+export function firstRecord(record: OwnerRecord, desired: Desired, rules: VmRules): OwnerRecord {
+  const { key, resolved } = desired.source ?? {};
+  const source = key && resolved ? { key, id: resolved.id } : undefined;
+  return { ...record, source, seed: rules.seedsAtCreation ? (record.seed ?? desired.seed?.digest) : record.seed };
+}
+
+/** Of the VMs that hold a name, the one that an earlier `create` left for this one to finish. Any other is refused. */
+export function resumable(holders: ObservedVm[], owner: string, sourceKey: string | undefined): ObservedVm | undefined {
+  const mine = holders.find((vm) => {
+    const record = recordOn(vm);
+    return (
+      record?.owner === owner && record.creation === "unfinished" && !record.adopted && record.source?.key === sourceKey
+    );
+  });
+  if (!mine && holders[0]) throw new SteadyError("refused", `name: ${nameTaken(holders[0])}.`);
+  return mine;
+}
+
+export function nameTaken(holder: ObservedVm): string {
+  const name = JSON.stringify(nameOf(holder));
+  return `another VM is called ${name} (id ${holder.vmId}). Choose another name, or take that VM over with adopt: ${name}`;
+}

@@ -1,0 +1,118 @@
+import {
+  type Change,
+  configsOf,
+  type Device,
+  DEVICE_KIND_NAMES,
+  type DeviceChange,
+  isDeviceChange,
+  type Leftover,
+  type Swap,
+} from "../drivers/model";
+import { type Before, newPendingUpdate, type OpenSwap, type OwnerRecord, type PendingUpdate } from "../record/record";
+import type { Situation } from "./desired";
+import { plannerOf } from "./differences";
+import { placeOf } from "./differences/disks";
+import { changedFields } from "./differences/fields";
+import { lowerCased, tagsOf } from "./differences/settings";
+import { isUntouched, swapTargets } from "./differences/swaps";
+
+// The record notes each change before it is made, and drops these notes once the VM is as declared.
+
+/** The record as it has to be on the VM before any of `changes` is made. */
+export function withJournal(situation: Situation, changes: Change[], power: PendingUpdate["power"]): OwnerRecord {
+  const record = structuredClone(situation.record);
+  const pendingUpdate = (record.pendingUpdate ??= newPendingUpdate(power));
+  for (const change of changes) note(situation, record, pendingUpdate, change);
+  return record;
+}
+
+function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingUpdate, change: Change): void {
+  const { desired, vm } = situation;
+  const guest = vm.running ?? vm.stored;
+  const remember = (key: string): void => {
+    if (!(key in pendingUpdate.settings)) pendingUpdate.settings[key] = guest.settings[key] ?? null;
+  };
+  if (isDeviceChange(change)) {
+    const edited: Record<string, Before<Device>> = pendingUpdate.devices[change.kind];
+    if (!change.to) remember("bootOrder");
+    edited[change.key] = before(edited[change.key], change);
+    return plannerOf(change.kind).claim(situation, record, pendingUpdate, change);
+  }
+
+  switch (change.kind) {
+    case "setting": {
+      // A description can't keep a VM from starting, and a copy of it would crowd the field that holds the record.
+      if (change.key !== "description") remember(change.key);
+      if (change.key !== "tags") return;
+      const added = lowerCased(change.to as string[]).filter((tag) => !lowerCased(tagsOf(vm.stored)).includes(tag));
+      record.tags = [...new Set([...record.tags, ...added])];
+      return;
+    }
+    case "reimage":
+    case "reseed":
+      if (pendingUpdate.swaps.some(({ part }) => part === change.swap.part)) return;
+      pendingUpdate.swaps.push({ ...change.swap, target: swapTargets(desired, record)[change.swap.part] ?? "" });
+      record.generation = Math.max(record.generation, change.swap.generation);
+      return;
+    default:
+  }
+}
+
+function before(noted: Before<Device> | undefined, { kind, from, to }: DeviceChange): Before<Device> {
+  const fields = new Set([...(noted?.fields ?? []), ...(from && to ? changedFields(kind, from, to) : [])]);
+  return { was: noted ? noted.was : (from ?? null), fields: [...fields] };
+}
+
+function withTrash(record: OwnerRecord, leftovers: Leftover[]): OwnerRecord {
+  const trash = [...(record.trash ?? []), ...leftovers];
+  return { ...record, trash: trash.length > 0 ? trash : undefined };
+}
+
+function leftoverOf({ part, generation, previous }: Swap): Leftover {
+  return { swap: { part, generation, previous } };
+}
+
+export function withPending(record: OwnerRecord, update: Partial<PendingUpdate>): OwnerRecord {
+  return record.pendingUpdate ? { ...record, pendingUpdate: { ...record.pendingUpdate, ...update } } : record;
+}
+
+/** Swaps can't be seen from outside, so the record is told when one has been made or undone. */
+export function withSwapDone(record: OwnerRecord, change: Change): OwnerRecord {
+  if (!("swap" in change)) return record;
+  if (change.kind === "restore") return withoutSwaps(record, ({ part }) => part === change.swap.part);
+  const mark = (swap: OpenSwap): OpenSwap => (swap.part === change.swap.part ? { ...swap, done: true } : swap);
+  return withPending(record, { swaps: record.pendingUpdate?.swaps.map(mark) });
+}
+
+function withoutSwaps(record: OwnerRecord, dropped: (swap: OpenSwap) => boolean): OwnerRecord {
+  const swaps = record.pendingUpdate?.swaps ?? [];
+  const disk = swaps.filter(dropped).find(({ part }) => part === "boot")?.disk;
+  // The old boot disk may come back under a new id.
+  const disks = disk ? { ...record.disks, boot: { ...placeOf(disk), id: undefined } } : record.disks;
+  const kept = withPending({ ...record, disks }, { swaps: swaps.filter((swap) => !dropped(swap)) });
+  return withTrash(kept, swaps.filter(dropped).map(leftoverOf));
+}
+
+/** Drops the swaps that were only prepared and are no longer wanted. */
+export function withoutIdleSwaps(situation: Situation): OwnerRecord {
+  const targets = swapTargets(situation.desired, situation.record);
+  return withoutSwaps(situation.record, (swap) => swap.target !== targets[swap.part] && isUntouched(situation, swap));
+}
+
+/** The record of a VM that needs nothing more. What it no longer holds goes to the trash. */
+export function withUpdateClosed(situation: Situation): OwnerRecord {
+  const { desired, record, vm } = situation;
+  const { pendingUpdate, ...closed } = structuredClone(record);
+  const swaps = pendingUpdate?.swaps ?? [];
+
+  const swapped = swaps.filter(({ done }) => done).map(({ part }) => part);
+  const resolved = desired.source?.resolved;
+  if (desired.source && resolved && (swapped.includes("boot") || resolved.id === record.source?.id)) {
+    closed.source = { key: desired.source.key, id: resolved.id };
+  }
+  if (swapped.includes("seed")) closed.seed = desired.seed?.digest;
+  closed.tags = record.tags.filter((tag) => configsOf(vm).some((config) => lowerCased(tagsOf(config)).includes(tag)));
+
+  const detached = DEVICE_KIND_NAMES.flatMap((kind) => plannerOf(kind).release(situation, closed));
+  return withTrash(closed, [...swaps.map(leftoverOf), ...detached]);
+}

@@ -1,0 +1,87 @@
+import {
+  type Device,
+  DEVICE_KIND_NAMES,
+  type DeviceKind,
+  pathOf,
+  type Settings,
+  traitsOf,
+  type VmConfig,
+} from "../drivers/model";
+import { editedDevices, type OwnerRecord } from "../record/record";
+import { type Desired, onlyPower, type Situation } from "./desired";
+import { plannerOf } from "./differences";
+import { findDisk } from "./differences/disks";
+import { isOff } from "./power";
+import type { Plan } from "./steps";
+
+/**
+ * The target that undoes a failed update. `found` is the situation that the run began with.
+ *
+ * Only what never came into service is undone. If the run found the guest up, then what the guest had is the starting
+ * point, whatever an earlier run noted. A swap that an earlier run made stays too: the guest may have written to it.
+ */
+export function previousTarget(found: Situation, record: OwnerRecord, wentDown: boolean): Desired {
+  const { desired, vm } = found;
+  const guest = isOff(vm) ? undefined : (vm.running ?? vm.stored);
+  const noted = Object.entries(record.pendingUpdate?.settings ?? {});
+  const {
+    tags,
+    bootOrder: _bootOrder,
+    ...settings
+  }: Settings = Object.fromEntries(
+    noted.map(([key, value]) => [key, guest ? guest.settings[key] : (value ?? undefined)]),
+  );
+
+  const madeEarlier = (found.record.pendingUpdate?.swaps ?? [])
+    .filter(({ done }) => done)
+    .map(({ generation }) => generation);
+
+  const target: Desired = {
+    ...onlyPower(desired.power, desired.lifecycle),
+    settings,
+    tags: Array.isArray(tags) ? tags.filter((tag) => record.tags.includes(tag.toLowerCase())) : undefined,
+    untouched: tags ? [] : ["tags"],
+    keepSwaps: record.pendingUpdate?.swaps.filter(({ generation }) => madeEarlier.includes(generation)),
+    // A guest that never went down is not restarted to undo what it has lived with.
+    restart: wentDown ? "allow" : "defer",
+    bestEffort: true,
+  };
+  for (const kind of DEVICE_KIND_NAMES) aimAtOldDevices(target, kind, found, record);
+  return target;
+}
+
+function aimAtOldDevices(target: Desired, kind: DeviceKind, found: Situation, record: OwnerRecord): void {
+  const { vm } = found;
+  const planner = plannerOf(kind);
+  const edited = editedDevices(record.pendingUpdate).filter((each) => each.kind === kind);
+  const inherited = found.record.pendingUpdate?.devices[kind] ?? {};
+
+  for (const { key, was } of edited) {
+    const foundIn = (config: VmConfig): Device | undefined => planner.find(config, found.record, key);
+    let device = key in inherited && !isOff(vm) ? foundIn(vm.running ?? vm.stored) : (was ?? undefined);
+    // A disk that an earlier run added may hold data by now, and one that it detached still does.
+    if (key in inherited && traitsOf(kind).holdsData) device ??= foundIn(vm.stored) ?? was ?? undefined;
+    planner.aimAt(target, record, key, device);
+  }
+  const others = planner.keys(record).filter((key) => !edited.some((each) => each.key === key));
+  target.untouched.push(...others.map((key) => traitsOf(kind).path(key)));
+}
+
+/** The arguments whose change a rollback has left in place. */
+export function notUndone(
+  found: Situation,
+  now: Pick<Situation, "vm" | "record">,
+  target: Desired,
+  last?: Plan,
+): string[] {
+  const { vm, record } = now;
+  const sizeIn = (config: VmConfig, key: string): number | undefined => findDisk(config, record, key)?.size;
+  const grown = Object.keys(record.disks).filter(
+    (key) => (sizeIn(vm.stored, key) ?? 0) > (sizeIn(found.vm.stored, key) ?? Infinity),
+  );
+  return [
+    ...[...(last?.refused ?? []), ...(last?.deferred ?? [])].map(({ change }) => pathOf(change)),
+    ...(target.keepSwaps ?? []).map((swap) => pathOf({ kind: "restore", swap })),
+    ...grown.map((key) => `disks.${key}.size`),
+  ];
+}

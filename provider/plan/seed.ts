@@ -1,0 +1,49 @@
+import { scryptSync } from "node:crypto";
+import type { Seed, SeedNic } from "../cloud-init/seed";
+import { digest } from "../record/digest";
+import type { VmMemory } from "../record/memory";
+import { isNew, type OwnerRecord } from "../record/record";
+import type { CloudInitSpec } from "../schema/cloud-init";
+import type { Desired, DesiredNic } from "./desired";
+
+export type SeedMemo = NonNullable<VmMemory["seedMemo"]>;
+
+/** The salt of a record that is only planned with and never stored, and so needs no slow digest. */
+export const DRAFT_SALT = "draft";
+
+/** Anyone who may look at the VM can read the digest, so guessing a password from it has to be slow. */
+export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
+  const { onChange: _onChange, ...content } = cloudInit;
+  const addresses = addressed(nics).map(({ slot, mac, ipv4, ipv6 }) => ({ slot, mac, ipv4, ipv6 }));
+  const text = JSON.stringify([content, addresses]);
+  const quick = digest(salt + text);
+  if (salt === DRAFT_SALT) return { quick, slow: quick };
+  return known?.quick === quick ? known : { quick, slow: scryptSync(text, salt, 8).toString("hex") };
+}
+
+export function addressed(nics: DesiredNic[]): DesiredNic[] {
+  return nics.filter((nic) => nic.ipv4 ?? nic.ipv6);
+}
+
+export function seedFor(
+  desired: Desired,
+  record: OwnerRecord,
+  name: string,
+  macIn: (slot: number) => string | undefined,
+): Seed {
+  const { onChange: _onChange, ...cloudInit } = desired.seed?.cloudInit ?? {};
+  const declared = addressed(desired.nics);
+  // Any network config turns off the guest's fallback, DHCP on its first NIC, so that has to be spelt out.
+  const fallback = (declared.length > 0 || cloudInit.dns) && !declared.some(({ slot }) => slot === 0);
+  const configured: DesiredNic[] = fallback ? [{ slot: 0, ipv4: "dhcp", settings: {} }, ...declared] : declared;
+  return {
+    ...cloudInit,
+    instanceId: `steadyvm-${record.salt}-${record.generation}`,
+    rerun: !isNew(record),
+    hostname: cloudInit.hostname ?? (name.replace(/[^a-z0-9.]+/gi, "-").replace(/^[.-]+|[.-]+$/g, "") || "vm"),
+    nics: configured.flatMap(({ slot, ipv4, ipv6 }): SeedNic[] => {
+      const mac = macIn(slot);
+      return mac ? [{ slot, mac, ipv4, ipv6 }] : [];
+    }),
+  };
+}

@@ -1,0 +1,6 @@
+export type KindName = "clonedVm" | "diskImport" | "powerState" | "apiToken";
+
+/** All the code that Pulumi's state holds. This text is a stored format: it never changes. */
+export function loaderFor(kind: KindName): string {
+  return `exports.handler=()=>require("pulumi-steadyvm/host").${kind}`;
+}

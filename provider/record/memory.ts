@@ -1,0 +1,71 @@
+// What each resource keeps in state beside its inputs, in state format 1. `cluster` is its hypervisor's identity.
+import { z } from "zod";
+import type { StoredImage } from "../drivers/contract";
+import type { ObservedVm } from "../drivers/model";
+import type { Platform } from "../drivers/platform";
+import type { ObservedToken } from "../drivers/token-contract";
+import { storedRef, storedVm } from "./vm-format";
+
+export interface VmMemory {
+  cluster: string;
+  /** As last seen, record included: what an offline preview plans against, and what restores a wiped record. */
+  vm: ObservedVm;
+  /** Pairs the seed's slow digest with a quick one, which spares each preview the slow one. */
+  seedMemo?: { quick: string; slow: string };
+}
+
+export function vmMemory({ vmFacts }: Platform): z.ZodType<VmMemory> {
+  const seedMemo = z.object({ quick: z.string(), slow: z.string() }).optional();
+  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo });
+}
+
+export interface ImageMemory {
+  cluster: string;
+  /** The key of what it holds. */
+  content: string;
+  image: StoredImage;
+  /** Its template as last seen, for offline previews. */
+  vm?: ObservedVm;
+}
+
+export function imageMemory({ vmFacts }: Platform): z.ZodType<ImageMemory> {
+  const image = z.object({
+    id: z.string(),
+    name: z.string(),
+    storage: z.string().optional(),
+    size: z.number(),
+    record: z.string().optional(),
+    vm: storedRef.optional(),
+  });
+  return z.object({ cluster: z.string(), content: z.string(), image, vm: storedVm(vmFacts).optional() });
+}
+
+export interface PowerMemory {
+  cluster: string;
+  vm: ObservedVm;
+  /** The `restartOn` that the guest was last started for. */
+  restartedOn?: unknown;
+}
+
+export function powerMemory({ vmFacts }: Platform): z.ZodType<PowerMemory> {
+  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), restartedOn: z.unknown().optional() });
+}
+
+export interface TokenMemory {
+  cluster: string;
+  token: ObservedToken;
+}
+
+export function tokenMemory(): z.ZodType<TokenMemory> {
+  const permission = z.object({ path: z.string().optional(), role: z.string(), propagate: z.boolean().optional() });
+  const token = z.object({
+    id: z.string(),
+    place: z.object({ user: z.string().optional(), name: z.string() }),
+    mark: z.string().optional(),
+    comment: z.string().optional(),
+    expires: z.number().optional(),
+    privilegeSeparation: z.boolean().optional(),
+    permissions: z.array(permission).optional(),
+  });
+  return z.object({ cluster: z.string(), token });
+}

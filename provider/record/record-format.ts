@@ -1,0 +1,104 @@
+// The record as a hypervisor stores it: a format number, a dot, and deflated JSON in base64url.
+import { isDeepStrictEqual } from "node:util";
+import { deflateRawSync, inflateRawSync } from "node:zlib";
+import { z } from "zod";
+import type { ObservedVm } from "../drivers/model";
+import { SteadyError } from "../errors";
+import { asJson } from "../schema/paths";
+import type { Before, OwnerRecord } from "./record";
+import { storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
+
+const flag = z.literal(true).optional();
+const texts = z.array(z.string());
+
+const swap = z.object({
+  part: z.enum(["boot", "seed"]),
+  generation: z.number(),
+  previous: z.string().optional(),
+  disk: storedDisk.optional(),
+});
+
+function before<Of>(device: z.ZodType<Of>): z.ZodType<Record<string, Before<Of>>> {
+  return z.record(z.string(), z.object({ was: device.nullable(), fields: texts }));
+}
+
+const format1 = z.object({
+  owner: z.string(),
+  claim: z.string(),
+  salt: z.string(),
+  vm: z.string().optional(),
+  creation: z.enum(["unfinished", "failed", "finished"]),
+  adopted: flag,
+  deleting: flag,
+  run: z.string().optional(),
+  source: z.object({ key: z.string(), id: z.string() }).optional(),
+  seed: z.string().optional(),
+  generation: z.number(),
+  disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional() })),
+  inherited: texts.optional(),
+  nics: z.record(z.string(), z.string()),
+  tags: texts,
+  managesPower: z.boolean(),
+  group: z.string().optional(),
+  flight: z
+    .object({
+      power: z.enum(["running", "stopped"]),
+      settings: z.record(z.string(), storedValue.nullable()),
+      nics: before(storedNic),
+      disks: before(storedDisk),
+      loose: texts,
+      swaps: z.array(swap.extend({ target: z.string(), done: flag })),
+      stoppingUntil: z.number().optional(),
+      awaitsReady: flag,
+    })
+    .optional(),
+  trash: z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })])).optional(),
+});
+
+type Format1 = z.output<typeof format1>;
+
+function fromFormat1({ flight, ...rest }: Format1): OwnerRecord {
+  if (!flight) return rest;
+  const { nics, disks, loose, ...same } = flight;
+  return { ...rest, pendingUpdate: { ...same, devices: { disk: disks, nic: nics }, erasable: loose } };
+}
+
+function toFormat1({ pendingUpdate, ...rest }: OwnerRecord): Format1 {
+  if (!pendingUpdate) return rest;
+  const { devices, erasable, ...same } = pendingUpdate;
+  return { ...rest, flight: { ...same, nics: devices.nic, disks: devices.disk, loose: erasable } };
+}
+
+/** Each format that was ever released, with its migration to the record of today. The last one is written. */
+const FORMATS: Record<string, z.ZodType<OwnerRecord>> = { 1: format1.transform(fromFormat1) };
+const LATEST = 1;
+
+/** Deflated, because some platforms keep it in a description of a few KiB. */
+export function encodeRecord(record: OwnerRecord): string {
+  const json = JSON.stringify(format1.parse(asJson(toFormat1(record))));
+  return `${LATEST}.${deflateRawSync(json).toString("base64url")}`;
+}
+
+/** A record that someone has mangled counts as none. */
+export function decodeRecord(text: string | undefined): OwnerRecord | undefined {
+  const [, format = "", body = ""] = /^(\d+)\.(.+)$/.exec(text ?? "") ?? [];
+  if (Number(format) > LATEST) {
+    throw new SteadyError("refused", "Its record was written by a newer pulumi-steadyvm. Upgrade the package.");
+  }
+  try {
+    const json = inflateRawSync(Buffer.from(body, "base64url"), { maxOutputLength: 1 << 20 });
+    return FORMATS[format]?.parse(JSON.parse(json.toString()));
+  } catch {
+    return undefined;
+  }
+}
+
+/** A clone inherits its source's record, which doesn't count there. */
+export function recordOn(vm: ObservedVm): OwnerRecord | undefined {
+  const record = decodeRecord(vm.record);
+  return record?.vm === undefined || record.vm === vm.uuid ? record : undefined;
+}
+
+export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {
+  return isDeepStrictEqual(decodeRecord(encodeRecord(record)), recordOn(vm));
+}

@@ -1,0 +1,103 @@
+import {
+  type Device,
+  DEVICE_KIND_NAMES,
+  type DeviceKind,
+  type Devices,
+  type Disk,
+  type Leftover,
+  type Swap,
+  type Value,
+} from "../drivers/model";
+import { randomId } from "./digest";
+
+/** What a VM or an image says about itself, so that any machine can finish a killed run. It holds no secret. */
+export interface OwnerRecord {
+  /** A digest of the resource's URN. */
+  owner: string;
+  /** Random, and also in the Pulumi id. Whoever holds another claim may neither change nor delete the VM. */
+  claim: string;
+  /** The first claim. MACs and digests derive from it, so that they survive a fresh claim. */
+  salt: string;
+  /** The UUID that this was written for. Missing only while the platform hasn't told us yet. */
+  vm?: string;
+  /** "failed" is unfinished too, but some stack has it in its state, so no `create` may resume it. */
+  creation: "unfinished" | "failed" | "finished";
+  adopted?: true;
+  /** Its deletion has begun, so a disk that is missing was erased by us. */
+  deleting?: true;
+  /** The last run that acted on the VM. */
+  run?: string;
+  /** `key` is how the program names the source, `id` what that turned out to be. */
+  source?: { key: string; id: string };
+  /** A digest of what the guest was seeded with. */
+  seed?: string;
+  /** Counts swaps. */
+  generation: number;
+  /** The disks that have a key, written before they are made. */
+  disks: Record<string, DiskPlace>;
+  /** The ids of all the disks that it had when it became ours. */
+  inherited?: string[];
+  /** The MACs of the NICs that we added, by declared slot. */
+  nics: Record<string, string>;
+  /** The tags that we added, in lower case. */
+  tags: string[];
+  managesPower: boolean;
+  /** A digest that the members of one restart group share, on those that are meant to run. */
+  group?: string;
+  pendingUpdate?: PendingUpdate;
+  /** What a finished update left to erase. */
+  trash?: Leftover[];
+}
+
+export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot"> & { source?: string };
+
+/** A change under way, with all that it takes to undo it. */
+export interface PendingUpdate {
+  /** The power from before. Only a VM that was running is rolled back. */
+  power: "running" | "stopped";
+  /** The values from before, `null` for unset. */
+  settings: Record<string, Value | null>;
+  /** Each device that it touches, by kind and key. */
+  devices: { [Kind in DeviceKind]: Record<string, Before<Devices[Kind]>> };
+  /** The keys of the disks that are erased if they end up detached: new ones, and those in `deleteDisks`. */
+  erasable: string[];
+  swaps: OpenSwap[];
+  /** A guest that was asked to shut down may still obey, so until then it doesn't count as running. */
+  stoppingUntil?: number;
+  /** It has been or will be started, and hasn't been seen ready since. */
+  awaitsReady?: true;
+}
+
+export interface Before<Of> {
+  /** `null` for a device that the pending update adds. */
+  was: Of | null;
+  /** The fields that the pending update edits. */
+  fields: string[];
+}
+
+export interface OpenSwap extends Swap {
+  /** Tells whether a later run still wants this very swap. */
+  target: string;
+  done?: true;
+}
+
+export function newRecord(owner: string, claim: string = randomId()): OwnerRecord {
+  const empty = { generation: 0, disks: {}, nics: {}, tags: [], managesPower: false };
+  return { owner, claim, salt: claim, creation: "unfinished", ...empty };
+}
+
+export function newPendingUpdate(power: PendingUpdate["power"]): PendingUpdate {
+  return { power, settings: {}, devices: { disk: {}, nic: {} }, erasable: [], swaps: [] };
+}
+
+/** Whether the VM is one that we are still making, so that nobody relies on it yet. */
+export function isNew(record: OwnerRecord): boolean {
+  return record.creation !== "finished" && !record.adopted;
+}
+
+/** The devices that a pending update touches, each as it was before. */
+export function editedDevices(pending?: PendingUpdate): { kind: DeviceKind; key: string; was: Device | null }[] {
+  return DEVICE_KIND_NAMES.flatMap((kind) =>
+    Object.entries<Before<Device>>(pending?.devices[kind] ?? {}).map(([key, { was }]) => ({ kind, key, was })),
+  );
+}
