@@ -1,7 +1,7 @@
-import { hypercore } from "./hypercore/platform";
-import { libvirt } from "./libvirt/platform";
+import { hypercorePlatform } from "./hypercore/platform";
+import { libvirtPlatform } from "./libvirt/platform";
 import type { Platform } from "./platform";
-import { proxmox } from "./proxmox/platform";
+import { proxmoxPlatform } from "./proxmox/platform";
 
 /** The one list of platforms. */
-export const PLATFORMS: readonly Platform[] = [proxmox, libvirt, hypercore];
+export const PLATFORMS: readonly Platform[] = [proxmoxPlatform, libvirtPlatform, hypercorePlatform];

@@ -12,13 +12,6 @@ export type OneOrMore<T> = Input<T | Input<T>[]>;
 export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   /** What `proxmox()`, `libvirt()` or `hypercore()` returned. A change touches no VM. */
   hypervisor: Input<Hypervisor>;
-  /**
-   * A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM. A
-   * change reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is ready.
-   */
-  source?: Input<DiskImport | ClonedVm | string | number>;
-  /** What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`. */
-  cloudInit?: Input<CloudInitArgs>;
   /** Default: the resource's name. A change is live, except on libvirt, where it restarts. */
   name?: Input<string>;
   /**
@@ -32,6 +25,13 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
    * off.
    */
   autostart?: Input<boolean>;
+  /**
+   * A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM. A
+   * change reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is ready.
+   */
+  source?: Input<DiskImport | ClonedVm | string | number>;
+  /** What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`. */
+  cloudInit?: Input<CloudInitArgs>;
   /** Default: `"linked"` where the platform can. It can change only together with `source`. */
   clone?: Input<"linked" | "full">;
   /** Where disks are made: a Proxmox storage or a libvirt pool. Default: beside the source. A change moves none. */

@@ -76,7 +76,7 @@ export interface VmSpec
 
 export function vmBlock(platforms: readonly PlatformSchema[], hardware: Block<HardwareSpec>): Block<VmSpec> {
   const hypervisor = hypervisorArgument(platforms, "VM");
-  const shape = { hypervisor, ...vmContent, ...vmSettings, ...hardware.shape, ...vmPolicies };
+  const shape = { hypervisor, ...vmSettings, ...hardware.shape, ...vmContent, ...vmPolicies };
   return block(
     "ClonedVmArgs",
     "A VM's arguments. Only what is declared is managed, and what a platform can't honour is refused in preview.",

@@ -13,7 +13,7 @@ const vmFacts = z.object({
 
 export type VmFacts = z.output<typeof vmFacts>;
 
-export const hypercore: Platform<HypercoreSpec> = {
+export const hypercorePlatform: Platform<HypercoreSpec> = {
   name: "hypercore",
   title: "Scale HyperCore",
   doc: "A Scale HyperCore cluster, to pass as `hypervisor`. Credentials that are left to the environment never enter state.",

@@ -15,7 +15,7 @@ const vmFacts = z.object({
 
 export type VmFacts = z.output<typeof vmFacts>;
 
-export const libvirt: Platform<LibvirtSpec> = {
+export const libvirtPlatform: Platform<LibvirtSpec> = {
   name: "libvirt",
   title: "libvirt",
   doc: "A libvirt host, to pass as `hypervisor`.",

@@ -12,7 +12,7 @@ const vmFacts = z.object({
 
 export type VmFacts = z.output<typeof vmFacts>;
 
-export const proxmox: Platform<ProxmoxSpec> = {
+export const proxmoxPlatform: Platform<ProxmoxSpec> = {
   name: "proxmox",
   title: "Proxmox VE",
   doc: "A Proxmox VE cluster, to pass as `hypervisor`. Credentials that are left to the environment never enter state.",
