@@ -36,5 +36,5 @@ export async function leftBy(
   name: string,
   record: OwnerRecord,
 ): Promise<ObservedVm | undefined> {
-  return (await holdersOf(name, vms, { settle: reporter })).find((vm) => recordOn(vm)?.salt === record.salt);
+  return (await holdersOf(name, vms, { afterCreations: reporter })).find((vm) => recordOn(vm)?.salt === record.salt);
 }

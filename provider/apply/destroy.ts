@@ -19,7 +19,7 @@ export async function destroy(job: Job): Promise<void> {
     if (error instanceof VmGone) return;
     throw error;
   }
-  const obstacle = await job.vms.vetDestroy(tracker.vm, ownDisks(tracker));
+  const obstacle = await job.vms.validateDestroy(tracker.vm, ownDisks(tracker));
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
 
   try {

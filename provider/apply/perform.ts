@@ -38,7 +38,7 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
       if (await awaitReady(job, tracker)) tracker.record = withPending(tracker.record, { awaitsReady: undefined });
       return;
     case "erase":
-      await vms.discard(vm, step.leftovers);
+      await vms.erase(vm, step.leftovers);
       tracker.record = { ...tracker.record, trash: undefined };
       return;
     case "destroy":

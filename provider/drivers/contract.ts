@@ -30,14 +30,14 @@ import type { TokenDriver } from "./token-contract";
  * - A verb may be called again after it failed or its process died at any point, and then finishes the job.
  * - Whatever only reads needs only read rights.
  */
-export interface Driver {
+export interface Driver<Vm extends ObservedVm = ObservedVm, From extends Source = Source> {
   /** For messages, as in "libvirt at qemu:///system". */
   readonly label: string;
   /** Differs between two clusters, and is the same through every node, address and login of one. */
   identity(): Promise<string>;
   /** Whether an earlier `identity` is this cluster's, where that takes more than comparing the two. */
   recognises?(identity: string): Promise<boolean>;
-  readonly vms: VmDriver;
+  readonly vms: VmDriver<Vm, From>;
   readonly images: ImageDriver;
   /** Missing on a platform that has nothing like a token. */
   readonly tokens?: TokenDriver;
@@ -67,7 +67,7 @@ export interface Reporter {
 }
 
 /** The pure part of a driver, which is all that the planner sees. */
-export interface VmRules {
+export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   /** The first three bytes of the MACs that we make up. */
   readonly macPrefix: string;
   /** What a new VM gets where the program says nothing. */
@@ -79,34 +79,34 @@ export interface VmRules {
    * What `change` takes on a running VM, given `all` the changes made with it. When in doubt, it is not live.
    * Swaps are made while the VM is off whatever the answer, unless it is "never".
    */
-  classify(change: Change, vm: ObservedVm, all: Change[]): Effect;
+  classify(change: Change, vm: Vm, all: Change[]): Effect;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
   /** Chooses what the program left open about a new disk. `taken` are the VM's disks and those planned before it. */
-  placeDisk(key: string, wanted: NewDisk, vm: ObservedVm, taken: Disk[]): Disk;
+  placeDisk(key: string, wanted: NewDisk, vm: Vm, taken: Disk[]): Disk;
 }
 
 export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus" | "slot">>;
 
-export interface ListedVm {
+export interface ListedVm<Vm extends ObservedVm = ObservedVm> {
   vmId: string;
   /**
    * Cheaper than `observe`, since it uses what was asked for all VMs at once. So it may be as old as the listing.
    * With `few`, most will not be looked at, and nothing more is asked about them all.
    */
-  look(options?: { few: boolean }): Promise<ObservedVm | undefined>;
+  look(options?: { few: boolean }): Promise<Vm | undefined>;
 }
 
 export type SourceQuery = { name: string } | { vm: VmRef } | { image: StoredImage };
 
 /**
  * A new VM. `create` has to honour `name`, `record`, `source`, `clone`, `storage`, and whatever can't be changed
- * afterwards. It may apply more; the loop that follows sees to the rest.
+ * afterwards. It may apply more; the update that follows sees to the rest.
  */
-export interface NewVm {
+export interface NewVm<From extends Source = Source> {
   name: string;
   record: string;
-  source?: Source;
+  source?: From;
   clone?: CloneMode;
   /** For the disks that come from the source. */
   storage?: string;
@@ -120,76 +120,70 @@ export interface NewVm {
 
 export interface Search {
   /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
-  settle?: Reporter;
+  afterCreations?: Reporter;
   /** For previews: a name that this run's listing lacks is taken to be free, so that a fleet costs one listing. */
   trustListing?: boolean;
 }
 
-export interface VmDriver extends VmRules {
+/** A driver gets back the very `Vm` and `From` objects that it gave out, so they may hold more than the model. */
+export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Source = Source> extends VmRules<Vm> {
   /** A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws. */
-  observe(vm: VmRef): Promise<ObservedVm | undefined>;
+  observe(vm: VmRef): Promise<Vm | undefined>;
   /** The VMs with this name, id or UUID, each seen afresh. A listing from this run may lead to them. */
-  find(nameOrId: string, options?: Search): Promise<ObservedVm[]>;
+  find(nameOrId: string, options?: Search): Promise<Vm[]>;
   /** Every VM in sight, as cheaply as the platform allows. */
-  list(): Promise<ListedVm[]>;
+  list(): Promise<ListedVm<Vm>[]>;
   /** Refuses, saying what is on offer, if there is no such source or more than one. */
-  resolveSource(query: SourceQuery): Promise<Source>;
+  resolveSource(query: SourceQuery): Promise<From>;
 
   /** The VM that `create` would leave, with no writes. Refuses what `create` would refuse. */
-  draft(request: NewVm): Promise<ObservedVm>;
+  draft(request: NewVm<From>): Promise<Vm>;
   /**
    * What would make these changes fail and takes a look-up to know: a missing network, storage, node or privilege,
    * more cores than the host has. `vm` may be a draft. It never refuses what might work.
    */
-  vet(vm: ObservedVm, changes: Change[]): Promise<Problem[]>;
+  validate(vm: Vm, changes: Change<From>[]): Promise<Problem[]>;
 
   /**
    * Makes a stopped VM that is no template, and that carries the record from the moment it can be found.
    * `unfinished` is what an earlier attempt left: the work goes on from there.
    */
-  create(request: NewVm, unfinished: ObservedVm | undefined, reporter: Reporter): Promise<VmRef>;
+  create(request: NewVm<From>, unfinished: Vm | undefined, reporter: Reporter): Promise<VmRef>;
   /** Stores the record on the VM, or with `undefined` removes it. People's text in the same field stays. */
-  writeRecord(vm: ObservedVm, record: string | undefined): Promise<void>;
+  writeRecord(vm: Vm, record: string | undefined): Promise<void>;
 
   /** Does the slow part of a swap while the VM still runs, leaving its configuration as it is. */
-  prepare?(vm: ObservedVm, change: ReimageChange | ReseedChange, reporter: Reporter): Promise<void>;
+  prepare?(vm: Vm, change: ReimageChange<From> | ReseedChange, reporter: Reporter): Promise<void>;
   /**
    * Makes changes, and touches nothing else. It never stops or starts the VM.
    * With "now" they are all live, and show in both configs afterwards. With "nextStart" they have to reach `stored`,
    * and reach the guest too only if the platform can't help it. A disk grows at once either way.
-   * A platform whose writes are slow may store `record` in the same write. Otherwise `writeRecord` follows.
    */
-  apply(
-    vm: ObservedVm,
-    changes: Change[],
-    when: "now" | "nextStart",
-    reporter: Reporter,
-    record?: string,
-  ): Promise<void>;
+  apply(vm: Vm, changes: Change<From>[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
-  discard(vm: ObservedVm, leftovers: Leftover[]): Promise<void>;
+  erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
 
   /** A cold start. A failure carries the platform's own reason. */
-  start(vm: ObservedVm, reporter: Reporter): Promise<void>;
+  start(vm: Vm, reporter: Reporter): Promise<void>;
   /** Wakes a VM that is paused or saved. */
-  resume(vm: ObservedVm, reporter: Reporter): Promise<void>;
+  resume(vm: Vm, reporter: Reporter): Promise<void>;
   /**
    * Asks the guest to shut down, without waiting for it. Called every few seconds until the VM is off.
    * A platform that cuts the power by itself must not do so within `forcedAfter` milliseconds, which may be infinite.
    */
-  requestShutdown(vm: ObservedVm, forcedAfter: number): Promise<void>;
+  requestShutdown(vm: Vm, forcedAfter: number): Promise<void>;
   /** Cuts the power. A VM that turns out to be off already is a success. */
-  forceOff(vm: ObservedVm): Promise<void>;
+  forceOff(vm: Vm): Promise<void>;
   /** Resolves at the VM's next change of power, so that waits needn't poll. */
   nextEvent?(vm: VmRef, signal: AbortSignal): Promise<void>;
 
   /** The guest's addresses by MAC, unfiltered. Empty while the platform doesn't know; "denied" if we may not ask. */
-  addresses(vm: ObservedVm): Promise<Record<string, string[]>>;
+  addresses(vm: Vm): Promise<Record<string, string[]>>;
 
   /** Why `destroy` would refuse: clones depend on it, it is protected, or a disk outside `ours` can't be spared. */
-  vetDestroy(vm: ObservedVm, ours: Disk[]): Promise<string | undefined>;
+  validateDestroy(vm: Vm, ours: Disk[]): Promise<string | undefined>;
   /** Removes a VM that is off, the disks in `ours`, and its seed. The VM goes last, so that a second try finds it. */
-  destroy(vm: ObservedVm, ours: Disk[], reporter: Reporter): Promise<void>;
+  destroy(vm: Vm, ours: Disk[], reporter: Reporter): Promise<void>;
 }
 
 export interface ImagePlace {
@@ -207,7 +201,7 @@ export interface StoredImage {
   /** Of the disk that the guest sees. */
   size: number;
   record?: string;
-  /** Where an image is a VM. The loop gives it its hardware and turns it into a template. */
+  /** Where an image is a VM. An update gives it its hardware and turns it into a template. */
   vm?: VmRef;
 }
 
@@ -223,9 +217,9 @@ export interface ImageDriver {
   /** Whether an image is a template VM, which can take `hardware`. */
   readonly asTemplates: boolean;
   /** What would make `import` fail, without fetching or writing anything. */
-  vet(request: NewImage): Promise<Problem[]>;
-  /** Whatever holds this name, finished or not. With `settle`, as for VMs. */
-  find(place: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined>;
+  validate(request: NewImage): Promise<Problem[]>;
+  /** Whatever holds this name, finished or not. With `afterCreations`, as for VMs. */
+  find(place: ImagePlace, options?: { afterCreations?: Reporter }): Promise<StoredImage | undefined>;
   /** A fresh look. `undefined` is proof that it is gone. */
   observe(id: string): Promise<StoredImage | undefined>;
   /**

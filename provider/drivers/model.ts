@@ -144,11 +144,11 @@ export type NicChange = KeyedChange<"nic">;
 
 /**
  * With both sides, edits a disk's bus, slot or settings, never its size.
- * With no `to`, detaches it and keeps its data if the platform can; `discard` erases it later.
+ * With no `to`, detaches it and keeps its data if the platform can; `erase` erases it later.
  * With no `from`, attaches `to.volume` if that exists, or else makes a disk of `to.size`, filled from `source`.
  */
-export interface DiskChange extends KeyedChange<"disk"> {
-  source?: Source;
+export interface DiskChange<From extends Source = Source> extends KeyedChange<"disk"> {
+  source?: From;
   /** We have set out to add this disk before, so whatever holds the name `to.volume` is ours. */
   again?: true;
 }
@@ -161,10 +161,10 @@ export interface GrowChange {
 }
 
 /** Puts a new boot disk in place of the old one, which has to stay restorable. */
-export interface ReimageChange {
+export interface ReimageChange<From extends Source = Source> {
   kind: "reimage";
   swap: Swap;
-  source: Source;
+  source: From;
   clone?: CloneMode;
   storage?: string;
 }
@@ -182,9 +182,9 @@ export interface RestoreChange {
   swap: Swap;
 }
 
-export type SwapChange = ReimageChange | ReseedChange | RestoreChange;
-export type DeviceChange = DiskChange | NicChange;
-export type Change = SettingChange | DeviceChange | GrowChange | SwapChange;
+export type SwapChange<From extends Source = Source> = ReimageChange<From> | ReseedChange | RestoreChange;
+export type DeviceChange<From extends Source = Source> = DiskChange<From> | NicChange;
+export type Change<From extends Source = Source> = SettingChange | DeviceChange<From> | GrowChange | SwapChange<From>;
 
 /** What it takes to make a change to a running VM. */
 export type Effect =

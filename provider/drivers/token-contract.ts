@@ -29,7 +29,7 @@ export interface ObservedToken extends TokenSettings {
 /** Credentials for programs. The rules for verbs are those of `Driver`. */
 export interface TokenDriver {
   /** What has no meaning here, or would fail: a bad name, a missing user, role or privilege. It writes nothing. */
-  vet(place: TokenPlace, settings: TokenSettings): Promise<Problem[]>;
+  validate(place: TokenPlace, settings: TokenSettings): Promise<Problem[]>;
   /** A fresh look. `undefined` is proof that it is gone. Each permission has all the fields that the platform has. */
   observe(place: TokenPlace): Promise<ObservedToken | undefined>;
   /** Makes it with the mark and all its settings. `token` is the secret in the form that a client passes on. */

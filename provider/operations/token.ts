@@ -78,7 +78,7 @@ async function validate(call: TokenCall, place: TokenPlace): Promise<void> {
   const past = hasExpired(call.spec, call.session.clock.now());
   refuseIfAny([
     ...(past ? [{ path: "expires", message: "has passed, so the token doesn't work. Give a later date" }] : []),
-    ...(await (await tokensOf(call)).vet(place, wantedSettings(call, true))),
+    ...(await (await tokensOf(call)).validate(place, wantedSettings(call, true))),
   ]);
 }
 

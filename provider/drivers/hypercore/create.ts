@@ -43,7 +43,7 @@ function originOf(site: Site, { source }: NewVm): Promise<Domain> {
   return source ? site.current({ uuid: source.id }) : blankDomain(site);
 }
 
-/** It shows only what is inherited, so that each declared setting is a change, and is vetted as one. */
+/** It shows only what is inherited, so that each declared setting is a change, and is validated as one. */
 export async function draft(site: Site, request: NewVm): Promise<Vm> {
   const { name, record, storage, settings, seed, nics } = request;
   if (storage)

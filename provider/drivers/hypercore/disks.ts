@@ -87,7 +87,7 @@ export class Disks {
     await this.hardware.edit("the old boot disk", made, { name: nameStandingFor(old.id) });
   }
 
-  async discard(leftover: Leftover): Promise<void> {
+  async erase(leftover: Leftover): Promise<void> {
     if ("swap" in leftover) await this.snapshots.delete(this.sourceLabel(leftover.swap));
     await this.snapshots.delete(keeping("swap" in leftover ? leftover.swap.previous : leftover.disk.id), this.vm.uuid);
   }

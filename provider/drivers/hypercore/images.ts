@@ -13,7 +13,7 @@ import { Hardware } from "./hardware";
 import { fieldsFor, notesOf, withRecord } from "./notes";
 import { NO_STORAGE, rules } from "./rules";
 import type { Site } from "./site";
-import { vet } from "./vet";
+import { validate } from "./validate";
 import type { Domain, VirtualDisk } from "./wire";
 
 export const FIRST_WITH_UPLOADS = "9.2.10";
@@ -27,7 +27,7 @@ export class Images implements ImageDriver {
 
   constructor(private readonly site: Site) {}
 
-  async vet({ storage, node, from, settings }: NewImage): Promise<Problem[]> {
+  async validate({ storage, node, from, settings }: NewImage): Promise<Problem[]> {
     const problems: Problem[] = [];
     if (storage) problems.push({ path: "storage", message: NO_STORAGE });
     if (node) problems.push({ path: "node", message: "has no meaning on HyperCore, where all nodes share an image" });
@@ -43,11 +43,11 @@ export class Images implements ImageDriver {
       const effect = "content" in from ? rules.classify(change, blank, changes) : undefined;
       return effect?.when === "never" && "key" in change ? [{ path: change.key, message: effect.reason }] : [];
     });
-    const hardware = [...refusals, ...(await vet(this.site, blank, changes))];
+    const hardware = [...refusals, ...(await validate(this.site, blank, changes))];
     return [...problems, ...hardware.map(({ path, message }) => ({ path: `hardware.${path}`, message }))];
   }
 
-  async find({ name }: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined> {
+  async find({ name }: ImagePlace, options?: { afterCreations?: Reporter }): Promise<StoredImage | undefined> {
     const holders = (await this.site.find(name, options)).map(toImage);
     return holders.find(({ record }) => record) ?? holders[0];
   }

@@ -16,7 +16,7 @@ import { rules } from "./rules";
 import { Site } from "./site";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
-import { vet } from "./vet";
+import { validate } from "./validate";
 import type { Domain } from "./wire";
 
 export function openHypercore(connection: HypercoreConnection, clock: Clock): Driver {
@@ -46,7 +46,7 @@ function vmDriver(site: Site): VmDriver {
     list: async () => (await site.all()).map((domain) => ({ vmId: domain.uuid, look: () => site.describe(domain) })),
     resolveSource: (query) => resolveSource(site, query),
     draft: (request) => draft(site, request),
-    vet: (vm, changes) => vet(site, vm as Vm, changes),
+    validate: (vm, changes) => validate(site, vm as Vm, changes),
     create: (request, unfinished, reporter) => create(site, request, unfinished, reporter),
 
     writeRecord: (vm, record) => site.patch(vm, "write the VM's record", (domain) => withRecord(domain, record)),
@@ -54,8 +54,8 @@ function vmDriver(site: Site): VmDriver {
       if (change.kind === "reimage") await new Disks(site, vm).prepare(change);
     },
     apply: (vm, changes) => apply(site, vm, changes),
-    async discard(vm, leftovers) {
-      for (const leftover of leftovers) await new Disks(site, vm).discard(leftover);
+    async erase(vm, leftovers) {
+      for (const leftover of leftovers) await new Disks(site, vm).erase(leftover);
     },
 
     start: (vm, reporter) => start(site, vm, reporter),
@@ -68,7 +68,7 @@ function vmDriver(site: Site): VmDriver {
       return Object.fromEntries(known.map((nic) => [macOf(nic), nic.ipv4Addresses ?? []]));
     },
 
-    vetDestroy: async (vm, ours) => foreignDisks(vm, ours),
+    validateDestroy: async (vm, ours) => foreignDisks(vm, ours),
     async destroy(vm, ours) {
       const domain = await site.get(vm.uuid);
       if (!domain) return;

@@ -59,14 +59,16 @@ export class Site {
 
   /**
    * By name or UUID. A replica bears the name of another cluster's VM, so only its UUID finds it.
-   * With `settle`, running tasks end first: until then, a VM that one of them makes may be unlisted or have no devices.
+   * With `afterCreations`, running tasks end first: until then, a VM that one of them makes may be unlisted or have no devices.
    */
-  async find(nameOrId: string, { settle, trustListing }: Search = {}): Promise<Domain[]> {
+  async find(nameOrId: string, { afterCreations, trustListing }: Search = {}): Promise<Domain[]> {
     const matches = ({ uuid, name, sourceVirDomainUUID }: Domain): boolean =>
       uuid === nameOrId.toLowerCase() || (name === nameOrId && !sourceVirDomainUUID);
     const afresh = async (): Promise<Domain[]> => (await this.all()).filter(matches);
-    if (settle)
-      return this.api.tasks.waitForRunning({ timeout: RUNNING_TASKS_TIMEOUT, progress: settle.progress }).then(afresh);
+    if (afterCreations)
+      return this.api.tasks
+        .waitForRunning({ timeout: RUNNING_TASKS_TIMEOUT, progress: afterCreations.progress })
+        .then(afresh);
 
     // The list has every VM in full, so it is too slow to fetch again for each VM.
     const listed = (await this.api.recent("VirDomain")).filter(matches);

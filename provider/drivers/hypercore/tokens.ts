@@ -13,7 +13,7 @@ const OWNER_TAG = / ?\[steadyvm:([\w.-]+)\]$/;
 export class Tokens implements TokenDriver {
   constructor(private readonly api: HypercoreApi) {}
 
-  async vet({ user, name }: TokenPlace, settings: TokenSettings): Promise<Problem[]> {
+  async validate({ user, name }: TokenPlace, settings: TokenSettings): Promise<Problem[]> {
     const { expires, privilegeSeparation, permissions = [] } = settings;
     const roles = await this.roles();
     const meaningless = (path: string, given: unknown, because: string): Problem[] =>

@@ -13,7 +13,7 @@ import { familyOf } from "./rules";
 import { writeSetting } from "./settings";
 import { isLinked, type LibvirtSource, poolVolume } from "./sources";
 import { poolOf } from "./storage";
-import { nameProblems, vetSettings } from "./vet";
+import { nameProblems, validateSettings } from "./validate";
 import type { Recipe, Volumes } from "./volumes";
 import { add, adopt, all, type Element, ensure, first, parseXml, read, remove, serialise, set } from "./xml";
 
@@ -157,7 +157,7 @@ export async function draft(host: Host, request: NewVm): Promise<ObservedVm> {
   refuseIfAny([
     ...nameProblems(request.name),
     ...unusable.map((message) => ({ path: "storage", message })),
-    ...(await vetSettings(host, settings, given)),
+    ...(await validateSettings(host, settings, given)),
   ]);
   return vm;
 }

@@ -22,7 +22,7 @@ export class Images implements ImageDriver {
 
   constructor(private readonly host: Host) {}
 
-  async vet({ storage = DEFAULT_POOL, node, from }: NewImage): Promise<Problem[]> {
+  async validate({ storage = DEFAULT_POOL, node, from }: NewImage): Promise<Problem[]> {
     const problems: Problem[] = [];
     const unusable = await this.host.storage.unusable(storage);
     if (unusable) problems.push({ path: "storage", message: unusable });

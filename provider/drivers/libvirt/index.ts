@@ -14,7 +14,7 @@ import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
 import { findDomains, resolveSource } from "./sources";
 import { survey } from "./survey";
-import { vet } from "./vet";
+import { validate } from "./validate";
 import { Volumes } from "./volumes";
 
 export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver {
@@ -49,7 +49,7 @@ function vmDriver(host: Host): VmDriver {
     list: () => list(host),
     resolveSource: (query) => resolveSource(host, query),
     draft: (request) => draft(host, request),
-    vet: (vm, changes) => vet(host, vm, changes),
+    validate: (vm, changes) => validate(host, vm, changes),
     create: (request, unfinished, reporter) => create(host, volumes, request, unfinished, reporter),
 
     writeRecord: ({ uuid }, record) =>
@@ -58,7 +58,7 @@ function vmDriver(host: Host): VmDriver {
       await volumes.forSwap(vm as Domain, change, reporter);
     },
     apply: (vm, changes, when, reporter) => new Application(host, volumes, vm as Domain, reporter).run(changes, when),
-    discard: (vm, leftovers) => volumes.discard(vm as Domain, leftovers),
+    erase: (vm, leftovers) => volumes.eraseLeftovers(vm as Domain, leftovers),
 
     async start(vm) {
       const justStopped = askedBefore.delete(vm.uuid);
@@ -81,7 +81,7 @@ function vmDriver(host: Host): VmDriver {
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
     addresses: (vm) => addresses.of(vm as Domain),
 
-    async vetDestroy(vm, ours) {
+    async validateDestroy(vm, ours) {
       const own = ours.flatMap(({ volume }) => volume ?? []);
       const users = (await Promise.all(own.map((id) => usage.usersOf(id, [vm.uuid, ...own])))).flat();
       return users.length > 0

@@ -69,7 +69,7 @@ export class Volumes {
     return this.make(id, { format, size: 0, from: source.volume, linked }, reporter);
   }
 
-  async discard(vm: Domain, leftovers: Leftover[]): Promise<void> {
+  async eraseLeftovers(vm: Domain, leftovers: Leftover[]): Promise<void> {
     const [attached, existing, pools] = [
       await this.attachedTo(vm),
       await this.host.storage.listAll(),

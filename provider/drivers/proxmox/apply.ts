@@ -14,7 +14,7 @@ import {
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
-import { berthFor, deliver, reimage, restoreBootDisk } from "./delivery";
+import { stagingSlotFor, deliver, reimage, restoreBootDisk } from "./delivery";
 import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
 import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
@@ -195,7 +195,10 @@ class Application {
     const template = source as ProxmoxSource;
     if (template.node !== vm.node) {
       return {
-        [key]: printDisk(fresh, await deliver(editor, berthFor(disk), source, { storage, format, clone: "full" })),
+        [key]: printDisk(
+          fresh,
+          await deliver(editor, stagingSlotFor(disk), source, { storage, format, clone: "full" }),
+        ),
       };
     }
     const original = readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume;

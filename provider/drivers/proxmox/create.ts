@@ -11,7 +11,7 @@ import { modelOf, type ProxmoxVm } from "./observe";
 import { rules } from "./rules";
 import { splitNotes } from "./settings";
 import { type CloneRoute, linkedFormat, routeFor } from "./sources";
-import { nodeProblem, poolProblem, storageProblem } from "./vet";
+import { nodeProblem, poolProblem, storageProblem } from "./validate";
 
 type Request = Omit<NewVm, "nics">;
 

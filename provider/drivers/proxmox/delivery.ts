@@ -17,31 +17,31 @@ import { type CloneRequest, routeFor } from "./sources";
  */
 
 /** The keys from here on are ours: first one for each slot, then one for each of a hundred generations. */
-const FIRST_BERTH = 99;
+const FIRST_STAGING_SLOT = 99;
 const ADDRESSES = Object.entries(SLOTS).flatMap(([bus, count]) =>
   Array.from({ length: count }, (_, slot) => bus + slot),
 );
 const SILENT: Reporter = { progress: () => {}, warn: () => {} };
 
-export function berthFor(purpose: Swap | Disk): string {
+export function stagingSlotFor(purpose: Swap | Disk): string {
   const index =
     "generation" in purpose ? ADDRESSES.length + (purpose.generation % 100) : ADDRESSES.indexOf(diskAddress(purpose));
-  return `unused${FIRST_BERTH + index}`;
+  return `unused${FIRST_STAGING_SLOT + index}`;
 }
 
-export function isBerth(key: string): boolean {
-  return Number(UNUSED_KEY.exec(key)?.[1]) >= FIRST_BERTH;
+export function isStagingSlot(key: string): boolean {
+  return Number(UNUSED_KEY.exec(key)?.[1]) >= FIRST_STAGING_SLOT;
 }
 
-function carrierOf({ vm }: Editor, berth: string): { name: string; description: string } {
-  const name = `steadyvm-carrier-${vm.vmId}-${berth.slice("unused".length)}`;
+function carrierOf({ vm }: Editor, stagingSlot: string): { name: string; description: string } {
+  const name = `steadyvm-carrier-${vm.vmId}-${stagingSlot.slice("unused".length)}`;
   return { name, description: `Brings a disk to the VM ${vm.uuid}, and is then removed.` };
 }
 
-async function findCarrier(editor: Editor, berth: string): Promise<Editor | undefined> {
+async function findCarrier(editor: Editor, stagingSlot: string): Promise<Editor | undefined> {
   const { cluster, reporter } = editor;
-  const { name, description } = carrierOf(editor, berth);
-  const holders = await find(cluster, name, { settle: reporter ?? SILENT });
+  const { name, description } = carrierOf(editor, stagingSlot);
+  const holders = await find(cluster, name, { afterCreations: reporter ?? SILENT });
   const carrier = holders.find(({ stored }) => stored.settings.description === description);
   if (!carrier) return undefined;
   await cluster.tasks.idle(carrier, reporter);
@@ -56,43 +56,53 @@ async function removeCarrier(carrier: Editor | undefined): Promise<void> {
   cluster.forget(vm.node);
 }
 
-/** Puts a copy of the source's boot disk in the berth, unless it is there, and gives its volume. */
-export async function deliver(editor: Editor, berth: string, source: Source, wanted: CloneRequest): Promise<string> {
+/** Puts a copy of the source's boot disk in the staging slot, unless it is there, and gives its volume. */
+export async function deliver(
+  editor: Editor,
+  stagingSlot: string,
+  source: Source,
+  wanted: CloneRequest,
+): Promise<string> {
   try {
-    return await carry(editor, berth, source, wanted);
+    return await carry(editor, stagingSlot, source, wanted);
   } catch (error) {
     // If someone has deleted the VM, no later run will look for its carrier, so remove it now.
     const cleanUp = async (): Promise<unknown> =>
-      (await observe(editor.cluster, editor.vm)) ?? removeCarrier(await findCarrier(editor, berth));
+      (await observe(editor.cluster, editor.vm)) ?? removeCarrier(await findCarrier(editor, stagingSlot));
     await cleanUp().catch(() => {});
     throw error;
   }
 }
 
-async function carry(editor: Editor, berth: string, source: Source, wanted: CloneRequest): Promise<string> {
+async function carry(editor: Editor, stagingSlot: string, source: Source, wanted: CloneRequest): Promise<string> {
   const { cluster, vm, reporter } = editor;
-  let carrier = await findCarrier(editor, berth);
+  let carrier = await findCarrier(editor, stagingSlot);
   await editor.reload();
-  if (!editor.current[berth]) {
+  if (!editor.current[stagingSlot]) {
     const cloning = await routeFor(cluster, source, { ...wanted, node: vm.node });
     const { pool } = (await cluster.guests.recent()).get(vm.vmId) ?? {};
-    carrier ??= await makeClone(cluster, cloning, { ...carrierOf(editor, berth), pool }, reporter);
+    carrier ??= await makeClone(cluster, cloning, { ...carrierOf(editor, stagingSlot), pool }, reporter);
     await finishClone(carrier, cloning);
     const [disk] = readDisks(carrier.current, carrier.vm.vmId);
     if (!disk) throw refusal(`source: ${source.name} has no disk.`);
-    const params = { disk: diskAddress(disk), "target-vmid": vm.vmId, "target-disk": berth, digest: carrier.digest };
+    const params = {
+      disk: diskAddress(disk),
+      "target-vmid": vm.vmId,
+      "target-disk": stagingSlot,
+      digest: carrier.digest,
+    };
     await carrier.task("POST", "/move_disk", params, "the new disk");
     await editor.reload();
   }
   await removeCarrier(carrier);
-  return volumeIn(editor.current, berth) ?? "";
+  return volumeIn(editor.current, stagingSlot) ?? "";
 }
 
 /** Removes the carrier and the waiting disk of a delivery that is no longer wanted. */
-export async function cancelDelivery(editor: Editor, berth: string): Promise<void> {
-  await removeCarrier(await findCarrier(editor, berth));
+export async function cancelDelivery(editor: Editor, stagingSlot: string): Promise<void> {
+  await removeCarrier(await findCarrier(editor, stagingSlot));
   await editor.reload();
-  await editor.write({ [berth]: undefined });
+  await editor.write({ [stagingSlot]: undefined });
 }
 
 /** Proxmox lists a detached volume as unused only if the VM owns it. */
@@ -104,7 +114,9 @@ export async function prepareBootDisk(
   editor: Editor,
   { swap, source, clone, storage }: ReimageChange,
 ): Promise<string | undefined> {
-  return isDetached(editor, swap.previous) ? undefined : deliver(editor, berthFor(swap), source, { clone, storage });
+  return isDetached(editor, swap.previous)
+    ? undefined
+    : deliver(editor, stagingSlotFor(swap), source, { clone, storage });
 }
 
 /** One write puts the new disk in the slot and leaves the old one unused. */

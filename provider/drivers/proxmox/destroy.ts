@@ -4,7 +4,7 @@ import { route } from "./api";
 import { detachedTpmState } from "./apply";
 import { type Cluster, vmPath } from "./cluster";
 import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
-import { berthFor, cancelDelivery, eraseNotedVolume, isBerth } from "./delivery";
+import { stagingSlotFor, cancelDelivery, eraseNotedVolume, isStagingSlot } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
@@ -13,14 +13,14 @@ import { VOLUMES } from "./replies";
 import { EMPTY_CD, removeUnusedSeeds, seedPrefix, uploadedSeed } from "./seeds";
 import { RAW } from "./settings";
 
-export async function discard(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
+export async function erase(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
   const editor = await Editor.open(cluster, vm);
   for (const leftover of leftovers) {
     if ("disk" in leftover) {
       const { disk } = leftover;
-      await (disk.volume ? editor.erase(disk.volume) : cancelDelivery(editor, berthFor(disk)));
+      await (disk.volume ? editor.erase(disk.volume) : cancelDelivery(editor, stagingSlotFor(disk)));
     } else if (leftover.swap.part === "boot") {
-      await cancelDelivery(editor, berthFor(leftover.swap));
+      await cancelDelivery(editor, stagingSlotFor(leftover.swap));
       await eraseNotedVolume(editor);
       await editor.erase(leftover.swap.previous);
     } else await removeUnusedSeeds(editor);
@@ -32,7 +32,7 @@ function foreignDisksAtRisk({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
   return stored.disks.filter(({ id, volume }) => ownerOf(volume) === vmId && !ours.some((disk) => disk.id === id));
 }
 
-export async function vetDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]): Promise<string | undefined> {
+export async function validateDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]): Promise<string | undefined> {
   if (isOn(vm.stored.settings[`${RAW}protection`]?.toString())) {
     return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\` on ${vm.node}.`;
   }
@@ -94,7 +94,9 @@ async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): P
   await editor.write(Object.fromEntries(foreignDisksAtRisk(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   const own = ours.map(({ volume }) => volume);
   const { current } = editor;
-  const unused = keysLike(current, UNUSED_KEY).filter((key) => !isBerth(key) && !own.includes(volumeIn(current, key)));
+  const unused = keysLike(current, UNUSED_KEY).filter(
+    (key) => !isStagingSlot(key) && !own.includes(volumeIn(current, key)),
+  );
   const foreign = unused.filter((key) => key !== tpmState);
   const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
   if (foreign.length === 0) return;

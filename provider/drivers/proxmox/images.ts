@@ -4,7 +4,7 @@ import { diskAddress, nameOf, type SettingChange, type VmRef } from "../model";
 import { makeBlank } from "./allocate";
 import type { Cluster } from "./cluster";
 import { draft, identityOf } from "./create";
-import { destroy, vetDestroy } from "./destroy";
+import { destroy, validateDestroy } from "./destroy";
 import { printBoot, printDisk } from "./devices";
 import { retryWhileBusy, writeRecord } from "./editor";
 import { refusal } from "./failures";
@@ -13,7 +13,7 @@ import { find, observe, type ProxmoxVm } from "./observe";
 import { rules } from "./rules";
 import { writeSettings } from "./settings";
 import { formatForCopy } from "./sources";
-import { vet } from "./vet";
+import { validate } from "./validate";
 
 function stagedFileName({ uuid }: VmRef): string {
   return `steadyvm-${uuid}`;
@@ -39,7 +39,7 @@ export class Images implements ImageDriver {
 
   constructor(private readonly cluster: Cluster) {}
 
-  async vet(request: NewImage): Promise<Problem[]> {
+  async validate(request: NewImage): Promise<Problem[]> {
     const { cluster } = this;
     if ("smb" in request.from)
       return [{ path: "smb", message: "is for HyperCore's exports. On Proxmox, give url or path" }];
@@ -52,7 +52,7 @@ export class Images implements ImageDriver {
       const effect = rules.classify(change, vm, changes);
       return effect.when === "never" ? [{ path: change.key, message: effect.reason }] : [];
     });
-    const hardware = [...refused, ...(await vet(cluster, vm, changes))];
+    const hardware = [...refused, ...(await validate(cluster, vm, changes))];
     const staging =
       (await cluster.storagesFor(node, "import")).length > 0 ? [] : [await noStorageFor(cluster, node, "import")];
     return [
@@ -61,7 +61,7 @@ export class Images implements ImageDriver {
     ];
   }
 
-  async find({ name }: ImagePlace, options?: { settle?: Reporter }): Promise<StoredImage | undefined> {
+  async find({ name }: ImagePlace, options?: { afterCreations?: Reporter }): Promise<StoredImage | undefined> {
     const holders = await find(this.cluster, name, options);
     const vm = holders.find(({ record }) => record) ?? holders[0];
     return vm && imageOf(vm);
@@ -122,7 +122,7 @@ export class Images implements ImageDriver {
       if (!seen) return;
       await cluster.tasks.idle(seen, reporter);
       const vm = await this.existing(ref);
-      const obstacle = await vetDestroy(cluster, vm, vm.stored.disks);
+      const obstacle = await validateDestroy(cluster, vm, vm.stored.disks);
       if (obstacle) throw refusal(`${obstacle} The image is untouched.`);
       if (!vm.stored.settings.template) await this.removeStaged(vm);
       await destroy(cluster, vm, vm.stored.disks, reporter);

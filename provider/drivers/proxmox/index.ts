@@ -5,7 +5,7 @@ import { Cluster } from "./cluster";
 import type { ProxmoxConnection } from "./connection";
 import { create, draft } from "./create";
 import { prepareBootDisk } from "./delivery";
-import { destroy, discard, vetDestroy } from "./destroy";
+import { destroy, erase, validateDestroy } from "./destroy";
 import { Editor, retryWhileBusy, writeRecord } from "./editor";
 import { Images } from "./images";
 import { find, list, observe, type ProxmoxVm } from "./observe";
@@ -14,7 +14,7 @@ import { rules } from "./rules";
 import { resolveSource } from "./sources";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
-import { vet } from "./vet";
+import { validate } from "./validate";
 
 export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver {
   const cluster = new Cluster(connection, clock);
@@ -38,7 +38,7 @@ function vmDriver(cluster: Cluster): VmDriver {
     list: () => list(cluster),
     resolveSource: (query) => resolveSource(cluster, query),
     draft: (request) => draft(cluster, request),
-    vet: (vm, changes) => vet(cluster, vm, changes),
+    validate: (vm, changes) => validate(cluster, vm, changes),
     create: (request, unfinished, reporter) => create(cluster, request, unfinished, reporter),
 
     writeRecord: (vm: ProxmoxVm, record) => writeRecord(cluster, vm, record),
@@ -46,7 +46,7 @@ function vmDriver(cluster: Cluster): VmDriver {
       if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
     },
     apply: (vm: ProxmoxVm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
-    discard: (vm: ProxmoxVm, leftovers) => retryWhileBusy(cluster, () => discard(cluster, vm, leftovers)),
+    erase: (vm: ProxmoxVm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
 
     start: (vm: ProxmoxVm, reporter) => power.start(vm, reporter),
     resume: (vm: ProxmoxVm, reporter) => power.resume(vm, reporter),
@@ -54,7 +54,7 @@ function vmDriver(cluster: Cluster): VmDriver {
     forceOff: (vm: ProxmoxVm) => power.forceOff(vm),
     addresses: (vm: ProxmoxVm) => power.addresses(vm),
 
-    vetDestroy: (vm: ProxmoxVm, ours) => vetDestroy(cluster, vm, ours),
+    validateDestroy: (vm: ProxmoxVm, ours) => validateDestroy(cluster, vm, ours),
     destroy: (vm: ProxmoxVm, ours, reporter) => destroy(cluster, vm, ours, reporter),
   };
 }

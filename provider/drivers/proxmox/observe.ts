@@ -222,9 +222,10 @@ async function rowsOnceCreationsEnd(cluster: Cluster, name: string, reporter: Re
 export async function find(
   cluster: Cluster,
   nameOrId: string,
-  { settle, trustListing }: Search = {},
+  { afterCreations, trustListing }: Search = {},
 ): Promise<ProxmoxVm[]> {
-  if (settle) return findAmong(cluster, nameOrId, await rowsOnceCreationsEnd(cluster, nameOrId, settle));
+  if (afterCreations)
+    return findAmong(cluster, nameOrId, await rowsOnceCreationsEnd(cluster, nameOrId, afterCreations));
   const found = await findAmong(cluster, nameOrId, await liveRows(cluster, false));
   return found.length > 0 || trustListing ? found : findAmong(cluster, nameOrId, await liveRows(cluster, true));
 }

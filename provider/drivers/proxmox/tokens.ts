@@ -23,7 +23,7 @@ function sameGrant(one: Permission, other: Permission): boolean {
 export class Tokens implements TokenDriver {
   constructor(private readonly api: Api) {}
 
-  async vet(place: TokenPlace, { permissions = [] }: TokenSettings): Promise<Problem[]> {
+  async validate(place: TokenPlace, { permissions = [] }: TokenSettings): Promise<Problem[]> {
     const user = await this.userOf(place);
     const problems: Problem[] = [];
     if (!/^[A-Za-z][\w.-]+$/.test(place.name)) {

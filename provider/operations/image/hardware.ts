@@ -24,7 +24,7 @@ export async function diffHardware(
   const problems =
     planned.problems.length > 0 || changes.length === 0
       ? planned.problems
-      : ((await driver?.vms.vet(vm, changes)) ?? []);
+      : ((await driver?.vms.validate(vm, changes)) ?? []);
   const remedy = (message: string): string => `${message}. A new name makes a new image`;
   refuseIfAny(problems.map(({ path, message }) => ({ path: `hardware.${path}`, message: remedy(message) })));
   return {

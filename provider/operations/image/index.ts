@@ -126,7 +126,7 @@ async function create(call: ImageCall): Promise<Result<ImageMemory>> {
       storage: spec.storage,
       node: spec.node,
     };
-    const holder = await images.find(place, { settle: reporter });
+    const holder = await images.find(place, { afterCreations: reporter });
     const left = decodeRecord(holder?.record);
     if (holder && !(left?.owner === owner && left.creation === "unfinished")) continue;
     const claim = randomId();

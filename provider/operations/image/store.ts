@@ -45,7 +45,7 @@ export async function validateImport(call: ImageCall, name: string): Promise<voi
       },
     ]);
   }
-  refuseIfAny(await withRequest(call, name, newRecord(call.owner), false, (request) => images.vet(request)));
+  refuseIfAny(await withRequest(call, name, newRecord(call.owner), false, (request) => images.validate(request)));
 }
 
 async function importContent(
@@ -59,7 +59,7 @@ async function importContent(
   const { clock } = session;
   await validateImport(call, place.name);
   return retry(clock, RETRIES, async (again) => {
-    const unfinished = again ? await images.find(place, { settle: reporter }) : left;
+    const unfinished = again ? await images.find(place, { afterCreations: reporter }) : left;
     if (unfinished && decodeRecord(unfinished.record)?.salt !== record.salt) {
       throw new SteadyError(
         "refused",

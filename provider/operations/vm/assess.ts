@@ -58,7 +58,7 @@ export async function assess(
 export async function validateChanges({ vms }: Driver, vm: ObservedVm, { differences }: Plan): Promise<void> {
   const changes = differences.map(({ change }) => change);
   if (changes.length === 0) return;
-  const problems = await vms.vet(vm, changes);
+  const problems = await vms.validate(vm, changes);
   for (const change of changes) {
     if (change.kind !== "setting" || change.key !== "name") continue;
     const holder = (await holdersOf(String(change.to), vms)).find(({ uuid }) => uuid !== vm.uuid);

@@ -113,7 +113,7 @@ export async function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {
   const { driver } = await call.hypervisor();
   if (spec.adopt) return updateVm(call, await adoptee(call, driver, spec.adopt));
 
-  const holders = await holdersOf(spec.name ?? call.name, driver.vms, { settle: reporter });
+  const holders = await holdersOf(spec.name ?? call.name, driver.vms, { afterCreations: reporter });
   const left = resumable(holders, owner, spec.source && sourceKey(spec.source));
   const earlier = left && recordOn(left);
   return finishCreation(call, earlier ? { ...earlier, claim: randomId() } : stamped(call, newRecord(owner)), left);

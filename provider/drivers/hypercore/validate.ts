@@ -7,7 +7,7 @@ import type { Site } from "./site";
 const OPERATING_SYSTEMS = ["os_other", "os_windows_server_2012"];
 
 /** Memory isn't checked: whether it fits depends on what else runs at the moment of the start. */
-export async function vet(site: Site, vm: Vm, changes: Change[]): Promise<Problem[]> {
+export async function validate(site: Site, vm: Vm, changes: Change[]): Promise<Problem[]> {
   const names = await site.names();
   const after = settingsAfter(vm, changes);
   const settings = changes.flatMap((change) => {

@@ -21,11 +21,11 @@ export function nameProblems(name: string): Problem[] {
   return fits ? [] : [{ path: "name", message: 'must be at most 200 bytes long, with no "/"' }];
 }
 
-export async function vet(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
+export async function validate(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
   const edits = changes.filter((change) => change.kind === "setting");
   const settings = { ...vm.stored.settings, ...Object.fromEntries(edits.map(({ key, to }) => [key, to])) };
   const found = await Promise.all([
-    vetSettings(
+    validateSettings(
       host,
       settings,
       edits.map(({ key }) => key),
@@ -37,7 +37,7 @@ export async function vet(host: Host, vm: ObservedVm, changes: Change[]): Promis
   return found.flat();
 }
 
-export async function vetSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
+export async function validateSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
   if (changed.length === 0) return [];
   const problems = changed.includes("name") ? nameProblems(String(settings.name)) : [];
   const check = (path: string, fine: unknown, message: string): void => {

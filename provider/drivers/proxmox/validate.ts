@@ -61,7 +61,7 @@ export async function storageProblem(
   return `${node} has no storage "${name}" that takes disks, ${hidden}. ${offer(storages.map(({ storage }) => storage))}`;
 }
 
-export async function vet(cluster: Cluster, observed: ObservedVm, changes: Change[]): Promise<Problem[]> {
+export async function validate(cluster: Cluster, observed: ObservedVm, changes: Change[]): Promise<Problem[]> {
   const vm = observed as ProxmoxVm;
   const move = changes.find((change): change is SettingChange => change.kind === "setting" && change.key === "node");
   const node = String(move?.to ?? vm.node);

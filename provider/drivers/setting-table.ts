@@ -1,0 +1,17 @@
+// The keys of a driver's tables. They come from the schemas, so a setting that a table lacks doesn't compile.
+import type { z } from "zod";
+import type { PathsIn } from "../schema/declare";
+import type { diskSettings, hardwareSettings, nicSettings } from "../schema/hardware";
+import type { vmSettings } from "../schema/vm";
+
+/** A platform's options as settings, such as "acme.machine" or "acme.affinity.strict". */
+type OptionKeys<Name extends string, Options extends z.ZodType> = `${Name}.${PathsIn<z.output<Options>>}`;
+
+export type VmSettingKey<Name extends string, Options extends z.ZodType> =
+  keyof typeof vmSettings | keyof typeof hardwareSettings | OptionKeys<Name, Options>;
+
+export type DiskSettingKey<Name extends string, Options extends z.ZodType> =
+  keyof typeof diskSettings | OptionKeys<Name, Options>;
+
+export type NicSettingKey<Name extends string, Options extends z.ZodType> =
+  keyof typeof nicSettings | OptionKeys<Name, Options>;
