@@ -55,6 +55,7 @@ export class Judge {
   things(before: View, after: View, except: string[] = []) {
     for (const [name, thing] of Object.entries(before.things)) {
       const state = after.things[name]?.state ?? "gone";
+      if (state === "gone" && thing!.isOverlay && except.length > 0) continue;
       if (state !== thing!.state && !except.includes(thing!.partOf!) && !thing!.state.includes("is missing"))
         throw new Fault(`the neighbour's ${thing!.partOf ? "snapshot" : "property"} is broken`, `${name}: ${state}`);
     }

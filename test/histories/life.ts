@@ -101,7 +101,7 @@ export class Life {
     if (/^(reverts|restores)/.test(name)) this.restored.add(vm);
     // Old notes, or a disk that HyperCore copied back under a new id, may leave no proof of which disks are ours.
     this.proofLost ||=
-      name === "restores old notes" || (/^reverts/.test(name) && this.world.site.platform === "hypercore");
+      name === "restores old notes" || (name.startsWith("reverts") && this.world.site.platform === "hypercore");
     if (!HARMLESS.test(name)) this.applied = undefined;
     for (const [each, wish] of Object.entries(this.applied?.vms ?? {}))
       if (name === "reboots the host" && !meantToRun(wish) && after.vms[each]?.running && !this.restored.has(each))

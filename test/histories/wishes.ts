@@ -135,7 +135,16 @@ export function declare(program: Program, { site, otherStorage }: World, wishes:
       checksum: checksum ? `sha256:${sha256}` : undefined,
     });
   }
-  for (const [name, args] of Object.entries(vms)) program.vm(name, args, wishes.vms[name].options);
+  for (const [name, args] of Object.entries(vms)) {
+    const { options } = wishes.vms[name];
+    // The engine gives a provider the old value of an input whose changes are ignored.
+    const old = program.state.get(name)?.inputs;
+    program.vm(
+      name,
+      old && options.ignoreChanges?.includes("source") ? { ...args, source: old.source } : args,
+      options,
+    );
+  }
 }
 
 /** A copy of a VM's arguments in which one, or a part of one, isn't known yet. Most often it is one that has changed. */

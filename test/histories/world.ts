@@ -45,6 +45,8 @@ export interface Thing {
   needs: string[];
   /** The VM that it is a part of, and may be deleted with. */
   partOf?: string;
+  /** An external snapshot's overlay may be deleted with its VM. If it stays, it has to stay whole. */
+  isOverlay?: boolean;
 }
 
 export interface View {

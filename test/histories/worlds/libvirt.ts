@@ -58,6 +58,15 @@ export async function libvirtWorld(): Promise<World> {
   };
   const volumes = () => [home, other.dir].flatMap((dir) => readdirSync(dir).map((name) => path.join(dir, name)));
 
+  // A live removal waits for the guest to let go of the device. With no guest, a reset is what makes QEMU finish it.
+  let heard = 0;
+  const guests = setInterval(() => {
+    const calls = site.calls().slice(heard);
+    heard += calls.length;
+    if (!calls.some(({ label }) => label.startsWith("detach"))) return;
+    for (const vm of VMS.filter(isUp)) void tolerant([`reset ${vm}`]);
+  }, 200);
+
   return {
     site,
     otherStorage: other.name,
@@ -77,6 +86,8 @@ export async function libvirtWorld(): Promise<World> {
     look() {
       const things: Record<string, Thing> = {};
       for (const [file, kind] of files) if (kind === "thing") things[path.basename(file)] = thingOn(chainOf(file));
+      for (const file of volumes().filter(isOverlay))
+        things[path.basename(file)] = { ...thingOn(chainOf(file)), isOverlay: true };
       for (const copy of copies()) things[`VM ${copy}`] = thingOn(filesIn(definitionOf(copy)));
       for (const vm of VMS)
         for (const { name, xml } of [...savedPoints("snapshot", vm), ...savedPoints("checkpoint", vm)]) {
@@ -205,6 +216,7 @@ export async function libvirtWorld(): Promise<World> {
     },
 
     async close() {
+      clearInterval(guests);
       const removals = domains().map(
         (vm) => `destroy ${vm}; undefine ${vm} --snapshots-metadata --checkpoints-metadata --managed-save`,
       );
