@@ -1,41 +1,20 @@
 import { SteadyError } from "../../errors";
-import { formatSize, MIB } from "../../schema/scalars";
-import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
+import { refuseIfAny } from "../../schema/problem";
 import type { Reporter } from "../contract";
-import {
-  type Change,
-  type Disk,
-  type DiskChange,
-  type GrowChange,
-  type NicChange,
-  pathOf,
-  type SwapChange,
-} from "../model";
-import {
-  addDisk,
-  diskElements,
-  editDisk,
-  editNic,
-  findDiskElement,
-  findNicElement,
-  setDiskSource,
-  setSeed,
-  sourceOf,
-  targetOf,
-} from "./devices";
+import { type Change, type DiskChange, type GrowChange, type NicChange, pathOf, type SwapChange } from "../model";
+import { addDisk, editDisk, editNic } from "./device-settings";
+import { diskElements, findDiskElement, findNicElement, setDiskSource, setSeed, sourceOf, targetOf } from "./devices";
+import { Guest } from "./guest";
 import type { Host } from "./host";
 import type { Domain } from "./observe";
-import { Affect, XmlFlag } from "./rpc/domains";
-import { ignoringRefusal } from "./rpc/errors";
-import { memoryOf, writeSetting } from "./settings";
+import { XmlFlag } from "./rpc/domains";
+import { vmSetting, writeSettings } from "./settings";
 import type { LibvirtSource } from "./sources";
 import { poolOf } from "./storage";
 import type { Volumes } from "./volumes";
-import { add, type Element, ensure, first, parseXml, remove, serialise } from "./xml";
+import { add, type Element, ensure, parseXml, remove, serialise } from "./xml";
 
 type Edit = (domain: Element) => void;
-
-const GUEST_TIMEOUT = MINUTE;
 
 /** One call's changes to one domain: first the volumes, then the stored definition, then the running guest. */
 export class Application {
@@ -46,57 +25,51 @@ export class Application {
     private readonly reporter: Reporter,
   ) {}
 
-  async run(changes: Change[], when: "now" | "nextStart"): Promise<void> {
+  async run(changes: Change<LibvirtSource>[], when: "now" | "nextStart"): Promise<void> {
     const { domains, usage } = this.host;
     const { uuid } = this.vm;
-    const edits: Edit[] = [];
-    for (const change of changes) edits.push(await this.editFor(change));
+    const nics = changes.filter((change) => change.kind === "nic");
+    const settings = changes.filter((change) => change.kind === "setting");
+    const [diskEdits, swapEdits]: [Edit[], Edit[]] = [[], []];
+    for (const change of changes) {
+      if (change.kind === "disk") diskEdits.push(await this.diskEdit(change));
+      if ("swap" in change) swapEdits.push(await this.swapEdit(change));
+    }
 
     // Read at the last moment, and edited in place: a definition made afresh would lose what others put there.
     const domain = parseXml(await domains.xml(uuid, XmlFlag.inactive | XmlFlag.secure));
     const before = serialise(domain);
-    for (const edit of edits) edit(domain);
+    this.editNics(domain, nics);
+    for (const edit of diskEdits) edit(domain);
+    refuseIfAny(writeSettings(domain, settings));
+    for (const edit of swapEdits) edit(domain);
     const after = serialise(domain);
-    if (after !== before)
-      await domains.define(
-        after,
-        changes.some((change) => pathOf(change) === "libvirt.devices"),
-      );
-    if (changes.some(({ kind }) => kind !== "setting" && kind !== "nic")) usage.changed();
+    const hasUsersXml = settings.some(({ key }) => vmSetting(key).isXml);
+    if (after !== before) await domains.define(after, hasUsersXml);
+    if (diskEdits.length + swapEdits.length > 0) usage.changed();
 
     for (const change of changes) {
-      if (change.kind === "setting" && change.key === "autostart") await domains.setAutostart(uuid, Boolean(change.to));
-      else if (change.kind === "setting" && change.key === "name") await domains.rename(uuid, String(change.to));
-      else if (when === "now") await this.tellGuest(change, domain);
+      if (change.kind === "setting") await vmSetting(change.key).call?.(domains, uuid, change.to);
+      if (when === "now") await this.tellGuest(change, domain);
     }
     // Last, because nothing can undo it.
     for (const change of changes) if (change.kind === "grow") await this.grow(change);
   }
 
-  private async editFor(change: Change): Promise<Edit> {
-    switch (change.kind) {
-      case "setting":
-        return (domain) => writeSetting(domain, change.key, change.to);
-      case "nic":
-        return (domain) => this.editNic(domain, change);
-      case "disk":
-        return this.diskEdit(change);
-      case "grow":
-        return () => {};
-      default:
-        return this.swapEdit(change);
+  /** A MAC may pass from one NIC to another, so all are found before any is edited. */
+  private editNics(domain: Element, changes: NicChange[]): void {
+    const edited = changes.map(({ from }) => from && findNicElement(domain, from.mac));
+    const alreadyDone = changes.map(({ to }) => to && findNicElement(domain, to.mac));
+    for (const [index, { from, to }] of changes.entries()) {
+      const element = edited[index] ?? (edited.includes(alreadyDone[index]) ? undefined : alreadyDone[index]);
+      if (to) editNic(element ?? add(ensure(domain, "devices"), "interface"), to, element && from, this.host.isSession);
+      else remove(element);
     }
   }
 
-  private editNic(domain: Element, { from, to }: NicChange): void {
-    const element = findNicElement(domain, from?.mac) ?? findNicElement(domain, to?.mac);
-    if (to) editNic(element ?? add(ensure(domain, "devices"), "interface"), to, element && from, this.host.isSession);
-    else remove(element);
-  }
-
-  private async diskEdit({ from, to, source }: DiskChange): Promise<Edit> {
+  private async diskEdit({ from, to, source }: DiskChange<LibvirtSource>): Promise<Edit> {
     const pools = await this.host.storage.pools();
-    const { volume = "" } = (from ?? to) as Disk;
+    const volume = (from ?? to)?.volume ?? "";
     const find = (domain: Element): Element | undefined =>
       diskElements(domain).find((disk) => sourceOf(disk, pools) === volume);
     if (!to) return (domain) => remove(find(domain));
@@ -108,7 +81,7 @@ export class Application {
     }
 
     const format = String(to.settings["libvirt.format"] ?? "qcow2");
-    const recipe = { format, size: to.size, from: (source as LibvirtSource | undefined)?.volume };
+    const recipe = { format, size: to.size, from: source?.volume };
     const { path } =
       (to.id && (await this.located(volume))) || (await this.volumes.make(volume, recipe, this.reporter));
     return (domain) => {
@@ -116,7 +89,7 @@ export class Application {
     };
   }
 
-  private async swapEdit(change: SwapChange): Promise<Edit> {
+  private async swapEdit(change: SwapChange<LibvirtSource>): Promise<Edit> {
     const { part, previous, disk } = change.swap;
     const fresh = change.kind === "restore" ? undefined : await this.volumes.forSwap(this.vm, change, this.reporter);
     if (part === "seed") return (domain) => setSeed(domain, fresh?.path ?? previous, this.vm.foreignSeed);
@@ -152,64 +125,13 @@ export class Application {
   }
 
   private async tellGuest(change: Change, stored: Element): Promise<void> {
-    const { domains } = this.host;
-    const { uuid } = this.vm;
+    const guest = new Guest(this.host, this.vm, this.reporter);
     if (change.kind === "nic" || change.kind === "disk") {
+      const device = change.from ?? change.to;
       const find = (domain: Element): Element | undefined =>
-        change.kind === "nic"
-          ? findNicElement(domain, (change.from ?? change.to)?.mac)
-          : findDiskElement(domain, (change.from ?? change.to) as Disk);
-      return change.to ? this.plug(find(stored)) : this.unplug(pathOf(change), find);
+        device && ("mac" in device ? findNicElement(domain, device.mac) : findDiskElement(domain, device));
+      return change.to ? guest.plug(find(stored)) : guest.unplug(pathOf(change), find);
     }
-    if (change.kind !== "setting") return;
-    if (change.key === "description") await domains.setLiveDescription(uuid, String(change.to ?? ""));
-    if (change.key === "cores") await this.addVcpus(Number(change.to));
-    if (change.key === "memory") await this.balloon(Number(change.to));
-  }
-
-  private async plug(device: Element | undefined): Promise<void> {
-    if (!device) return;
-    // The running domain chooses its own free PCI address.
-    if (first(device, "address")?.getAttribute("type") === "pci") remove(first(device, "address"));
-    await this.host.domains.plug(this.vm.uuid, serialise(device));
-  }
-
-  private unplug(path: string, find: (live: Element) => Element | undefined): Promise<void> {
-    return this.untilGuest(`the guest to let go of ${path}`, async (live) => {
-      const device = find(live);
-      if (device) await this.host.domains.unplug(this.vm.uuid, serialise(device)).catch(ignoringRefusal);
-      return device && "it still has it";
-    });
-  }
-
-  /** A new vCPU arrives offline. Most guests bring it up themselves, and the agent does it for the rest. */
-  private async addVcpus(count: number): Promise<void> {
-    const { domains, client } = this.host;
-    await domains.setVcpus(this.vm.uuid, count, Affect.live);
-    if (!this.vm.plugs.agent) return;
-    const online = (): Promise<true | NotYet> =>
-      domains.setVcpus(this.vm.uuid, count, Affect.guest).then(
-        () => true,
-        () => new NotYet("its agent refuses"),
-      );
-    await waitUntil({ clock: client.clock, what: "the guest's new vCPUs", timeout: 10 * SECOND }, online).catch(() =>
-      this.reporter.warn("the new vCPUs are plugged in, but the guest has to bring them online itself."),
-    );
-  }
-
-  private async balloon(bytes: number): Promise<void> {
-    await this.host.domains.setBalloon(this.vm.uuid, bytes);
-    await this.untilGuest("the guest's memory balloon", async (live) => {
-      const now = memoryOf(live, "currentMemory") ?? 0;
-      return Math.abs(now - bytes) < MIB ? undefined : `it has ${formatSize(now)}`;
-    });
-  }
-
-  private async untilGuest(what: string, lacking: (live: Element) => Promise<string | undefined>): Promise<void> {
-    const wait = { clock: this.host.client.clock, what, timeout: GUEST_TIMEOUT, progress: this.reporter.progress };
-    await waitUntil(wait, async () => {
-      const seen = await lacking(parseXml(await this.host.domains.xml(this.vm.uuid, XmlFlag.live)));
-      return seen ? new NotYet(seen) : true;
-    });
+    if (change.kind === "setting") await vmSetting(change.key).tellGuest?.(guest, change.to);
   }
 }

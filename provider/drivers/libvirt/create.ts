@@ -2,18 +2,20 @@ import { randomUUID } from "node:crypto";
 import { SteadyError } from "../../errors";
 import { refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter } from "../contract";
-import type { Disk, ObservedVm, VmRef } from "../model";
-import { addDisk, diskElements, editDisk, findDiskElement, setDiskSource, setSeed } from "./devices";
+import type { Disk, VmRef } from "../model";
+import { setFirmware } from "./boot";
+import { familyOf } from "./capacity";
+import { addDisk, editDisk } from "./device-settings";
+import { diskElements, findDiskElement, setDiskSource, setSeed } from "./devices";
 import { addDefaultDisplay } from "./display";
 import type { Host } from "./host";
 import { newStem, note, notesOf, setRecord, stemOf } from "./metadata";
 import { type Domain, fromDefinition } from "./observe";
 import { XmlFlag } from "./rpc/domains";
-import { familyOf } from "./rules";
-import { writeSetting } from "./settings";
+import { AT_CREATION, vmSetting, writeSettings } from "./settings";
 import { isLinked, type LibvirtSource, poolVolume } from "./sources";
 import { poolOf } from "./storage";
-import { nameProblems, validateSettings } from "./validate";
+import { validateSettings } from "./validate";
 import type { Recipe, Volumes } from "./volumes";
 import { add, adopt, all, type Element, ensure, first, parseXml, read, remove, serialise, set } from "./xml";
 
@@ -33,16 +35,6 @@ const BLANK = `<domain>
 
 /** On PCI Express, each device that is plugged in later needs a port that was there at the start. */
 const EXPRESS_PORTS = 16;
-/** The settings that a definition needs, or that can't be changed later. The others are applied after creation. */
-const AT_CREATION = [
-  "libvirt.machine",
-  "libvirt.type",
-  "cores",
-  "memory",
-  "libvirt.maxCores",
-  "libvirt.maxMemory",
-  "firmware",
-];
 
 interface Blueprint {
   /** Without its disks. */
@@ -50,16 +42,16 @@ interface Blueprint {
   disks: { disk: Disk; recipe: Recipe; element?: Element }[];
 }
 
-async function blueprint(host: Host, request: NewVm, uuid: string): Promise<Blueprint> {
-  const source = request.source as LibvirtSource | undefined;
+async function blueprint(host: Host, request: NewVm<LibvirtSource>, uuid: string): Promise<Blueprint> {
+  const { source } = request;
   const domain = source?.domain ? await copyOf(host, source.domain) : await blank(host, request);
   set(ensure(domain, "name"), {}, request.name);
   set(ensure(domain, "uuid"), {}, uuid);
   setRecord(domain, request.record);
   note(domain, { stem: newStem(request.name, uuid), template: undefined });
-  const inherits = (key: string): boolean => key === "libvirt.machine" && source?.domain !== undefined;
-  for (const key of AT_CREATION)
-    if (request.settings[key] !== undefined && !inherits(key)) writeSetting(domain, key, request.settings[key]);
+  const keys = AT_CREATION.filter((key) => !source?.domain || vmSetting(key).atCreation !== "unless cloned");
+  const given = keys.map((key) => ({ key, to: request.settings[key] })).filter(({ to }) => to !== undefined);
+  refuseIfAny(writeSettings(domain, given));
   if (!source?.domain) addDefaultDisplay(domain);
   if (!source) return { domain, disks: [] };
 
@@ -98,7 +90,7 @@ async function blank(host: Host, { settings }: NewVm): Promise<Element> {
   if (type === "kvm") add(domain, "cpu", { mode: "host-passthrough" });
   if (arch === "aarch64") {
     // It has no BIOS, and libvirt's default CPU to emulate there is a 32-bit one.
-    writeSetting(domain, "firmware", "uefi");
+    setFirmware(domain, "uefi");
     if (type !== "kvm") add(domain, "cpu", { mode: "maximum" });
   }
   if (["q35", "virt"].includes(familyOf(String(settings["libvirt.machine"] ?? (arch === "aarch64" ? "virt" : ""))))) {
@@ -133,7 +125,7 @@ function attach(domain: Element, { disk, recipe, element }: Blueprint["disks"][n
   editDisk(domain, copy, disk);
 }
 
-export async function draft(host: Host, request: NewVm): Promise<ObservedVm> {
+export async function draft(host: Host, request: NewVm<LibvirtSource>): Promise<Domain> {
   const { domain, disks } = await blueprint(host, request, randomUUID());
   const pools = await host.storage.pools(true);
   const homes = [...new Set([request.storage, ...disks.map(({ disk }) => poolOf(disk.volume ?? ""))])].filter(
@@ -150,14 +142,13 @@ export async function draft(host: Host, request: NewVm): Promise<ObservedVm> {
   const vm = fromDefinition(domain, { pools, sizes, node: await host.name(), autostart: false });
   const settings = { ...vm.stored.settings, ...request.settings };
   // Where UEFI is the default (aarch64), check that the host has it, though the program didn't ask for it.
-  const isDefaultUefi = settings.firmware === "uefi" && !(request.source as LibvirtSource | undefined)?.domain;
+  const isDefaultUefi = settings.firmware === "uefi" && !request.source?.domain;
   const given = AT_CREATION.filter(
     (key) => request.settings[key] !== undefined || (key === "firmware" && isDefaultUefi),
   );
   refuseIfAny([
-    ...nameProblems(request.name),
     ...unusable.map((message) => ({ path: "storage", message })),
-    ...(await validateSettings(host, settings, given)),
+    ...(await validateSettings(host, { ...settings, name: request.name }, ["name", ...given])),
   ]);
   return vm;
 }
@@ -166,19 +157,15 @@ export async function draft(host: Host, request: NewVm): Promise<ObservedVm> {
 export async function create(
   host: Host,
   volumes: Volumes,
-  request: NewVm,
-  unfinished: ObservedVm | undefined,
+  request: NewVm<LibvirtSource>,
+  unfinished: Domain | undefined,
   reporter: Reporter,
 ): Promise<VmRef> {
   const uuid = unfinished?.uuid ?? randomUUID();
   const made = { uuid, vmId: uuid };
   if (unfinished?.stored.disks.length) return made;
   const { domain, disks } = await blueprint(host, request, uuid);
-  if (
-    !request.settings["libvirt.type"] &&
-    !(request.source as LibvirtSource | undefined)?.domain &&
-    read(domain, "@type") === "qemu"
-  ) {
+  if (!request.settings["libvirt.type"] && !request.source?.domain && read(domain, "@type") === "qemu") {
     reporter.warn(
       'this host has no KVM, so the VM is emulated, and slow. Set libvirt.type to "qemu" if that is meant.',
     );

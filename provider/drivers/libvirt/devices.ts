@@ -1,8 +1,8 @@
-import type { Disk, Nic } from "../model";
+import type { Disk } from "../model";
 import { type Pool, poolOf, volumeAt } from "./storage";
 import { add, all, type Element, ensure, first, read, remove, set } from "./xml";
 
-// Disks, NICs and the seed's CD, read from a definition and written into one.
+// Finds disks, NICs and the seed's CD in a definition.
 
 const PREFIXES: Record<string, string> = { virtio: "vd", ide: "hd" };
 /** Marks the devices that came from `libvirt.devices`. */
@@ -72,31 +72,8 @@ export function readSeed(domain: Element, foreignDrive: string | undefined): str
   return cd && sourceOf(cd, []);
 }
 
-export function readDisk(disk: Element, pools: Pool[], sizes: Map<string, number>): Disk {
-  const volume = sourceOf(disk, pools) ?? `/empty:${read(disk, "target@dev")}`;
-  const settings = {
-    storage: poolOf(volume) || undefined,
-    "libvirt.format": read(disk, "driver@type") ?? "raw",
-    "libvirt.cache": read(disk, "driver@cache"),
-    "libvirt.discard": read(disk, "driver@discard") === "unmap",
-  };
-  return { id: volume, volume, ...placeOfDisk(disk), size: sizes.get(volume) ?? 0, settings };
-}
-
-export function readNic(nic: Element, slot: number): Nic {
-  // A running NIC on a network also shows the bridge behind that network.
-  const network = read(nic, "source@network");
-  const settings = {
-    network,
-    "libvirt.bridge": network ? undefined : read(nic, "source@bridge"),
-    vlan: Number(read(nic, "vlan/tag@id") ?? 0),
-    model: read(nic, "model@type"),
-  };
-  return { slot, mac: read(nic, "mac@address") ?? "", settings };
-}
-
 /** The index of a virtio-scsi controller, which is added if there is none. */
-function scsiController(domain: Element): number {
+export function scsiController(domain: Element): number {
   const controllers = all(domain, "devices/controller").filter((each) => read(each, "@type") === "scsi");
   const virtio = controllers.find((each) => read(each, "@model") === "virtio-scsi");
   if (virtio) return Number(read(virtio, "@index"));
@@ -110,23 +87,6 @@ export function setDiskSource(disk: Element, path: string, format: string): void
   set(disk, { type: "file" });
   add(disk, "source", { file: path });
   set(ensure(disk, "driver"), { name: "qemu", type: format });
-}
-
-export function addDisk(domain: Element, disk: Disk, path: string, format: string): Element {
-  const element = add(ensure(domain, "devices"), "disk", { device: "disk" });
-  setDiskSource(element, path, format);
-  editDisk(domain, element, { ...disk, settings: { "libvirt.discard": true, ...disk.settings } });
-  return element;
-}
-
-export function editDisk(domain: Element, element: Element, disk: Disk): void {
-  const { "libvirt.cache": cache, "libvirt.discard": discard } = disk.settings;
-  set(ensure(element, "driver"), { cache: cache as string | undefined, discard: discard ? "unmap" : undefined });
-  if (read(element, "target@dev") === targetOf(disk) && read(element, "target@bus") === disk.bus) return;
-  set(ensure(element, "target"), { dev: targetOf(disk), bus: disk.bus });
-  remove(first(element, "address"));
-  if (disk.bus === "scsi")
-    add(element, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 0, unit: disk.slot });
 }
 
 /** On virtio-scsi, because cloud kernels have no SATA driver. Its address is one that disks never get. */
@@ -143,31 +103,4 @@ export function setSeed(domain: Element, seed: string | undefined, foreignDrive:
   if (existing) return;
   add(cd, "target", { dev: "sdzz", bus: "scsi" });
   add(cd, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 1, unit: 0 });
-}
-
-/** Where both a network and a bridge are given, the one that is new wins. */
-export function editNic(element: Element, to: Nic, from: Nic | undefined, isSession: boolean): Element {
-  const {
-    network,
-    "libvirt.bridge": bridge,
-    vlan,
-    model = "virtio",
-  } = to.settings as Record<string, string | undefined>;
-  set(ensure(element, "mac"), { address: to.mac });
-  if (!from || from.settings.model !== to.settings.model) {
-    // Queues and offloads belong to the old model, and so may its place on the bus.
-    remove(first(element, "driver"), first(element, "address"));
-    set(ensure(element, "model"), { type: model });
-  }
-  if (!from || from.settings.vlan !== to.settings.vlan) {
-    remove(first(element, "vlan"));
-    if (vlan) add(add(element, "vlan"), "tag", { id: vlan });
-  }
-  if (from && from.settings.network === network && from.settings["libvirt.bridge"] === bridge) return element;
-
-  remove(first(element, "source"));
-  const bridged = bridge && (!network || bridge !== from?.settings["libvirt.bridge"]);
-  const type = bridged ? "bridge" : (network ?? !isSession) ? "network" : "user";
-  if (type !== "user") add(element, "source", bridged ? { bridge } : { network: network ?? "default" });
-  return set(element, { type });
 }

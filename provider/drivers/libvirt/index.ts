@@ -12,12 +12,12 @@ import { startAgain } from "./restart";
 import { Client } from "./rpc/client";
 import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
-import { findDomains, resolveSource } from "./sources";
+import { findDomains, type LibvirtSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { validate } from "./validate";
 import { Volumes } from "./volumes";
 
-export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver {
+export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver<Domain, LibvirtSource> {
   const client = new Client(connection, clock);
   const host = new Host(client);
   // Pools identify the host. Without SMBIOS, its own UUID changes at each start, and its name may be "localhost".
@@ -36,7 +36,7 @@ export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver
   };
 }
 
-function vmDriver(host: Host): VmDriver {
+function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
   const { domains, usage, client } = host;
   const volumes = new Volumes(host);
   const addresses = new Addresses(host);
@@ -55,31 +55,29 @@ function vmDriver(host: Host): VmDriver {
     writeRecord: ({ uuid }, record) =>
       domains.setMetadata(uuid, RECORD.prefix, RECORD.namespace, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`),
     async prepare(vm, change, reporter) {
-      await volumes.forSwap(vm as Domain, change, reporter);
+      await volumes.forSwap(vm, change, reporter);
     },
-    apply: (vm, changes, when, reporter) => new Application(host, volumes, vm as Domain, reporter).run(changes, when),
-    erase: (vm, leftovers) => volumes.eraseLeftovers(vm as Domain, leftovers),
+    apply: (vm, changes, when, reporter) => new Application(host, volumes, vm, reporter).run(changes, when),
+    erase: (vm, leftovers) => volumes.eraseLeftovers(vm, leftovers),
 
     async start(vm) {
       const justStopped = askedBefore.delete(vm.uuid);
       await (justStopped ? startAgain(host, vm.uuid) : domains.start(vm.uuid));
-      await addresses.noteStart(vm as Domain);
+      await addresses.noteStart(vm);
     },
     resume: (vm) =>
-      vm.power === "saved"
-        ? domains.start(vm.uuid)
-        : domains.resume(vm.uuid, (vm as Domain).asleep ? "sleep" : "pause"),
+      vm.power === "saved" ? domains.start(vm.uuid) : domains.resume(vm.uuid, vm.asleep ? "sleep" : "pause"),
     async requestShutdown(vm) {
       await domains.shutdown(vm.uuid, "button").catch(ignoring(Code.wrongState));
       // For a guest that ignores the button. The call lasts as long as the shutdown does, so nobody waits for it.
-      if (askedBefore.has(vm.uuid) && (vm as Domain).plugs.agent) domains.shutdown(vm.uuid, "agent").catch(() => {});
+      if (askedBefore.has(vm.uuid) && vm.plugs.agent) domains.shutdown(vm.uuid, "agent").catch(() => {});
       askedBefore.add(vm.uuid);
     },
     async forceOff({ uuid }) {
       await domains.destroy(uuid).catch(ignoring(Code.wrongState));
     },
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
-    addresses: (vm) => addresses.of(vm as Domain),
+    addresses: (vm) => addresses.of(vm),
 
     async validateDestroy(vm, ours) {
       const own = ours.flatMap(({ volume }) => volume ?? []);
@@ -89,7 +87,7 @@ function vmDriver(host: Host): VmDriver {
         : undefined;
     },
     async destroy(vm, ours) {
-      await volumes.erase(await volumes.allOf(vm as Domain, ours), vm as Domain);
+      await volumes.erase(await volumes.allOf(vm, ours), vm);
       await domains.undefine(vm.uuid).catch(ignoring(Code.noDomain));
       // If someone started it meanwhile, it would keep running as a transient domain.
       await domains.destroy(vm.uuid).catch(ignoring(Code.noDomain, Code.wrongState));

@@ -5,8 +5,11 @@ import { childrenOf, type Element, ensure, first, remove, set } from "./xml";
 export const RECORD = { prefix: "steadyvm", namespace: "urn:pulumi-steadyvm:record", tag: "record" };
 const NOTES = { prefix: "steadyvm-notes", namespace: "urn:pulumi-steadyvm:notes", tag: "notes" };
 
+/** Counts by level, such as "sockets". */
+export type Topology = Record<string, number>;
+
 /** What libvirt has no field for, or doesn't read back as it was written. */
-export interface Notes {
+interface Notes {
   /** The prefix of its volumes' names. It stays the same when the VM is renamed. */
   stem?: string;
   tags?: string[];
@@ -19,6 +22,10 @@ export interface Notes {
   cpuMode?: string;
   /** The `<cpu>` from before we first changed it. */
   cpuBefore?: string;
+  /** The CPU topology from before we resized it. */
+  topology?: Topology;
+  /** A value and its maximum, from before we raised the value to that maximum or above. */
+  outgrown?: Partial<Record<"cores" | "memory", { value: number; max: number }>>;
 }
 
 function elementOf(domain: Element, { namespace }: typeof RECORD): Element | undefined {

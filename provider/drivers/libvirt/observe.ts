@@ -1,26 +1,23 @@
 import { SteadyError } from "../../errors";
 import type { ListedVm } from "../contract";
-import { diskAddress, type ObservedVm, type Power, type VmConfig } from "../model";
-import { diskElements, nicElements, readDisk, readNic, readSeed, sourceOf } from "./devices";
+import { diskAddress, type Power, type VmConfig } from "../model";
+import { bootOrderOf } from "./boot";
+import { readDisk, readNic } from "./device-settings";
+import { diskElements, nicElements, readSeed, sourceOf } from "./devices";
 import { findForeignSeed } from "./foreign-seeds";
 import type { Host } from "./host";
-import { notesOf, recordOf, stemOf } from "./metadata";
+import { recordOf, stemOf } from "./metadata";
+import type { RuledVm } from "./platform";
 import { type DomainStats, Listing, XmlFlag } from "./rpc/domains";
 import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
-import { readSettings } from "./settings";
+import { readSettings, runningSettings } from "./settings";
 import { type Pool, poolOf, volumeAt } from "./storage";
 import { all, type Element, first, parseXml, read } from "./xml";
 
-export interface Domain extends ObservedVm {
-  /** The prefix of its volumes' names. */
-  stem: string;
-  /** The device names that CDs and raw devices hold. */
-  otherTargets: string[];
+export interface Domain extends RuledVm {
   /** The drive that holds another tool's seed. */
   foreignSeed?: string;
   asleep: boolean;
-  /** What can be hot-plugged or changed live: free PCI slots, and the devices that live changes need. */
-  plugs: { pci: number; scsi: boolean; balloon: boolean; agent: boolean };
 }
 
 interface Facts {
@@ -50,8 +47,6 @@ const PASSING_PAUSES: Record<number, string> = {
   9: "taking a snapshot",
   11: "starting",
 };
-/** Settings that mean nothing to the guest, and so are never waiting for a restart. */
-const NOT_THE_GUESTS = ["name", "description", "tags", "template"];
 
 export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
   const { domains } = host;
@@ -67,7 +62,7 @@ export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
 }
 
 /** Lists all domains in three calls. A domain's XML is read only when `look` is called. */
-export async function list(host: Host): Promise<ListedVm[]> {
+export async function list(host: Host): Promise<ListedVm<Domain>[]> {
   const { domains } = host;
   const those = async (which: number): Promise<Set<string>> =>
     new Set((await domains.list(which)).map(({ uuid }) => uuid));
@@ -106,11 +101,12 @@ async function describe(host: Host, uuid: string, { stats, autostart, saved, lis
   const sizes = await sizesOf(host, stats, [stored, ...(guest ? [guest] : [])], pools);
   // The CDs of VMs that we don't manage are not read: one on a dead NFS share would stall the run.
   const foreignSeed = listed && !recordOf(stored) ? undefined : await findForeignSeed(host, stored);
-  const vm = fromDefinition(stored, { pools, sizes, node, autostart, foreignSeed });
+  const surroundings = { pools, sizes, node, autostart, foreignSeed };
+  const vm = fromDefinition(stored, surroundings);
   return {
     ...vm,
     power,
-    running: guest && power !== "stopped" ? runningConfig(guest, stored, vm, pools, sizes) : undefined,
+    running: guest && power !== "stopped" ? runningConfig(guest, stored, vm, surroundings) : undefined,
     busy: power === "paused" && state !== ASLEEP ? PASSING_PAUSES[Number(stats["state.reason"])] : undefined,
     asleep: state === ASLEEP,
     plugs: plugsOf(live),
@@ -134,30 +130,30 @@ interface Surroundings {
 }
 
 /** Describes a domain from its stored definition alone, as if it were off. */
-export function fromDefinition(domain: Element, { pools, sizes, node, autostart, foreignSeed }: Surroundings): Domain {
+export function fromDefinition(domain: Element, surroundings: Surroundings): Domain {
   const uuid = read(domain, "uuid") ?? "";
-  const config = configOf(domain, pools, sizes, foreignSeed);
   const disks = diskElements(domain);
   return {
     uuid,
     vmId: uuid,
     power: "stopped",
-    stored: { ...config, settings: { ...config.settings, node, autostart } },
+    stored: configOf(domain, surroundings),
     record: recordOf(domain),
     stem: stemOf(domain, uuid),
     otherTargets: all(domain, "devices/disk").flatMap((disk) =>
       disks.includes(disk) ? [] : (read(disk, "target@dev") ?? []),
     ),
-    foreignSeed,
+    foreignSeed: surroundings.foreignSeed,
     asleep: false,
     plugs: plugsOf(undefined),
   };
 }
 
-function configOf(domain: Element, pools: Pool[], sizes: Map<string, number>, foreignSeed?: string): VmConfig {
-  const settings = readSettings(domain);
+function configOf(domain: Element, surroundings: Surroundings): VmConfig {
+  const { pools, sizes, foreignSeed } = surroundings;
+  const settings = readSettings(domain, surroundings);
   const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes));
-  const boot = (settings.bootOrder as string[])
+  const boot = bootOrderOf(domain)
     .flatMap((name) => disks.filter((disk) => diskAddress(disk) === name))
     .slice(0, 1);
   return {
@@ -168,27 +164,12 @@ function configOf(domain: Element, pools: Pool[], sizes: Map<string, number>, fo
   };
 }
 
-function runningConfig(
-  live: Element,
-  definition: Element,
-  { stored, foreignSeed }: Domain,
-  pools: Pool[],
-  sizes: Map<string, number>,
-): VmConfig {
-  const config = configOf(live, pools, sizes, foreignSeed);
-  const settings = { ...stored.settings, ...config.settings };
-  for (const key of NOT_THE_GUESTS) settings[key] = stored.settings[key];
-
-  // Until a guest's balloon driver loads, it shows all of its maximum, whatever it was asked to keep.
-  const max = settings["libvirt.maxMemory"];
-  if (settings.memory === max && max === stored.settings["libvirt.maxMemory"]) settings.memory = stored.settings.memory;
-
-  if (settings["libvirt.cpuMode"] === "custom") {
-    const { cpuBefore } = notesOf(definition);
-    const before = cpuBefore ? (read(parseXml(cpuBefore), "@mode") ?? "custom") : stored.settings["libvirt.cpuMode"];
-    settings["libvirt.cpuMode"] = notesOf(live).cpuMode ?? before;
-  }
-  return { ...config, settings };
+function runningConfig(live: Element, definition: Element, { stored }: Domain, surroundings: Surroundings): VmConfig {
+  const config = configOf(live, surroundings);
+  return {
+    ...config,
+    settings: runningSettings({ live, definition, stored: stored.settings, shown: config.settings }),
+  };
 }
 
 async function sizesOf(

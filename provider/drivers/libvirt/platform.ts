@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { SteadyError } from "../../errors";
+import type { ObservedVm } from "../model";
 import type { Platform } from "../platform";
 import { connectionBlock, connectionFor, type LibvirtSpec, URI_VARIABLE } from "./connection";
 import { checkHardware, diskOptions, nicOptions, vmOptions } from "./options";
@@ -13,7 +14,8 @@ const vmFacts = z.object({
   plugs: z.object({ pci: z.number(), scsi: z.boolean(), balloon: z.boolean(), agent: z.boolean() }),
 });
 
-export type VmFacts = z.output<typeof vmFacts>;
+/** All that the rules may read. */
+export type RuledVm = ObservedVm & z.output<typeof vmFacts>;
 
 export const libvirtPlatform: Platform<LibvirtSpec> = {
   name: "libvirt",

@@ -35,3 +35,17 @@ export function setRawDevices(domain: Element, declared: string[]): void {
   note(domain, { devices: declared });
   fitDefaultDisplay(domain);
 }
+
+export function checkRawDevices(declared: string[]): string | undefined {
+  const index = declared.findIndex((xml) => !isOneDevice(xml));
+  if (index < 0) return undefined;
+  return `entry ${index} must be well-formed XML for one device, such as "<watchdog model='i6300esb'/>"`;
+}
+
+function isOneDevice(xml: string): boolean {
+  try {
+    return parseXml(xml).tagName !== "devices";
+  } catch {
+    return false;
+  }
+}

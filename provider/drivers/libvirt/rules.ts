@@ -1,38 +1,27 @@
 import type { VmRules } from "../contract";
-import {
-  type Change,
-  type Disk,
-  type DiskChange,
-  type Effect,
-  LIVE,
-  never,
-  type NicChange,
-  OFFLINE,
-  type SettingChange,
-  STAGED,
-} from "../model";
+import { type Change, type DiskChange, type Effect, LIVE, never, type NicChange, OFFLINE, STAGED } from "../model";
+import { DISK_SETTINGS, effectOfEdit, NIC_SETTINGS } from "./device-settings";
 import { targetOf } from "./devices";
-import type { Domain } from "./observe";
+import type { RuledVm } from "./platform";
+import { vmSetting } from "./settings";
 import { DEFAULT_POOL } from "./storage";
 
-export const rules: VmRules = {
+export const rules: VmRules<RuledVm> = {
   macPrefix: "52:54:00",
   initialSettings: {},
   seedsAtCreation: false,
 
   classify(change, vm, all) {
-    const domain = vm as Domain;
-    if (change.kind === "setting") return classifySetting(change, domain, all);
-    if (change.kind === "nic") return classifyNic(change, domain, all);
-    if (change.kind === "disk") return classifyDisk(change, domain, all);
-    return change.kind === "grow" ? LIVE : OFFLINE;
+    if (change.kind === "nic") return classifyNic(change, vm, all);
+    if (change.kind === "disk") return classifyDisk(change, vm, all);
+    if (change.kind !== "setting") return change.kind === "grow" ? LIVE : OFFLINE;
+    const { effect } = vmSetting(change.key);
+    return typeof effect === "function" ? effect(change, vm, all) : effect;
   },
 
-  /** libvirt expands a machine's short name to its newest version. */
-  equivalent: (key, declared, observed) => key === "libvirt.machine" && familyOf(String(observed)) === declared,
+  equivalent: (key, declared, observed) => vmSetting(key).equivalent?.(declared, observed) ?? false,
 
-  placeDisk(key, { size, bus = "virtio", slot, settings }, vm, taken) {
-    const { stem, otherTargets, stored } = vm as Domain;
+  placeDisk(key, { size, bus = "virtio", slot, settings }, { stem, otherTargets, stored }, taken) {
     // SCSI and SATA disks share the names sda, sdb and so on.
     const used = [...otherTargets, ...taken.map(targetOf)];
     let free = 0;
@@ -43,69 +32,30 @@ export const rules: VmRules = {
   },
 };
 
-export function familyOf(machine: string): string {
-  return machine.startsWith("pc-q35-") ? "q35" : machine.replace(/^(pc|virt)-.*/, "$1");
-}
-
-function classifySetting({ key, from, to }: SettingChange, { running, stored, plugs }: Domain, all: Change[]): Effect {
-  const guest = (running ?? stored).settings;
-  const withinHeadroom = (max: string): boolean => {
-    const moves = all.some((other) => other.kind === "setting" && other.key === max);
-    return (
-      !moves &&
-      guest[max] === stored.settings[max] &&
-      Number(to) <= Number(guest[max]) &&
-      Number(from) < Number(guest[max])
-    );
-  };
-  switch (key) {
-    case "description":
-    case "tags":
-    case "autostart":
-      return LIVE;
-    case "name":
-    case "template":
-      return OFFLINE;
-    case "node":
-      return never(`libvirt has one host for each hypervisor, and this one is ${JSON.stringify(from)}. Leave it out`);
-    case "cores":
-      // Taking a vCPU away can time out, and under emulation it crashes QEMU later.
-      return Number(to) > Number(from) && withinHeadroom("libvirt.maxCores") ? LIVE : STAGED;
-    case "memory":
-      return plugs.balloon && withinHeadroom("libvirt.maxMemory") ? LIVE : STAGED;
-    case "libvirt.machine":
-      if (familyOf(String(to)) === familyOf(String(from))) return STAGED;
-      return never(`can't go from ${familyOf(String(from))} to another chipset, whose buses differ. Make a new VM`);
-    default:
-      return STAGED;
-  }
-}
-
-function hasRoom({ plugs }: Domain, all: Change[]): boolean {
+function hasRoom({ plugs }: RuledVm, all: Change[]): boolean {
   const plugged = all.filter((each) => (each.kind === "nic" || each.kind === "disk") && !each.from);
   return plugs.pci >= Math.max(plugged.length, 1);
 }
 
-function classifyNic({ from, to }: NicChange, vm: Domain, all: Change[]): Effect {
-  const isNew = (key: string): boolean => to?.settings[key] !== undefined && to.settings[key] !== from?.settings[key];
+function classifyNic({ key, from, to }: NicChange, vm: RuledVm, all: Change[]): Effect {
+  const isNew = (name: string): boolean =>
+    to?.settings[name] !== undefined && to.settings[name] !== from?.settings[name];
   if (isNew("network") && isNew("libvirt.bridge")) return never("takes a network or libvirt.bridge, not both");
-  // A NIC that is moved to another network live keeps its old address, so an edit takes a restart.
-  if (from && to) return STAGED;
+  if (from && to) return effectOfEdit(NIC_SETTINGS, from.settings, to.settings);
+  // A MAC that passes from one NIC to another does so in one write, or two NICs would have it for a while.
+  const mac = (from ?? to)?.mac;
+  const others = all.filter((each) => each.kind === "nic").filter((each) => each.key !== key);
+  if (others.some((each) => each.from?.mac === mac || each.to?.mac === mac)) return STAGED;
   return (to ? hasRoom(vm, all) : vm.plugs.pci > 0) ? LIVE : STAGED;
 }
 
-function classifyDisk({ from, to }: DiskChange, vm: Domain, all: Change[]): Effect {
+function classifyDisk({ from, to }: DiskChange, vm: RuledVm, all: Change[]): Effect {
   const others = vm.stored.disks.filter((disk) => disk.id !== (from ?? to)?.id && disk.bus !== to?.bus);
   if (to && [...vm.otherTargets, ...others.map(targetOf)].includes(targetOf(to))) {
     return never(`${targetOf(to)} is another device's name: choose another slot`, "slot");
   }
-  if (from && to) {
-    if (from.settings.storage !== to.settings.storage)
-      return never("libvirt can't move a disk to another pool. Put it back", "storage");
-    const sameFormat = from.settings["libvirt.format"] === to.settings["libvirt.format"];
-    return sameFormat ? STAGED : never("is decided when the disk is made. Put it back", "libvirt.format");
-  }
-  const { bus } = (from ?? to) as Disk;
+  if (from && to) return effectOfEdit(DISK_SETTINGS, from.settings, to.settings);
+  const bus = (from ?? to)?.bus;
   const pluggable = bus === "scsi" ? vm.plugs.scsi : bus === "virtio" && (to ? hasRoom(vm, all) : vm.plugs.pci > 0);
   return pluggable ? LIVE : STAGED;
 }

@@ -1,189 +1,295 @@
-import { MIB } from "../../schema/scalars";
-import { diskAddress, type Settings, type Value } from "../model";
-import { diskElements, nicElements, placeOfDisk } from "./devices";
-import { note, notesOf } from "./metadata";
-import { rawDevices, setRawDevices } from "./raw-devices";
+import type { Problem } from "../../schema/problem";
 import {
-  add,
-  adopt,
-  all,
-  childrenOf,
-  type Element,
-  ensure,
-  first,
-  parseXml,
-  read,
-  remove,
-  serialise,
-  set,
-} from "./xml";
+  type Change,
+  type Effect,
+  LIVE,
+  never,
+  OFFLINE,
+  type SettingChange,
+  type Settings,
+  STAGED,
+  type Value,
+} from "../model";
+import type { VmSettingKey } from "../setting-table";
+import { bootOrderOf, firmwareOf, setBootOrder, setFirmware } from "./boot";
+import { CORES, familyOf, MEMORY, setAmount, setCpuMode, setMaximum } from "./capacity";
+import type { Guest } from "./guest";
+import { note, notesOf } from "./metadata";
+import type { vmOptions } from "./options";
+import type { RuledVm } from "./platform";
+import { checkRawDevices, rawDevices, setRawDevices } from "./raw-devices";
+import type { Domains } from "./rpc/domains";
+import { followCores, followMemory } from "./topology";
+import { add, all, type Element, ensure, first, parseXml, read, remove, set } from "./xml";
 
-// A domain's own settings, read from a definition and written into one.
+// The one table of a VM's settings: how each is read, checked and written, and what a change takes.
 
-/** libvirt reports KiB, and rounds a running domain's up to whole MiB. */
-export function memoryOf(domain: Element, tag: "memory" | "currentMemory"): number | undefined {
-  const kib = read(domain, tag) ?? read(domain, "memory");
-  return kib === undefined ? undefined : Math.ceil(Number(kib) / 1024) * MIB;
+type Given = Value | undefined;
+
+/** What a definition doesn't hold. */
+interface Outside {
+  node: string;
+  autostart: boolean;
 }
 
-function vcpusOf(domain: Element): { cores?: number; max?: number } {
-  const max = Number(read(domain, "vcpu")) || undefined;
-  return { cores: Number(read(domain, "vcpu@current")) || max, max };
+/** What the host offers to a VM of this `type`. A read-only login isn't told the `limits`. */
+interface Offer {
+  arch: string;
+  types: string[];
+  machines: string[];
+  type: string;
+  limits?: Element;
+}
+
+/** A running domain's two definitions, and the settings that each shows. */
+interface Running {
+  live: Element;
+  definition: Element;
+  stored: Settings;
+  shown: Settings;
+}
+
+interface Entry {
+  read(domain: Element, outside: Outside): Given;
+  /** What the guest has, where the live definition shows something else. */
+  readRunning?(running: Running): Given;
+  effect: Effect | ((change: SettingChange, vm: RuledVm, all: Change[]) => Effect);
+  equivalent?(declared: Value, observed: Given): boolean;
+  /** Why the host would refuse this value. */
+  check?(value: Given, offer: Offer): string | false | undefined;
+  /** Edits the definition. */
+  write?(domain: Element, value: Given): unknown;
+  /** In place of `write`, for what has a call of its own. */
+  call?(domains: Domains, uuid: string, value: Given): Promise<void>;
+  /** Completes a live change. */
+  tellGuest?(guest: Guest, value: Given): Promise<void>;
+  /** A definition needs it, or it can't change later. The other settings are applied after creation. */
+  atCreation?: "always" | "unless cloned";
+  /** Other parts of a definition may depend on this resource's size. */
+  sizes?: "cores" | "memory";
+  /** It is the user's own XML, which libvirt has to validate. */
+  isXml?: true;
+}
+
+const VM_SETTINGS = {
+  name: {
+    read: (domain) => read(domain, "name"),
+    readRunning: ({ stored }) => stored.name,
+    effect: OFFLINE,
+    check: (name) =>
+      (String(name).includes("/") || Buffer.byteLength(String(name)) > 200) &&
+      'must be at most 200 bytes long, with no "/"',
+    call: (domains, uuid, name) => domains.rename(uuid, String(name)),
+  },
+  node: {
+    read: (_domain, { node }) => node,
+    effect: ({ from }) =>
+      never(`libvirt has one host for each hypervisor, and this one is ${JSON.stringify(from)}. Leave it out`),
+  },
+  autostart: {
+    read: (_domain, { autostart }) => autostart,
+    effect: LIVE,
+    call: (domains, uuid, on) => domains.setAutostart(uuid, Boolean(on)),
+  },
+  template: {
+    read: (domain) => notesOf(domain).template ?? false,
+    readRunning: ({ stored }) => stored.template,
+    effect: OFFLINE,
+    write: (domain, template) => note(domain, { template: Boolean(template) }),
+  },
+  tags: {
+    read: (domain) => notesOf(domain).tags ?? [],
+    readRunning: ({ stored }) => stored.tags,
+    effect: LIVE,
+    write: (domain, tags) => note(domain, { tags: listOf(tags) }),
+  },
+  description: {
+    read: (domain) => read(domain, "description")?.trim() ?? "",
+    readRunning: ({ stored }) => stored.description,
+    effect: LIVE,
+    write(domain, text) {
+      remove(first(domain, "description"));
+      if (text) add(domain, "description", {}, String(text));
+    },
+    tellGuest: (guest, text) => guest.describe(String(text ?? "")),
+  },
+  cores: {
+    read: (domain) => CORES.read(domain).value || undefined,
+    // Taking a vCPU away can time out, and under emulation it crashes QEMU later.
+    effect: (change, vm, changes) =>
+      Number(change.to) > Number(change.from) && isWithin("libvirt.maxCores", change, vm, changes) ? LIVE : STAGED,
+    check: checkCores,
+    write: (domain, count) => setAmount(domain, CORES, Number(count)),
+    tellGuest: (guest, count) => guest.addVcpus(Number(count)),
+    atCreation: "always",
+    sizes: "cores",
+  },
+  memory: {
+    read: (domain) => MEMORY.read(domain).value || undefined,
+    // Until a guest's balloon driver loads, it shows all of its maximum, whatever it was asked to keep.
+    readRunning({ shown, stored }) {
+      const max = shown["libvirt.maxMemory"];
+      return shown.memory === max && max === stored["libvirt.maxMemory"] ? stored.memory : shown.memory;
+    },
+    effect: (change, vm, changes) =>
+      vm.plugs.balloon && isWithin("libvirt.maxMemory", change, vm, changes) ? LIVE : STAGED,
+    write: (domain, bytes) => setAmount(domain, MEMORY, Number(bytes)),
+    tellGuest: (guest, bytes) => guest.balloon(Number(bytes)),
+    atCreation: "always",
+    sizes: "memory",
+  },
+  firmware: {
+    read: firmwareOf,
+    effect: STAGED,
+    check(firmware, { arch, limits }) {
+      if (firmware !== "uefi") return arch === "aarch64" && 'must be "uefi" on aarch64, which has no BIOS';
+      const name = arch === "aarch64" ? "AAVMF" : "OVMF";
+      return lacks(limits, "os", "firmware", "efi") && `this host has no UEFI firmware: install ${name} on it`;
+    },
+    write: (domain, firmware) => setFirmware(domain, firmware === "uefi" ? "uefi" : "bios"),
+    atCreation: "always",
+  },
+  tpm: {
+    read: (domain) => first(domain, "devices/tpm") !== undefined,
+    effect: STAGED,
+    check: (on, { limits }) =>
+      on === true &&
+      lacks(limits, "devices/tpm", "backendModel", "emulator") &&
+      "this host can't emulate a TPM: install swtpm on it",
+    write(domain, on) {
+      remove(...all(domain, "devices/tpm"));
+      if (on) add(add(ensure(domain, "devices"), "tpm"), "backend", { type: "emulator", version: "2.0" });
+    },
+  },
+  bootOrder: {
+    read: bootOrderOf,
+    effect: STAGED,
+    write: (domain, names) => setBootOrder(domain, listOf(names)),
+  },
+  "libvirt.type": {
+    read: (domain) => read(domain, "@type"),
+    effect: STAGED,
+    check: (type, { types }) => !types.includes(String(type)) && `this host offers only ${types.join(" and ")}`,
+    write: (domain, type) => set(domain, { type: String(type) }),
+    atCreation: "always",
+  },
+  "libvirt.machine": {
+    read: (domain) => read(domain, "os/type@machine"),
+    effect({ from, to }) {
+      const family = familyOf(String(from));
+      if (familyOf(String(to)) === family) return STAGED;
+      return never(`can't go from ${family} to another chipset, whose buses differ. Make a new VM`);
+    },
+    // libvirt expands a machine's short name to its newest version.
+    equivalent: (declared, observed) => familyOf(String(observed)) === declared,
+    check: (machine, { machines }) =>
+      !machines.includes(String(machine)) && `this host's QEMU has no such machine. Try "pc" or "q35"`,
+    write: (domain, machine) => set(ensure(domain, "os/type"), { machine: String(machine) }),
+    atCreation: "unless cloned",
+  },
+  "libvirt.cpuMode": {
+    read: (domain) => read(domain, "cpu@mode") ?? "custom",
+    // A running domain shows "host-model" as the custom CPU that it became.
+    readRunning({ live, definition, stored, shown }) {
+      if (shown["libvirt.cpuMode"] !== "custom") return shown["libvirt.cpuMode"];
+      const { cpuBefore } = notesOf(definition);
+      const before = cpuBefore ? (read(parseXml(cpuBefore), "@mode") ?? "custom") : stored["libvirt.cpuMode"];
+      return notesOf(live).cpuMode ?? before;
+    },
+    effect: STAGED,
+    check(mode, { limits, type }) {
+      const offered = all(limits, "cpu/mode").find((each) => read(each, "@name") === mode);
+      return read(offered, "@supported") === "no" && `is not on offer for a VM of type ${type}`;
+    },
+    write: (domain, mode) => setCpuMode(domain, String(mode)),
+  },
+  "libvirt.serialConsole": {
+    read: (domain) => ptyPorts(domain).length > 0,
+    effect: STAGED,
+    write(domain, on) {
+      remove(...ptyPorts(domain));
+      if (on) add(ensure(domain, "devices"), "serial", { type: "pty" });
+    },
+  },
+  "libvirt.maxCores": {
+    read: (domain) => CORES.read(domain).max || undefined,
+    effect: STAGED,
+    check: checkCores,
+    write: (domain, count) => setMaximum(domain, CORES, Number(count)),
+    atCreation: "always",
+    sizes: "cores",
+  },
+  "libvirt.maxMemory": {
+    read: (domain) => MEMORY.read(domain).max || undefined,
+    effect: STAGED,
+    write: (domain, bytes) => setMaximum(domain, MEMORY, Number(bytes)),
+    atCreation: "always",
+    sizes: "memory",
+  },
+  "libvirt.devices": {
+    read: rawDevices,
+    effect: STAGED,
+    check: (devices) => checkRawDevices(listOf(devices)),
+    write: (domain, devices) => setRawDevices(domain, listOf(devices)),
+    isXml: true,
+  },
+} satisfies Record<VmSettingKey<"libvirt", typeof vmOptions>, Entry>;
+
+const ENTRIES = new Map<string, Entry>(Object.entries(VM_SETTINGS));
+
+export const AT_CREATION = [...ENTRIES].filter(([, entry]) => entry.atCreation).map(([key]) => key);
+
+export function vmSetting(key: string): Entry {
+  const entry = ENTRIES.get(key);
+  if (!entry) throw new Error(`libvirt has no setting ${key}`);
+  return entry;
+}
+
+export function readSettings(domain: Element, outside: Outside): Settings {
+  return Object.fromEntries([...ENTRIES].map(([key, entry]) => [key, entry.read(domain, outside)]));
+}
+
+export function runningSettings(running: Running): Settings {
+  return Object.fromEntries(
+    [...ENTRIES].map(([key, entry]) => [key, entry.readRunning ? entry.readRunning(running) : running.shown[key]]),
+  );
+}
+
+/** Edits a definition, and what in it depends on these settings. If there are problems, it must not be used. */
+export function writeSettings(domain: Element, changes: Pick<SettingChange, "key" | "to">[]): Problem[] {
+  const [cores, memory] = [CORES.read(domain), MEMORY.read(domain)];
+  for (const { key, to } of changes) vmSetting(key).write?.(domain, to);
+
+  const refusals = { cores: followCores(domain, cores), memory: followMemory(domain, memory, MEMORY.read(domain)) };
+  return Object.entries(refusals).flatMap(([resource, message]) => {
+    const cause = changes.filter(({ key }) => vmSetting(key).sizes === resource).at(-1);
+    return message ? [{ path: cause?.key ?? resource, message }] : [];
+  });
+}
+
+function listOf(value: Given): string[] {
+  return Array.isArray(value) ? value : [];
+}
+
+/** Whether the guest has headroom for the change, under a maximum that stays as it is. */
+function isWithin(max: string, { from, to }: SettingChange, { running, stored }: RuledVm, changes: Change[]): boolean {
+  const limit = (running ?? stored).settings[max];
+  const moves = limit !== stored.settings[max] || changes.some((each) => each.kind === "setting" && each.key === max);
+  return !moves && Number(to) <= Number(limit) && Number(from) < Number(limit);
+}
+
+function checkCores(count: Given, { limits }: Offer): string | false {
+  const most = Number(read(limits, "vcpu@max") ?? Infinity);
+  return Number(count) > most && `this host allows at most ${most}`;
+}
+
+function lacks(limits: Element | undefined, path: string, name: string, value: string): boolean {
+  const choices = all(limits, `${path}/enum`).find((each) => read(each, "@name") === name);
+  return limits !== undefined && !all(choices, "value").some((each) => each.textContent === value);
 }
 
 function ptyPorts(domain: Element): Element[] {
   return [...all(domain, "devices/serial"), ...all(domain, "devices/console")].filter(
     (port) => read(port, "@type") === "pty",
   );
-}
-
-function firmwareOf(domain: Element): string {
-  return read(domain, "os@firmware") === "efi" || read(domain, "os/loader@type") === "pflash" ? "uefi" : "bios";
-}
-
-export function readSettings(domain: Element): Settings {
-  const { tags = [], template = false } = notesOf(domain);
-  const { cores, max } = vcpusOf(domain);
-  return {
-    name: read(domain, "name"),
-    cores,
-    memory: memoryOf(domain, "currentMemory"),
-    firmware: firmwareOf(domain),
-    tpm: first(domain, "devices/tpm") !== undefined,
-    bootOrder: bootOrderOf(domain),
-    description: read(domain, "description")?.trim() ?? "",
-    tags,
-    template,
-    "libvirt.type": read(domain, "@type"),
-    "libvirt.machine": read(domain, "os/type@machine"),
-    "libvirt.cpuMode": read(domain, "cpu@mode") ?? "custom",
-    "libvirt.serialConsole": ptyPorts(domain).length > 0,
-    "libvirt.maxCores": max,
-    "libvirt.maxMemory": memoryOf(domain, "memory"),
-    "libvirt.devices": rawDevices(domain),
-  };
-}
-
-function bootables(domain: Element): Map<string, Element> {
-  const disks = diskElements(domain);
-  const nameOf = (device: Element, index: number): string =>
-    disks.includes(device)
-      ? diskAddress(placeOfDisk(device))
-      : (read(device, "mac@address") ?? read(device, "target@dev") ?? `${device.tagName}${index}`);
-  const devices = ["disk", "interface", "hostdev", "redirdev"].flatMap((tag) =>
-    all(domain, `devices/${tag}`).map((each, index) => [nameOf(each, index), each] as const),
-  );
-  return new Map(devices);
-}
-
-/** Also reads the older `<os><boot dev>` form, where "hd" means the first disk, and so on. */
-function bootOrderOf(domain: Element): string[] {
-  const devices = [...bootables(domain)];
-  const order = (device: Element): number => Number(read(device, "boot@order") ?? 0);
-  const numbered = devices
-    .filter(([, device]) => order(device) > 0)
-    .sort(([, one], [, other]) => order(one) - order(other));
-  const cd = all(domain, "devices/disk").find((disk) => read(disk, "@device") === "cdrom");
-  const kinds: Record<string, Element | undefined> = {
-    hd: diskElements(domain)[0],
-    network: nicElements(domain)[0],
-    cdrom: cd,
-  };
-  const byKind = all(domain, "os/boot").flatMap((boot) =>
-    devices.filter(([, device]) => device === kinds[read(boot, "@dev") ?? ""]),
-  );
-  return [...numbered, ...byKind].map(([name]) => name);
-}
-
-function setBootOrder(domain: Element, names: string[]): void {
-  const devices = bootables(domain);
-  remove(...all(domain, "os/boot"), ...[...devices.values()].map((device) => first(device, "boot")));
-  for (const [index, device] of names.flatMap((name) => devices.get(name) ?? []).entries())
-    add(device, "boot", { order: index + 1 });
-}
-
-function setVcpus(domain: Element, cores: number, max: number): void {
-  // A topology, or a list of single vCPUs, has to agree with the counts.
-  if (max !== vcpusOf(domain).max) remove(first(domain, "cpu/topology"));
-  remove(first(domain, "vcpus"));
-  set(ensure(domain, "vcpu"), { current: cores < max ? cores : undefined }, max);
-}
-
-function setMemory(domain: Element, current: number, max: number): void {
-  set(ensure(domain, "memory"), { unit: "KiB" }, max / 1024);
-  set(ensure(domain, "currentMemory"), { unit: "KiB" }, current / 1024);
-}
-
-/** Keeps a maximum that is above the old value. A maximum that equals the old value changes with it. */
-function maximumFor(value: number, current = 0, max = 0): number {
-  return max > current ? Math.max(max, value) : value;
-}
-
-function setCpuMode(domain: Element, mode: string): void {
-  const cpu = ensure(domain, "cpu");
-  const { cpuBefore = serialise(cpu) } = notesOf(domain);
-  const before = parseXml(cpuBefore);
-  const layout = childrenOf(cpu).filter(({ tagName }) => ["topology", "numa"].includes(tagName));
-  remove(cpu, ...childrenOf(before).filter(({ tagName }) => ["topology", "numa"].includes(tagName)));
-  const next = (read(before, "@mode") ?? "custom") === mode ? adopt(domain, before) : add(domain, "cpu", { mode });
-  for (const element of layout) next.appendChild(element);
-  note(domain, { cpuMode: mode, cpuBefore });
-}
-
-function setFirmware(domain: Element, firmware: string): void {
-  // A clone keeps its source's own kind of UEFI, with or without Secure Boot.
-  if (firmware === firmwareOf(domain)) return;
-  remove(...["loader", "nvram", "firmware"].map((tag) => first(domain, `os/${tag}`)));
-  const os = set(ensure(domain, "os"), { firmware: firmware === "uefi" ? "efi" : undefined });
-  // Left to itself, libvirt picks firmware with Microsoft's keys, which refuses any unsigned boot loader.
-  // Asking for no Secure Boot at all would fail on hosts whose only firmware is built with it.
-  if (firmware === "uefi") add(add(os, "firmware"), "feature", { name: "enrolled-keys", enabled: "no" });
-}
-
-/** `name`, `node` and `autostart` are not written through the definition. */
-export function writeSetting(domain: Element, key: string, value: Value | undefined): void {
-  const { cores, max } = vcpusOf(domain);
-  const [memory, maxMemory] = [memoryOf(domain, "currentMemory"), memoryOf(domain, "memory")];
-  const amount = Number(value);
-  const devices = ensure(domain, "devices");
-  switch (key) {
-    case "cores":
-      return setVcpus(domain, amount, maximumFor(amount, cores, max));
-    case "libvirt.maxCores":
-      return setVcpus(domain, Math.min(cores ?? amount, amount), amount);
-    case "memory":
-      return setMemory(domain, amount, maximumFor(amount, memory, maxMemory));
-    case "libvirt.maxMemory":
-      return setMemory(domain, Math.min(memory ?? amount, amount), amount);
-    case "firmware":
-      return setFirmware(domain, value === "uefi" ? "uefi" : "bios");
-    case "tpm":
-      remove(...all(devices, "tpm"));
-      if (value) add(add(devices, "tpm"), "backend", { type: "emulator", version: "2.0" });
-      return;
-    case "bootOrder":
-      return setBootOrder(domain, (value as string[] | undefined) ?? []);
-    case "description":
-      remove(first(domain, "description"));
-      if (value) add(domain, "description", {}, String(value));
-      return;
-    case "tags":
-    case "template":
-      return note(domain, { [key]: value });
-    case "libvirt.type":
-      set(domain, { type: String(value) });
-      return;
-    case "libvirt.machine":
-      set(ensure(domain, "os/type"), { machine: String(value) });
-      return;
-    case "libvirt.cpuMode":
-      return setCpuMode(domain, String(value));
-    case "libvirt.serialConsole":
-      remove(...ptyPorts(domain));
-      if (value) add(devices, "serial", { type: "pty" });
-      return;
-    case "libvirt.devices":
-      return setRawDevices(domain, (value as string[] | undefined) ?? []);
-    default:
-  }
 }

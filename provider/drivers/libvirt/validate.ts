@@ -1,27 +1,23 @@
 import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
 import type { Problem } from "../../schema/problem";
-import { type Change, type DiskChange, type NicChange, type ObservedVm, pathOf, type Settings } from "../model";
+import { type Change, type DiskChange, type NicChange, pathOf, type SettingChange, type Settings } from "../model";
 import { findNicElement } from "./devices";
 import type { Host, Network } from "./host";
 import type { Domain } from "./observe";
 import { XmlFlag } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
+import { vmSetting, writeSettings } from "./settings";
 import { coveredDisks, howToMerge } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
 import { DEFAULT_POOL, poolOf } from "./storage";
-import { all, type Element, parseXml, read } from "./xml";
+import { parseXml, read } from "./xml";
 
 // libvirt accepts many definitions that it then refuses to start. These checks find them before the VM is stopped.
 
 const VLANS_ON_BRIDGES_SINCE = 11_000_000;
 
-export function nameProblems(name: string): Problem[] {
-  const fits = !name.includes("/") && Buffer.byteLength(name) <= 200;
-  return fits ? [] : [{ path: "name", message: 'must be at most 200 bytes long, with no "/"' }];
-}
-
-export async function validate(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
+export async function validate(host: Host, vm: Domain, changes: Change<LibvirtSource>[]): Promise<Problem[]> {
   const edits = changes.filter((change) => change.kind === "setting");
   const settings = { ...vm.stored.settings, ...Object.fromEntries(edits.map(({ key, to }) => [key, to])) };
   const found = await Promise.all([
@@ -30,67 +26,35 @@ export async function validate(host: Host, vm: ObservedVm, changes: Change[]): P
       settings,
       edits.map(({ key }) => key),
     ),
-    ...changes.map((change) => vetChange(host, vm, change)),
-    vetReattached(host, vm, changes),
-    vetTemplate(host, vm, changes),
+    validateDependents(host, vm, edits),
+    ...changes.map((change) => validateChange(host, vm, change)),
+    validateReattached(host, vm, changes),
+    validateTemplate(host, vm, changes),
   ]);
   return found.flat();
 }
 
 export async function validateSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
   if (changed.length === 0) return [];
-  const problems = changed.includes("name") ? nameProblems(String(settings.name)) : [];
-  const check = (path: string, fine: unknown, message: string): void => {
-    if (changed.includes(path) && !fine) problems.push({ path, message });
-  };
-  const { arch, types, machines } = await host.guests();
-  const [type, machine] = [String(settings["libvirt.type"]), settings["libvirt.machine"] as string | undefined];
-  check("libvirt.type", types.includes(type), `this host offers only ${types.join(" and ")}`);
-  check("libvirt.machine", machines.includes(machine ?? ""), `this host's QEMU has no such machine. Try "pc" or "q35"`);
-  check("firmware", arch !== "aarch64" || settings.firmware === "uefi", 'must be "uefi" on aarch64, which has no BIOS');
-  if (problems.length > 0 || !types.includes(type)) return problems;
-
-  const limits = await host.limits(type, machine && machines.includes(machine) ? machine : undefined);
-  if (!limits) return problems;
-  const most = Number(read(limits, "vcpu@max") ?? Infinity);
-  for (const key of ["cores", "libvirt.maxCores"])
-    check(key, Number(settings[key]) <= most, `this host allows at most ${most}`);
-  check(
-    "firmware",
-    settings.firmware !== "uefi" || offers(limits, "os", "firmware", "efi"),
-    `this host has no UEFI firmware: install ${arch === "aarch64" ? "AAVMF" : "OVMF"} on it`,
-  );
-  check(
-    "tpm",
-    !settings.tpm || offers(limits, "devices/tpm", "backendModel", "emulator"),
-    "this host can't emulate a TPM: install swtpm on it",
-  );
-  const mode = all(limits, "cpu/mode").find((each) => read(each, "@name") === settings["libvirt.cpuMode"]);
-  check("libvirt.cpuMode", read(mode, "@supported") !== "no", `is not on offer for a VM of type ${type}`);
-  for (const [index, xml] of ((settings["libvirt.devices"] as string[] | undefined) ?? []).entries()) {
-    check(
-      "libvirt.devices",
-      isOneDevice(xml),
-      `entry ${index} must be well-formed XML for one device, such as "<watchdog model='i6300esb'/>"`,
-    );
-  }
-  return problems;
+  const guests = await host.guests();
+  const [type, machine] = [String(settings["libvirt.type"]), String(settings["libvirt.machine"])];
+  const knownMachine = guests.machines.includes(machine) ? machine : undefined;
+  const limits = guests.types.includes(type) ? await host.limits(type, knownMachine) : undefined;
+  return changed.flatMap((path) => {
+    const message = vmSetting(path).check?.(settings[path], { ...guests, type, limits });
+    return message ? [{ path, message }] : [];
+  });
 }
 
-function offers(limits: Element, path: string, name: string, value: string): boolean {
-  const choices = all(limits, `${path}/enum`).find((each) => read(each, "@name") === name);
-  return all(choices, "value").some((each) => each.textContent === value);
+/** Tries the changes on a copy of the definition. A draft has none, and had them tried when it was drafted. */
+async function validateDependents(host: Host, vm: Domain, changes: SettingChange[]): Promise<Problem[]> {
+  const sizing = changes.filter(({ key }) => vmSetting(key).sizes);
+  if (sizing.length === 0) return [];
+  const xml = await host.domains.xml(vm.uuid, XmlFlag.inactive).catch(ignoring(Code.noDomain));
+  return xml ? writeSettings(parseXml(xml), sizing) : [];
 }
 
-function isOneDevice(xml: string): boolean {
-  try {
-    return parseXml(xml).tagName !== "devices";
-  } catch {
-    return false;
-  }
-}
-
-async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Problem[]> {
+async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSource>): Promise<Problem[]> {
   const poolProblems = async (path: string, pool: unknown): Promise<Problem[]> => {
     const message = await host.storage.unusable(String(pool));
     return message ? [{ path, message }] : [];
@@ -99,20 +63,20 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
   try {
     switch (change.kind) {
       case "nic":
-        return await vetNic(host, vm, change);
+        return await validateNic(host, vm, change);
       case "disk": {
         if (!change.to || change.from) return [];
         const problems = change.to.id
           ? []
           : await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage);
-        return problems.length > 0 ? problems : await vetNewVolume(host, change);
+        return problems.length > 0 ? problems : await validateNewVolume(host, change);
       }
       case "grow":
         return poolOf(change.disk.volume ?? "")
           ? []
           : [{ path: pathOf(change), message: "the disk is in no storage pool, so libvirt can't grow it" }];
       case "reimage": {
-        const source = change.source as LibvirtSource;
+        const { source } = change;
         if (source.volume) await isLinked(host, source, change.clone, "qcow2");
         return change.storage ? await poolProblems("storage", change.storage) : [];
       }
@@ -129,7 +93,7 @@ async function vetChange(host: Host, vm: ObservedVm, change: Change): Promise<Pr
 }
 
 /** A new disk's volume would replace any volume that has its name. */
-async function vetNewVolume(host: Host, change: DiskChange): Promise<Problem[]> {
+async function validateNewVolume(host: Host, change: DiskChange): Promise<Problem[]> {
   const { volume = "" } = change.to ?? {};
   if (change.again || !(await host.storage.find(volume))) return [];
   const remedy = "Delete that volume, or choose another key";
@@ -137,7 +101,7 @@ async function vetNewVolume(host: Host, change: DiskChange): Promise<Problem[]> 
 }
 
 /** A disk that has left the VM can be attached again only if nothing uses it. Often, a snapshot's overlay does. */
-async function vetReattached(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
+async function validateReattached(host: Host, vm: Domain, changes: Change[]): Promise<Problem[]> {
   const attached = [...vm.stored.disks, ...(vm.running?.disks ?? [])].map(({ volume = "" }) => volume);
   const returning = changes.flatMap((change) =>
     change.kind === "disk" &&
@@ -156,7 +120,7 @@ async function vetReattached(host: Host, vm: ObservedVm, changes: Change[]): Pro
     await host.storage.refresh(pool).catch(ignoring(Code.denied, Code.accessDenied));
   host.usage.changed();
 
-  const covered = await coveredDisks(host, vm as Domain, volumes);
+  const covered = await coveredDisks(host, vm, volumes);
   const problems: Problem[] = [];
   let advice = covered.length > 0 ? `. ${await howToMerge(host, vm, covered)}` : "";
   for (const { path, volume } of returning) {
@@ -173,7 +137,7 @@ async function vetReattached(host: Host, vm: ObservedVm, changes: Change[]): Pro
   return problems;
 }
 
-async function vetNic(host: Host, vm: ObservedVm, change: NicChange): Promise<Problem[]> {
+async function validateNic(host: Host, vm: Domain, change: NicChange): Promise<Problem[]> {
   const { from, to } = change;
   if (!to) return [];
   const problem = (field: string, message: string): Problem[] => [{ path: `${pathOf(change)}.${field}`, message }];
@@ -205,7 +169,7 @@ async function whyNoNetwork(host: Host, name: string, active: Network[]): Promis
 }
 
 /** Before libvirt 11, the NIC itself has to say that its bridge is Open vSwitch. Only one made by another tool does. */
-async function canTagOnBridge(host: Host, vm: ObservedVm, mac: string | undefined): Promise<boolean> {
+async function canTagOnBridge(host: Host, vm: Domain, mac: string | undefined): Promise<boolean> {
   if ((await host.version()) >= VLANS_ON_BRIDGES_SINCE) return true;
   if (!mac) return false;
   const nic = findNicElement(parseXml(await host.domains.xml(vm.uuid, XmlFlag.inactive)), mac);
@@ -223,7 +187,7 @@ async function canTag(host: Host, network: Network): Promise<boolean> {
 }
 
 /** A template's disks are the bases of its linked clones. */
-async function vetTemplate(host: Host, vm: ObservedVm, changes: Change[]): Promise<Problem[]> {
+async function validateTemplate(host: Host, vm: Domain, changes: Change[]): Promise<Problem[]> {
   const risky = changes.find(
     (change) =>
       pathOf(change) === "template" ||

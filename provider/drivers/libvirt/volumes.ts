@@ -37,7 +37,7 @@ export class Volumes {
     return storage.copy(from, id, format, size);
   }
 
-  async forSwap(vm: Domain, change: ReimageChange | ReseedChange, reporter: Reporter): Promise<Volume> {
+  async forSwap(vm: Domain, change: ReimageChange<LibvirtSource> | ReseedChange, reporter: Reporter): Promise<Volume> {
     const name = swapName(vm, change.swap);
     const attached = (await this.attachedTo(vm)).find((id) => id.includes(`/${name}`));
     const volume =
@@ -48,7 +48,11 @@ export class Volumes {
     return volume;
   }
 
-  private async makeForSwap(vm: Domain, change: ReimageChange | ReseedChange, reporter: Reporter): Promise<Volume> {
+  private async makeForSwap(
+    vm: Domain,
+    change: ReimageChange<LibvirtSource> | ReseedChange,
+    reporter: Reporter,
+  ): Promise<Volume> {
     const name = swapName(vm, change.swap);
     const home = poolOf(change.swap.disk?.volume ?? "") || (vm.stored.disks[0]?.settings.storage as string | undefined);
     if (change.kind === "reseed") {
@@ -61,7 +65,7 @@ export class Volumes {
       await this.host.storage.upload(volume.id, [{ offset: 0, data }]);
       return volume;
     }
-    const source = change.source as LibvirtSource;
+    const { source } = change;
     const format =
       change.swap.disk?.settings["libvirt.format"] === "raw" && change.clone !== "linked" ? "raw" : "qcow2";
     const linked = await isLinked(this.host, source, change.clone, format);

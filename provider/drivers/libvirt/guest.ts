@@ -1,0 +1,70 @@
+import { formatSize, MIB } from "../../schema/scalars";
+import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
+import type { Reporter } from "../contract";
+import { MEMORY } from "./capacity";
+import type { Host } from "./host";
+import type { RuledVm } from "./platform";
+import { Affect, XmlFlag } from "./rpc/domains";
+import { ignoringRefusal } from "./rpc/errors";
+import { type Element, first, parseXml, remove, serialise } from "./xml";
+
+const GUEST_TIMEOUT = MINUTE;
+
+/** Makes live changes to a running domain. Its stored definition is not touched. */
+export class Guest {
+  constructor(
+    private readonly host: Host,
+    private readonly vm: RuledVm,
+    private readonly reporter: Reporter,
+  ) {}
+
+  describe(description: string): Promise<void> {
+    return this.host.domains.setLiveDescription(this.vm.uuid, description);
+  }
+
+  async plug(device: Element | undefined): Promise<void> {
+    if (!device) return;
+    // The running domain chooses its own free PCI address.
+    if (first(device, "address")?.getAttribute("type") === "pci") remove(first(device, "address"));
+    await this.host.domains.plug(this.vm.uuid, serialise(device));
+  }
+
+  unplug(path: string, find: (live: Element) => Element | undefined): Promise<void> {
+    return this.untilGuest(`the guest to let go of ${path}`, async (live) => {
+      const device = find(live);
+      if (device) await this.host.domains.unplug(this.vm.uuid, serialise(device)).catch(ignoringRefusal);
+      return device && "it still has it";
+    });
+  }
+
+  /** A new vCPU arrives offline. Most guests bring it up themselves, and the agent does it for the rest. */
+  async addVcpus(count: number): Promise<void> {
+    const { domains, client } = this.host;
+    await domains.setVcpus(this.vm.uuid, count, Affect.live);
+    if (!this.vm.plugs.agent) return;
+    const online = (): Promise<true | NotYet> =>
+      domains.setVcpus(this.vm.uuid, count, Affect.guest).then(
+        () => true,
+        () => new NotYet("its agent refuses"),
+      );
+    await waitUntil({ clock: client.clock, what: "the guest's new vCPUs", timeout: 10 * SECOND }, online).catch(() =>
+      this.reporter.warn("the new vCPUs are plugged in, but the guest has to bring them online itself."),
+    );
+  }
+
+  async balloon(bytes: number): Promise<void> {
+    await this.host.domains.setBalloon(this.vm.uuid, bytes);
+    await this.untilGuest("the guest's memory balloon", async (live) => {
+      const now = MEMORY.read(live).value;
+      return Math.abs(now - bytes) < MIB ? undefined : `it has ${formatSize(now)}`;
+    });
+  }
+
+  private async untilGuest(what: string, lacking: (live: Element) => Promise<string | undefined>): Promise<void> {
+    const wait = { clock: this.host.client.clock, what, timeout: GUEST_TIMEOUT, progress: this.reporter.progress };
+    await waitUntil(wait, async () => {
+      const seen = await lacking(parseXml(await this.host.domains.xml(this.vm.uuid, XmlFlag.live)));
+      return seen ? new NotYet(seen) : true;
+    });
+  }
+}
