@@ -3,6 +3,7 @@ import type { z } from "zod";
 import type { PathsIn } from "../schema/declare";
 import type { diskSettings, hardwareSettings, nicSettings } from "../schema/hardware";
 import type { vmSettings } from "../schema/vm";
+import type { Change, Settings } from "./model";
 
 /** A platform's options as settings, such as "acme.machine" or "acme.affinity.strict". */
 type OptionKeys<Name extends string, Options extends z.ZodType> = `${Name}.${PathsIn<z.output<Options>>}`;
@@ -15,3 +16,8 @@ export type DiskSettingKey<Name extends string, Options extends z.ZodType> =
 
 export type NicSettingKey<Name extends string, Options extends z.ZodType> =
   keyof typeof nicSettings | OptionKeys<Name, Options>;
+
+/** The new value of each of a VM's own settings among these changes. */
+export function settingsIn(changes: Change[]): Settings {
+  return Object.fromEntries(changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])));
+}

@@ -1,14 +1,13 @@
 import { SteadyError } from "../../errors";
 import { type Change, type Disk, diskAddress, type NicChange, type Settings, type VmRef } from "../model";
-import { bootDevicesFor, diskAt, diskFields, diskWithId, nicFields, nicWithMac } from "./devices";
+import { settingsIn } from "../setting-table";
+import { diskAt, diskFields, diskWithId, nicFields, nicWithMac } from "./devices";
 import { Disks } from "./disks";
 import { Hardware } from "./hardware";
 import { machineTypeFor, stateDevices } from "./machine-types";
-import { fieldsFor, notesOf } from "./notes";
-import type { Names } from "./observe";
-import { settingsIn } from "./rules";
+import { writeSettings } from "./settings";
 import { lacking, type Site } from "./site";
-import type { BlockDevice, Domain, DomainFields } from "./wire";
+import type { BlockDevice, Domain } from "./wire";
 
 const MACHINE = ["firmware", "tpm", "hypercore.machineType"];
 
@@ -19,12 +18,9 @@ export async function apply(site: Site, vm: VmRef, changes: Change[]): Promise<v
   const settings = settingsIn(changes);
   const keys = Object.keys(settings);
   if (keys.length === 0) return;
-  const machineType = MACHINE.some((key) => key in settings) ? await equipFirmware(site, vm, settings) : undefined;
+  if (MACHINE.some((key) => key in settings)) await equipFirmware(site, vm, settings);
   const names = await site.names();
-  await site.patch(vm, `change ${keys.join(", ")}`, (domain) => ({
-    ...domainFields(settings, domain, names),
-    machineType,
-  }));
+  await site.patch(vm, `change ${keys.join(", ")}`, (domain) => writeSettings(settings, domain, names));
 }
 
 async function changeDevice(site: Site, vm: VmRef, change: Change): Promise<void> {
@@ -34,7 +30,8 @@ async function changeDevice(site: Site, vm: VmRef, change: Change): Promise<void
       return changeNic(site, vm, change);
     case "disk": {
       const { from, to } = change;
-      if (!from || !to) return to ? disks.add(to, change.source) : disks.setAside(from as Disk);
+      if (!from) return to && disks.add(to, change.source);
+      if (!to) return disks.setAside(from);
       return editDisk(site, vm, from, () => lacking(diskFields(from), diskFields(to)) ?? {});
     }
     case "grow":
@@ -71,43 +68,11 @@ async function changeNic(site: Site, vm: VmRef, { key, from, to }: NicChange): P
   await hardware.edit(noun, device, lacking(nicFields(from.mac, from.settings), nicFields(to.mac, to.settings)) ?? {});
 }
 
-/** Adds the devices that the new machine type needs, and returns it. None is ever removed: a TPM's state holds keys. */
-async function equipFirmware(site: Site, vm: VmRef, settings: Settings): Promise<string> {
+/** Adds the devices that the new machine type needs. None is ever removed: a TPM's state holds keys. */
+async function equipFirmware(site: Site, vm: VmRef, settings: Settings): Promise<void> {
   const machineType = machineTypeFor(settings, (await site.current(vm)).machineType);
   for (const device of stateDevices(machineType)) {
     const find = ({ blockDevs }: Domain): BlockDevice | undefined => blockDevs.find(({ type }) => type === device.type);
     await new Hardware(site, vm).add(`the ${device.type} device`, device, find);
   }
-  return machineType;
-}
-
-function domainFields(settings: Settings, domain: Domain, names: Names): Partial<DomainFields> {
-  const { name, memory, tags, bootOrder } = settings as { name?: string; memory?: number } & Record<string, string[]>;
-  const noted = Object.entries(settings).filter(([key]) => ["description", "cores", "template"].includes(key));
-  const schedule = settings["hypercore.snapshotSchedule"] as string | undefined;
-  return {
-    name,
-    mem: memory,
-    tags: tags?.join(","),
-    bootDevices: bootOrder && bootDevicesFor(domain, bootOrder),
-    ...(noted.length > 0 && fieldsFor({ ...notesOf(domain), ...Object.fromEntries(noted) })),
-    operatingSystem: settings["hypercore.operatingSystem"] as string | undefined,
-    snapshotScheduleUUID: names.schedules.find((each) => each.name === schedule)?.uuid ?? schedule,
-    affinityStrategy: affinityFor(settings, domain, names),
-  };
-}
-
-/** The three fields are sent together, since nothing says what a cluster makes of one that is left out. */
-function affinityFor(settings: Settings, domain: Domain, { nodes }: Names): DomainFields["affinityStrategy"] {
-  if (!Object.keys(settings).some((key) => key.startsWith("hypercore.affinity."))) return undefined;
-  const { strictAffinity = false, preferredNodeUUID = "", backupNodeUUID = "" } = domain.affinityStrategy ?? {};
-  const node = (key: string): string | undefined => {
-    const address = settings[`hypercore.affinity.${key}`] as string | undefined;
-    return nodes.find(({ lanIP }) => lanIP === address)?.uuid ?? address;
-  };
-  return {
-    strictAffinity: Boolean(settings["hypercore.affinity.strict"] ?? strictAffinity),
-    preferredNodeUUID: node("preferredNode") ?? preferredNodeUUID,
-    backupNodeUUID: node("backupNode") ?? backupNodeUUID,
-  };
 }

@@ -3,12 +3,13 @@ import { refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter, SourceQuery } from "../contract";
 import type { ObservedVm, Settings, Source, VmRef } from "../model";
 import type { Write } from "./api";
+import { NO_STORAGE } from "./device-settings";
 import { bootDevicesFor, bootOrderOf, dataDisks, macOf, nicFields, toNic } from "./devices";
 import { defaultMachineType, machineTypeFor, stateDevices } from "./machine-types";
 import { fieldsFor, notesOf } from "./notes";
 import type { Vm } from "./observe";
-import { NO_NODE, NO_STORAGE } from "./rules";
 import { cloudInitData } from "./seed";
+import { NO_NODE } from "./settings";
 import type { Site } from "./site";
 import type { Domain, DomainFields } from "./wire";
 

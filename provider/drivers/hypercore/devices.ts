@@ -1,19 +1,10 @@
 import { type Disk, diskAddress, type Nic, type Settings } from "../model";
+import { DISK_SETTINGS, NIC_SETTINGS, readDeviceSettings, writeDeviceSettings } from "./device-settings";
 import type { BlockDevice, Domain, NetDevice } from "./wire";
 
 // Disks and NICs, from the API's terms into the planner's and back.
 
 export const DISK_TYPES: Record<string, string> = { virtio: "VIRTIO_DISK", ide: "IDE_DISK", scsi: "SCSI_DISK" };
-export const NIC_TYPES: Record<string, string> = {
-  virtio: "VIRTIO",
-  e1000: "INTEL_E1000",
-  rtl8139: "RTL8139",
-  pcnet: "PCNET",
-};
-
-/** By the level that the web interface shows. */
-const TIERING_FACTORS = [0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 10240];
-const DEFAULT_FACTOR = 8;
 
 /** A disk that comes back from a snapshot has a new UUID, so its name says which disk it stands for. */
 const STANDS_FOR = "steadyvm-was-";
@@ -26,17 +17,10 @@ export function idOf({ uuid, name }: BlockDevice): string {
   return name?.startsWith(STANDS_FOR) ? name.slice(STANDS_FOR.length) : uuid;
 }
 
-function keyFor(table: Record<string, string>, type: string): string | undefined {
-  return Object.keys(table).find((key) => table[key] === type);
-}
-
 export function toDisk(device: BlockDevice): Disk {
-  const { type, slot, capacity, cacheMode, tieringPriorityFactor = DEFAULT_FACTOR } = device;
-  const settings = {
-    "hypercore.tieringPriority": TIERING_FACTORS.findLastIndex((factor) => factor <= tieringPriorityFactor),
-    "hypercore.cache": cacheMode?.toLowerCase(),
-  };
-  const bus = keyFor(DISK_TYPES, type) ?? type;
+  const { type, slot, capacity } = device;
+  const settings = readDeviceSettings<BlockDevice>(DISK_SETTINGS, device);
+  const bus = Object.keys(DISK_TYPES).find((each) => DISK_TYPES[each] === type) ?? type;
   return { id: idOf(device), volume: idOf(device), bus, slot, size: capacity, settings };
 }
 
@@ -59,11 +43,7 @@ export function diskAt(domain: Domain, { bus, slot }: Disk): BlockDevice | undef
 }
 
 export function diskFields({ bus, settings }: Disk): Partial<BlockDevice> {
-  return {
-    type: DISK_TYPES[bus],
-    cacheMode: (settings["hypercore.cache"] as string | undefined)?.toUpperCase(),
-    tieringPriorityFactor: TIERING_FACTORS[settings["hypercore.tieringPriority"] as number],
-  };
+  return { type: DISK_TYPES[bus], ...writeDeviceSettings<BlockDevice>(DISK_SETTINGS, settings) };
 }
 
 export function macOf({ macAddress }: NetDevice): string {
@@ -71,23 +51,15 @@ export function macOf({ macAddress }: NetDevice): string {
 }
 
 export function toNic(device: NetDevice, slot: number): Nic {
-  const { type, vlan, connected = true } = device;
-  const settings = { model: keyFor(NIC_TYPES, type) ?? type, vlan, "hypercore.connected": connected };
-  return { slot, mac: macOf(device), settings };
+  return { slot, mac: macOf(device), settings: readDeviceSettings<NetDevice>(NIC_SETTINGS, device) };
 }
 
 export function nicWithMac({ netDevs }: Domain, mac: string): NetDevice | undefined {
   return netDevs.find((device) => macOf(device) === mac);
 }
 
-export function nicFields(mac: string, settings: Settings): Omit<NetDevice, "uuid"> {
-  const model = String(settings.model ?? "virtio");
-  return {
-    type: NIC_TYPES[model] ?? model,
-    macAddress: mac.toUpperCase(),
-    vlan: Number(settings.vlan ?? 0),
-    connected: settings["hypercore.connected"] !== false,
-  };
+export function nicFields(mac: string, settings: Settings): Partial<NetDevice> {
+  return { ...writeDeviceSettings<NetDevice>(NIC_SETTINGS, settings), macAddress: mac.toUpperCase() };
 }
 
 /** What a boot order calls each device, by UUID. */

@@ -62,7 +62,8 @@ export class Disks {
 
   async reimage(change: ReimageChange): Promise<void> {
     const { swap, source } = change;
-    const old = swap.disk as Disk;
+    const old = swap.disk;
+    if (!old) throw new SteadyError("refused", "It has no boot disk to replace.");
     const filling = await this.prepare(change);
     await this.setAside(old);
     const made = await this.hardware.addDisk({ ...old, size: source.size }, newBootName(swap), filling);

@@ -19,7 +19,7 @@ import { Tokens } from "./tokens";
 import { validate } from "./validate";
 import type { Domain } from "./wire";
 
-export function openHypercore(connection: HypercoreConnection, clock: Clock): Driver {
+export function openHypercore(connection: HypercoreConnection, clock: Clock): Driver<Vm> {
   const api = new HypercoreApi(connection, clock);
   const site = new Site(api);
   return {
@@ -33,7 +33,7 @@ export function openHypercore(connection: HypercoreConnection, clock: Clock): Dr
   };
 }
 
-function vmDriver(site: Site): VmDriver {
+function vmDriver(site: Site): VmDriver<Vm> {
   const describeAll = (domains: Domain[]): Promise<Vm[]> => Promise.all(domains.map((each) => site.describe(each)));
 
   return {
@@ -46,7 +46,7 @@ function vmDriver(site: Site): VmDriver {
     list: async () => (await site.all()).map((domain) => ({ vmId: domain.uuid, look: () => site.describe(domain) })),
     resolveSource: (query) => resolveSource(site, query),
     draft: (request) => draft(site, request),
-    validate: (vm, changes) => validate(site, vm as Vm, changes),
+    validate: (vm, changes) => validate(site, vm, changes),
     create: (request, unfinished, reporter) => create(site, request, unfinished, reporter),
 
     writeRecord: (vm, record) => site.patch(vm, "write the VM's record", (domain) => withRecord(domain, record)),

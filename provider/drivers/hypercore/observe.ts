@@ -1,24 +1,14 @@
 import { SteadyError } from "../../errors";
 import type { ObservedVm, Power } from "../model";
-import { bootOrderOf, dataDisks, idOf, toDisk, toNic } from "./devices";
-import { traitsOf } from "./machine-types";
+import { dataDisks, idOf, toDisk, toNic } from "./devices";
 import { notesOf } from "./notes";
+import type { VmFacts } from "./platform";
+import { type Names, readSettings } from "./settings";
 import { describeTask, isInTheWay } from "./tasks";
-import type { ClusterNode, Domain, Named } from "./wire";
+import type { Domain } from "./wire";
 
-/** A VM, with what the rules have to know beyond its configuration. It is kept in state, so it holds no cloud-init data. */
-export interface Vm extends ObservedVm {
-  /** IDE disks share their slots with these. */
-  cdSlots: number[];
-  /** The ids of the disks that snapshots leave out. */
-  unsnapshotted: string[];
-}
-
-/** What UUIDs stand for. */
-export interface Names {
-  nodes: ClusterNode[];
-  schedules: Named[];
-}
+/** It is kept in state, so it holds no cloud-init data. */
+export type Vm = ObservedVm & VmFacts;
 
 /** A crashed VM takes changes and START just as one that is off does, and may refuse STOP. */
 const POWER: Record<string, Power> = {
@@ -38,36 +28,15 @@ export function powerOf({ name, state }: Domain): Power {
   throw new SteadyError("refused", `HyperCore gives VM "${name}" the unknown power state "${state}". ${advice}`);
 }
 
-export function toVm(domain: Domain, { nodes, schedules }: Names): Vm {
-  const { uuid, machineType, affinityStrategy: affinity, snapshotScheduleUUID = "", latestTaskTag: task } = domain;
-  const { record, ...notes } = notesOf(domain);
-  const address = (node = ""): string => nodes.find((each) => each.uuid === node)?.lanIP ?? node;
-  const schedule = schedules.find((each) => each.uuid === snapshotScheduleUUID);
-  const tags = domain.tags.split(",").map((tag) => tag.trim());
+export function toVm(domain: Domain, names: Names): Vm {
+  const { uuid, latestTaskTag: task } = domain;
   const disks = dataDisks(domain);
-
-  const settings = {
-    name: domain.name,
-    node: address(domain.nodeUUID || domain.lastSeenRunningOnNodeUUID) || undefined,
-    memory: domain.mem || undefined,
-    ...notes,
-    ...traitsOf(machineType),
-    bootOrder: bootOrderOf(domain),
-    tags: tags.filter(Boolean),
-    autostart: true,
-    "hypercore.machineType": machineType,
-    "hypercore.operatingSystem": domain.operatingSystem,
-    "hypercore.affinity.strict": affinity?.strictAffinity ?? false,
-    "hypercore.affinity.preferredNode": address(affinity?.preferredNodeUUID),
-    "hypercore.affinity.backupNode": address(affinity?.backupNodeUUID),
-    "hypercore.snapshotSchedule": schedule?.name ?? snapshotScheduleUUID,
-  };
   return {
     uuid,
     vmId: uuid,
     power: powerOf(domain),
-    stored: { settings, disks: disks.map(toDisk), nics: domain.netDevs.map(toNic) },
-    record,
+    stored: { settings: readSettings(domain, names), disks: disks.map(toDisk), nics: domain.netDevs.map(toNic) },
+    record: notesOf(domain).record,
     busy: isInTheWay(task) ? `busy with "${describeTask(task)}"` : undefined,
     cdSlots: domain.blockDevs.filter(({ type }) => type === "IDE_CDROM").map(({ slot }) => slot),
     unsnapshotted: disks.filter((disk) => disk.disableSnapshotting).map(idOf),

@@ -4,7 +4,8 @@ import { MINUTE } from "../../time";
 import type { Search } from "../contract";
 import type { VmRef } from "../model";
 import type { HypercoreApi } from "./api";
-import { type Names, toVm, type Vm } from "./observe";
+import { toVm, type Vm } from "./observe";
+import type { Names } from "./settings";
 import type { Cluster, Collection, Domain, DomainFields, Item } from "./wire";
 
 const RUNNING_TASKS_TIMEOUT = 60 * MINUTE;

@@ -1,7 +1,8 @@
 import type { Problem } from "../../schema/problem";
 import { type Change, pathOf, type SettingChange, type Settings } from "../model";
-import type { Names, Vm } from "./observe";
+import type { Vm } from "./observe";
 import { firstFreeSlot, settingsAfter } from "./rules";
+import type { Names } from "./settings";
 import type { Site } from "./site";
 
 const OPERATING_SYSTEMS = ["os_other", "os_windows_server_2012"];

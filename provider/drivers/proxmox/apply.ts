@@ -11,6 +11,7 @@ import {
   type Settings,
   type SwapChange,
 } from "../model";
+import { settingsIn } from "../setting-table";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
@@ -19,10 +20,11 @@ import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
 import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
 import { migrate } from "./migrate";
+import { joinNotes } from "./notes";
 import { type ProxmoxVm, readConfigs } from "./observe";
 import { VOLUME } from "./replies";
 import { reseed, restoreSeed } from "./seeds";
-import { joinNotes, writeSettings } from "./settings";
+import { writeSettings } from "./settings";
 import { formatForCopy, type ProxmoxSource } from "./sources";
 
 const TPM_STATE_SIZE = 4 * MIB;
@@ -30,7 +32,7 @@ const TPM_STATE_SIZE = 4 * MIB;
 export async function apply(
   cluster: Cluster,
   vm: ProxmoxVm,
-  changes: Change[],
+  changes: Change<ProxmoxSource>[],
   when: "now" | "nextStart",
   reporter: Reporter,
 ): Promise<void> {
@@ -50,23 +52,21 @@ export async function detachedTpmState({ cluster, vm, current, notes: { tpm } }:
 
 class Application {
   private readonly settings: Settings;
-  private readonly diskChanges: DiskChange[];
+  private readonly diskChanges: DiskChange<ProxmoxSource>[];
 
   constructor(
     private readonly editor: Editor,
     private readonly vm: ProxmoxVm,
-    private readonly changes: Change[],
+    private readonly changes: Change<ProxmoxSource>[],
   ) {
-    this.settings = Object.fromEntries(
-      changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])),
-    );
+    this.settings = settingsIn(changes);
     this.diskChanges = changes.filter((change) => change.kind === "disk");
   }
 
   async run(when: "now" | "nextStart"): Promise<void> {
     const { editor, settings, changes } = this;
     if (settings.node) await this.changeNode(String(settings.node));
-    if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"] as string | undefined);
+    if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"]?.toString());
     for (const change of this.diskChanges) await this.changeStorage(change);
     await this.write(await this.edits(), when);
     if (settings.name) editor.cluster.forget(editor.vm.node);
@@ -100,7 +100,7 @@ class Application {
     if (listed && listed.size < to) await editor.refreshSize(key);
   }
 
-  private swap(change: SwapChange): Promise<void> {
+  private swap(change: SwapChange<ProxmoxSource>): Promise<void> {
     const { editor } = this;
     if (change.kind === "reimage") return reimage(editor, change);
     if (change.kind === "reseed") return reseed(editor, change);
@@ -130,7 +130,7 @@ class Application {
     // A staged drive would go on naming the old volume. Its options are written again after the move.
     await editor.write({ [diskAddress(from)]: editor.current[diskAddress(from)] });
     const storage = String(to.settings.storage);
-    const [was, wanted] = [from, to].map(({ settings }) => settings["proxmox.format"] as string);
+    const [was, wanted] = [from, to].map(({ settings }) => settings["proxmox.format"]?.toString());
     const format = wanted === was ? await formatForCopy(editor.cluster, editor.vm.node, from.volume, storage) : wanted;
     const params = { disk: diskAddress(from), storage, format, delete: true, digest: editor.digest };
     await editor.task("POST", "/move_disk", params, "the disk to move");
@@ -170,7 +170,7 @@ class Application {
     return { boot: printBoot(after.filter((key) => (key in edits ? edits[key] : true))) };
   }
 
-  private async attachment({ source }: DiskChange, disk: Disk): Promise<Config> {
+  private async attachment({ source }: DiskChange<ProxmoxSource>, disk: Disk): Promise<Config> {
     const { editor } = this;
     const { cluster, vm, current, stored } = editor;
     const { id, volume, settings } = disk;
@@ -186,14 +186,13 @@ class Application {
 
     const fresh = { ...disk, id: id ?? randomBytes(6).toString("hex"), volume: undefined };
     const storage = String(settings.storage ?? (await cluster.defaultStorage(vm.node)));
-    const format = settings["proxmox.format"] as string | undefined;
+    const format = settings["proxmox.format"]?.toString();
     const allocate = (what: string, as: string | undefined): Config => ({
       [key]: printDisk(fresh, `${storage}:${what}${as ? `,format=${as}` : ""}`),
     });
     if (!source) return allocate(String(Math.ceil(disk.size / MIB) / (GIB / MIB)), format);
 
-    const template = source as ProxmoxSource;
-    if (template.node !== vm.node) {
+    if (source.node !== vm.node) {
       return {
         [key]: printDisk(
           fresh,
@@ -201,7 +200,7 @@ class Application {
         ),
       };
     }
-    const original = readDisks((await readConfigs(cluster, template)).current, template.vmId)[0]?.volume;
+    const original = readDisks((await readConfigs(cluster, source)).current, source.vmId)[0]?.volume;
     return allocate(`0,import-from=${original}`, format ?? (await formatForCopy(cluster, vm.node, original, storage)));
   }
 

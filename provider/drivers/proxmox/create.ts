@@ -1,6 +1,6 @@
 import { type Problem, refuseIfAny } from "../../schema/problem";
 import type { NewVm, Reporter } from "../contract";
-import type { Disk, ObservedVm, VmRef } from "../model";
+import type { Disk, VmRef } from "../model";
 import { joinDescription } from "../shared-text";
 import { BLANK, finishClone, type Identity, idTaken, makeBlank, makeClone } from "./allocate";
 import type { Cluster } from "./cluster";
@@ -9,11 +9,11 @@ import { Editor } from "./editor";
 import { refusal } from "./failures";
 import { modelOf, type ProxmoxVm } from "./observe";
 import { rules } from "./rules";
-import { splitNotes } from "./settings";
-import { type CloneRoute, linkedFormat, routeFor } from "./sources";
+import { splitNotes } from "./notes";
+import { type CloneRoute, linkedFormat, type ProxmoxSource, routeFor } from "./sources";
 import { nodeProblem, poolProblem, storageProblem } from "./validate";
 
-type Request = Omit<NewVm, "nics">;
+type Request = Omit<NewVm<ProxmoxSource>, "nics">;
 
 function declaredNode({ connection }: Cluster, { settings }: Request): string | undefined {
   return (settings.node as string | undefined) ?? connection.node;
@@ -87,15 +87,15 @@ function clonedDisk(disk: Disk, { full, storage, format }: CloneRoute): Disk {
 
 export async function create(
   cluster: Cluster,
-  request: NewVm,
-  unfinished: ObservedVm | undefined,
+  request: NewVm<ProxmoxSource>,
+  unfinished: ProxmoxVm | undefined,
   reporter: Reporter,
 ): Promise<VmRef> {
   const cloning = await routeOf(cluster, request);
   let editor: Editor;
   if (unfinished) {
-    await cluster.tasks.idle(unfinished as ProxmoxVm, reporter);
-    editor = await Editor.open(cluster, unfinished as ProxmoxVm, reporter);
+    await cluster.tasks.idle(unfinished, reporter);
+    editor = await Editor.open(cluster, unfinished, reporter);
   } else if (cloning) editor = await makeClone(cluster, cloning, identityOf(request, cloning.config), reporter);
   else {
     const node = declaredNode(cluster, request) ?? (await cluster.defaultNode());

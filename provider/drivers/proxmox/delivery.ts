@@ -1,5 +1,5 @@
 import type { Reporter } from "../contract";
-import { type Disk, diskAddress, type ReimageChange, type Source, type Swap } from "../model";
+import { type Disk, diskAddress, type ReimageChange, type Swap } from "../model";
 import { finishClone, makeClone } from "./allocate";
 import { vmPath } from "./cluster";
 import { DRIVE_KEY, keyOf, ownerOf, UNUSED_KEY, volumeIn } from "./config";
@@ -7,8 +7,8 @@ import { printDisk, readDisks, SLOTS } from "./devices";
 import { Editor } from "./editor";
 import { refusal } from "./failures";
 import { find, observe } from "./observe";
-import { joinNotes } from "./settings";
-import { type CloneRequest, routeFor } from "./sources";
+import { joinNotes } from "./notes";
+import { type CloneRequest, type ProxmoxSource, routeFor } from "./sources";
 
 /*
  * Giving an existing VM a copy of a source's disk. Proxmox links disks and crosses nodes only for whole VMs, so the
@@ -60,7 +60,7 @@ async function removeCarrier(carrier: Editor | undefined): Promise<void> {
 export async function deliver(
   editor: Editor,
   stagingSlot: string,
-  source: Source,
+  source: ProxmoxSource,
   wanted: CloneRequest,
 ): Promise<string> {
   try {
@@ -74,7 +74,12 @@ export async function deliver(
   }
 }
 
-async function carry(editor: Editor, stagingSlot: string, source: Source, wanted: CloneRequest): Promise<string> {
+async function carry(
+  editor: Editor,
+  stagingSlot: string,
+  source: ProxmoxSource,
+  wanted: CloneRequest,
+): Promise<string> {
   const { cluster, vm, reporter } = editor;
   let carrier = await findCarrier(editor, stagingSlot);
   await editor.reload();
@@ -112,7 +117,7 @@ function isDetached({ current, vm }: Editor, volume: string | undefined): boolea
 
 export async function prepareBootDisk(
   editor: Editor,
-  { swap, source, clone, storage }: ReimageChange,
+  { swap, source, clone, storage }: ReimageChange<ProxmoxSource>,
 ): Promise<string | undefined> {
   return isDetached(editor, swap.previous)
     ? undefined
@@ -120,7 +125,7 @@ export async function prepareBootDisk(
 }
 
 /** One write puts the new disk in the slot and leaves the old one unused. */
-export async function reimage(editor: Editor, change: ReimageChange): Promise<void> {
+export async function reimage(editor: Editor, change: ReimageChange<ProxmoxSource>): Promise<void> {
   const volume = await prepareBootDisk(editor, change);
   if (!volume) return;
   const { previous } = change.swap;

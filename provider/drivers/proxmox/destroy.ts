@@ -11,7 +11,7 @@ import { filesNamed, removeFiles } from "./files";
 import { liveRows, type ProxmoxVm } from "./observe";
 import { VOLUMES } from "./replies";
 import { EMPTY_CD, removeUnusedSeeds, seedPrefix, uploadedSeed } from "./seeds";
-import { RAW } from "./settings";
+import { RAW } from "./raw-settings";
 
 export async function erase(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
   const editor = await Editor.open(cluster, vm);

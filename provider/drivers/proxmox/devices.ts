@@ -1,25 +1,21 @@
-import { type Disk, diskAddress, type Nic, type Value } from "../model";
+import { type Disk, diskAddress, type Nic } from "../model";
 import {
   type Config,
   DRIVE_KEY,
   isLinked,
-  isOn,
   keysLike,
   NIC_KEY,
   ownerOf,
   parseProperties,
   printProperties,
-  storageOf,
   volumeIn,
 } from "./config";
+import { DISK_SETTINGS, NIC_SETTINGS, readDeviceSettings, writeDeviceSettings } from "./device-settings";
 
 // Disks, NICs and the boot order, between a config's text and the model. What is read can be written back whole.
 
 /** How many slots each bus has, in the order in which Proxmox looks for a disk to boot. */
 export const SLOTS: Record<string, number> = { ide: 4, scsi: 31, virtio: 16, sata: 6 };
-export const DEFAULT_BRIDGE = "vmbr0";
-/** Holds the options that no argument covers, so that an edit or a rollback keeps them. */
-export const OTHER = "proxmox.other";
 export const SEED_PREFIX = "steadyvm-seed-";
 
 /**
@@ -56,18 +52,9 @@ function idIn(serial: string | undefined): string | undefined {
 
 function readDisk(config: Config, key: string, vmId: string, idsInSerials: (string | undefined)[]): Disk {
   const [, bus = "", slot] = DRIVE_KEY.exec(key) ?? [];
-  const {
-    "": volume = "",
-    size,
-    format,
-    cache,
-    discard,
-    ssd,
-    iothread,
-    backup,
-    ...other
-  } = parseProperties(config[key], key);
-  const id = idIn(other.serial);
+  const { size, ...properties } = parseProperties(config[key], key);
+  const { "": volume = "", serial } = properties;
+  const id = idIn(serial);
   const own = ownerOf(volume) === vmId;
   return {
     id: id ?? (own && !idsInSerials.includes(key) ? key : volume),
@@ -76,16 +63,7 @@ function readDisk(config: Config, key: string, vmId: string, idsInSerials: (stri
     slot: Number(slot),
     size: bytesIn(size),
     ...(isLinked(volume) && { linked: true }),
-    settings: {
-      storage: storageOf(volume),
-      "proxmox.format": /\.(qcow2|vmdk)$/.exec(volume)?.[1] ?? format ?? "raw",
-      "proxmox.cache": cache ?? "none",
-      "proxmox.discard": discard === "on",
-      "proxmox.ssd": isOn(ssd),
-      "proxmox.iothread": isOn(iothread),
-      "proxmox.backup": isOn(backup ?? "1"),
-      [OTHER]: printProperties({ ...other, serial: id ? undefined : other.serial }),
-    },
+    settings: readDeviceSettings(DISK_SETTINGS, { ...properties, serial: id ? undefined : serial }),
   };
 }
 
@@ -103,23 +81,14 @@ function diskKeys(config: Config): string[] {
   return drives.filter((key) => !isCd(key, config[key]));
 }
 
-const flag = (value: Value | undefined): string | undefined => (value ? "1" : undefined);
-const text = (value: Value | undefined): string | undefined => (value === undefined ? undefined : String(value));
-
 /** `volume` may also ask for a new one, as in "local-lvm:32". */
 export function printDisk(disk: Disk, volume: string): string {
   const { id, settings } = disk;
-  const other = parseProperties(text(settings[OTHER]));
   const needsSerial = id && id !== diskAddress(disk) && id !== disk.volume;
   return printProperties({
     "": volume,
-    ...other,
-    cache: settings["proxmox.cache"] === "none" ? undefined : text(settings["proxmox.cache"]),
-    discard: settings["proxmox.discard"] ? "on" : undefined,
-    ssd: flag(settings["proxmox.ssd"]),
-    iothread: flag(settings["proxmox.iothread"]),
-    backup: settings["proxmox.backup"] === false ? "0" : undefined,
-    serial: needsSerial ? SERIAL_PREFIX + id : other.serial,
+    ...writeDeviceSettings(DISK_SETTINGS, settings),
+    ...(needsSerial && { serial: SERIAL_PREFIX + id }),
   });
 }
 
@@ -133,16 +102,7 @@ function parseNic(value: string | undefined): { model: string; mac: string; opti
 export function readNics(config: Config): Nic[] {
   return keysLike(config, NIC_KEY).map((key) => {
     const { model, mac, options } = parseNic(config[key]);
-    const { bridge, tag, firewall, mtu, queues, ...other } = options;
-    const settings = {
-      network: bridge ?? "",
-      vlan: Number(tag ?? 0),
-      model,
-      "proxmox.firewall": isOn(firewall),
-      ...(mtu && { "proxmox.mtu": Number(mtu) }),
-      ...(queues && { "proxmox.queues": Number(queues) }),
-      [OTHER]: printProperties(other),
-    };
+    const settings = readDeviceSettings(NIC_SETTINGS, { ...options, model });
     return { slot: Number(key.slice("net".length)), mac: mac.toLowerCase(), settings };
   });
 }
@@ -152,12 +112,7 @@ export function printNic({ mac, settings }: Nic, existing?: string): string {
   const spelt = parseNic(existing).mac;
   return printProperties({
     [String(settings.model ?? "virtio")]: spelt.toLowerCase() === mac ? spelt : mac.toUpperCase(),
-    bridge: text(settings.network ?? DEFAULT_BRIDGE) || undefined,
-    tag: text(settings.vlan || undefined),
-    firewall: flag(settings["proxmox.firewall"]),
-    mtu: text(settings["proxmox.mtu"]),
-    queues: text(settings["proxmox.queues"]),
-    ...parseProperties(text(settings[OTHER])),
+    ...writeDeviceSettings(NIC_SETTINGS, settings),
   });
 }
 

@@ -8,7 +8,7 @@ import { type Cluster, type Place, vmPath } from "./cluster";
 import { type Config, keyOf, parseProperties, printProperties, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
 import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
 import { type Configs, rawConfigs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
-import { joinNotes, type Notes, splitNotes } from "./settings";
+import { joinNotes, type Notes, splitNotes } from "./notes";
 
 /** A drive's value that makes a volume. */
 const ALLOCATES = /^[^/:,]+:([\d.]+|cloudinit)(,|$)/;

@@ -144,7 +144,9 @@ export class Images implements ImageDriver {
     return vm;
   }
 
-  private async plan(request: NewImage): Promise<{ blank: Omit<NewVm, "nics">; node: string; storage: string }> {
+  private async plan(
+    request: NewImage,
+  ): Promise<{ blank: Pick<NewVm, "name" | "record" | "settings">; node: string; storage: string }> {
     const { name, record, settings, bootDisk } = request;
     const node = request.node ?? (await this.cluster.defaultNode());
     const storage = String(bootDisk?.settings?.storage ?? request.storage ?? (await this.cluster.defaultStorage(node)));

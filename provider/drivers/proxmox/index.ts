@@ -11,12 +11,12 @@ import { Images } from "./images";
 import { find, list, observe, type ProxmoxVm } from "./observe";
 import { Power } from "./power";
 import { rules } from "./rules";
-import { resolveSource } from "./sources";
+import { type ProxmoxSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { validate } from "./validate";
 
-export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver {
+export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver<ProxmoxVm, ProxmoxSource> {
   const cluster = new Cluster(connection, clock);
   return {
     label: cluster.api.label,
@@ -29,7 +29,7 @@ export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver
   };
 }
 
-function vmDriver(cluster: Cluster): VmDriver {
+function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
   const power = new Power(cluster);
   return {
     ...rules,
@@ -41,20 +41,20 @@ function vmDriver(cluster: Cluster): VmDriver {
     validate: (vm, changes) => validate(cluster, vm, changes),
     create: (request, unfinished, reporter) => create(cluster, request, unfinished, reporter),
 
-    writeRecord: (vm: ProxmoxVm, record) => writeRecord(cluster, vm, record),
-    async prepare(vm: ProxmoxVm, change, reporter) {
+    writeRecord: (vm, record) => writeRecord(cluster, vm, record),
+    async prepare(vm, change, reporter) {
       if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
     },
-    apply: (vm: ProxmoxVm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
-    erase: (vm: ProxmoxVm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
+    apply: (vm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
+    erase: (vm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
 
-    start: (vm: ProxmoxVm, reporter) => power.start(vm, reporter),
-    resume: (vm: ProxmoxVm, reporter) => power.resume(vm, reporter),
-    requestShutdown: (vm: ProxmoxVm, forcedAfter) => power.requestShutdown(vm, forcedAfter),
-    forceOff: (vm: ProxmoxVm) => power.forceOff(vm),
-    addresses: (vm: ProxmoxVm) => power.addresses(vm),
+    start: (vm, reporter) => power.start(vm, reporter),
+    resume: (vm, reporter) => power.resume(vm, reporter),
+    requestShutdown: (vm, forcedAfter) => power.requestShutdown(vm, forcedAfter),
+    forceOff: (vm) => power.forceOff(vm),
+    addresses: (vm) => power.addresses(vm),
 
-    validateDestroy: (vm: ProxmoxVm, ours) => validateDestroy(cluster, vm, ours),
-    destroy: (vm: ProxmoxVm, ours, reporter) => destroy(cluster, vm, ours, reporter),
+    validateDestroy: (vm, ours) => validateDestroy(cluster, vm, ours),
+    destroy: (vm, ours, reporter) => destroy(cluster, vm, ours, reporter),
   };
 }

@@ -5,7 +5,7 @@ import { linkedClones } from "./destroy";
 import { isCd, isCloudInitDrive } from "./devices";
 import { type ProxmoxVm, readConfigs } from "./observe";
 import { uploadedSeed } from "./seeds";
-import { isHostDevice, RAW } from "./settings";
+import { isHostDevice, RAW } from "./raw-settings";
 
 /** What ties a VM to its node, so that Proxmox would refuse to migrate it, whether it runs or not. */
 export async function migrationObstacle(

@@ -4,21 +4,21 @@ import { failedAs, SteadyError } from "../../errors";
 import { NotYet, SECOND, withDeadline } from "../../time";
 import type { ListedVm, Reporter, Search } from "../contract";
 import { lazily } from "../listing";
-import type { ObservedVm, Power, Settings, VmConfig, VmRef } from "../model";
+import type { ObservedVm, Power, VmConfig, VmRef } from "../model";
 import { route } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
 import { type Config, parseProperties, storageOf, volumeIn } from "./config";
 import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
 import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
+import { splitNotes } from "./notes";
+import type { VmFacts } from "./platform";
 import { type GuestRow, PENDING, type Status, STATUS, type VmRow, VMS } from "./replies";
-import { readSettings, splitNotes } from "./settings";
+import { readSettings } from "./settings";
 import { LONGEST_TASK } from "./tasks";
 
-export interface ProxmoxVm extends ObservedVm, Place {
+export interface ProxmoxVm extends ObservedVm, VmFacts {
   /** Of the config as it was seen, so that a write planned on it fails if it has changed since. */
   digest: string;
-  /** Its state with the HA manager, if that is in charge of its power. */
-  ha?: string;
 }
 
 /** A config file's applied and staged values. */
@@ -82,10 +82,9 @@ function seedIn(config: Config): string | undefined {
 }
 
 export function modelOf(config: Config, { node, vmId }: Place, pool?: string): VmConfig {
-  const place: Settings = { node, "proxmox.vmId": Number(vmId), ...(pool && { "proxmox.pool": pool }) };
   const seed = seedIn(config);
   const devices = { disks: readDisks(config, vmId), nics: readNics(config) };
-  return { settings: { ...readSettings(config), ...place }, ...devices, ...(seed && { seed }) };
+  return { settings: readSettings(config, { node, vmId, pool }), ...devices, ...(seed && { seed }) };
 }
 
 function powerOf(vmId: string, { status, qmpstatus = status, ha }: Status, { lock }: Config): Power {
@@ -170,7 +169,7 @@ export async function liveRows(cluster: Cluster, fresh: boolean): Promise<VmRow[
 }
 
 /** A node gives the status of all its VMs in one call. That leaves out the HA state, so VMs under HA are read alone. */
-export async function list(cluster: Cluster): Promise<ListedVm[]> {
+export async function list(cluster: Cluster): Promise<ListedVm<ProxmoxVm>[]> {
   const [nodes, guests] = await Promise.all([cluster.onlineNodes(), cluster.guests.fresh()]);
   const rows = [...guests.values()].filter(({ type }) => type === "qemu").sort((one, other) => one.vmid - other.vmid);
   const statuses = new Map(nodes.map((node) => [node, lazily(() => statusesOn(cluster, node))]));
@@ -180,7 +179,7 @@ export async function list(cluster: Cluster): Promise<ListedVm[]> {
       const vm = { uuid: "", vmId: String(row.vmid) };
       // Reading one VM alone follows it if it has moved, and works even if the node's list failed.
       const alone = (): Promise<ProxmoxVm | undefined> => observe(cluster, vm);
-      const look: ListedVm["look"] = async (options) => {
+      const look: ListedVm<ProxmoxVm>["look"] = async (options) => {
         const status = row.hastate || options?.few ? undefined : (await statuses.get(row.node)?.())?.get(row.vmid);
         if (!status?.qmpstatus) return alone();
         return read(cluster, row, status).catch((error: Error) =>

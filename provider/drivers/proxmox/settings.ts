@@ -1,80 +1,147 @@
+// The table of a VM's own settings: how each is read, written and changed.
 import { MIB } from "../../schema/scalars";
-import type { Settings, Value } from "../model";
-import { joinDescription, splitDescription } from "../shared-text";
-import { type Config, DEFAULTS, DRIVE_KEY, headOf, isOn, parseProperties, printProperties } from "./config";
-import { isCd, printBootOrder, readBootOrder } from "./devices";
+import {
+  type Change,
+  type Effect,
+  LIVE,
+  never,
+  type ObservedVm,
+  OFFLINE,
+  type SettingChange,
+  type Settings,
+  STAGED,
+  type Value,
+} from "../model";
+import { settingsIn, type VmSettingKey } from "../setting-table";
+import { type Config, DEFAULTS, isOn } from "./config";
+import {
+  coresEffect,
+  MAX_CORES,
+  memoryEffect,
+  memoryProblem,
+  pluggableMemoryProblem,
+  topology,
+  unevenSockets,
+  writeTopology,
+} from "./cpu-memory";
+import { printBootOrder, readBootOrder } from "./devices";
+import { joinNotes, splitNotes } from "./notes";
+import type { vmOptions } from "./options";
+import { RAW, rawSetting } from "./raw-settings";
+import { type After, asList, inHead, inKey, type VmSetting, type Whereabouts } from "./setting";
 
-// A VM's own settings, between its config and the model.
+const DNS_NAME = /^(?!-)[a-z\d-]{1,63}(?<!-)(\.(?!-)[a-z\d-]{1,63}(?<!-))*$/i;
+const TAG = /^\w[\w+.-]*$/;
+export const REPLACE = "Put it back, or have the VM replaced with replaceOnChanges";
 
-export const RAW = "proxmox.config.";
-/** On a VM with `vcpus`, how many CPUs can be plugged in. No argument sets it. */
-export const MAX_CORES = "proxmox.maxCores";
-
-interface Mapping {
-  key: string;
-  read(config: Config): Value | undefined;
-  write(value: Value, config: Config): string | undefined;
-}
-
-function plain(key: string): Mapping {
-  return { key, read: (config) => config[key] ?? DEFAULTS[key], write: (value) => String(value) || undefined };
-}
-
-/** The main part of a property string, whose options stay as they are. */
-function head(key: string, read: (text: string) => Value = String, write: (value: Value) => string = asText): Mapping {
-  return {
-    key,
-    read: (config) => read(headOf(config, key)),
-    write: (value, config) => printProperties({ ...parseProperties(config[key], key), "": write(value) }),
-  };
-}
-
-function list(text: string | undefined): string[] {
-  return (text ?? "").split(/[;,\s]+/).filter(Boolean);
-}
-
-export function asText(value: Value): string {
-  return String(typeof value === "boolean" ? Number(value) : value);
-}
-
-const MAPPINGS: Record<string, Mapping> = {
-  name: plain("name"),
-  memory: head(
-    "memory",
-    (mib) => Number(mib) * MIB,
-    (bytes) => String(Number(bytes) / MIB),
-  ),
-  firmware: head(
-    "bios",
-    (bios) => (bios === "ovmf" ? "uefi" : "bios"),
-    (firmware) => (firmware === "uefi" ? "ovmf" : "seabios"),
-  ),
-  autostart: head("onboot", isOn),
-  bootOrder: { key: "boot", read: readBootOrder, write: (order, config) => printBootOrder(order as string[], config) },
-  tags: { key: "tags", read: ({ tags }) => list(tags), write: (tags) => (tags as string[]).join(";") || undefined },
+const TABLE = {
+  name: {
+    ...inKey("name"),
+    problem: (to) =>
+      DNS_NAME.test(String(to)) ? undefined : "must be a DNS name on Proxmox: letters, digits, hyphens and dots",
+    effect: LIVE,
+  },
+  node: { read: (_config, { node }) => node, write: { cannot: "it takes a migration" }, effect: LIVE },
+  template: {
+    read: ({ template }) => isOn(template),
+    write: { cannot: "a call of its own converts the disks" },
+    problem: (to) => (to ? undefined : `can't be undone on Proxmox. ${REPLACE}`),
+    effect: OFFLINE,
+  },
+  autostart: { ...inHead("onboot", isOn), effect: LIVE },
+  cores: {
+    read: (config) => topology(config).total,
+    write: writeTopology,
+    problem: (to, after) => (Number(to) <= Number(after(MAX_CORES) ?? 0) ? undefined : unevenSockets(after)),
+    effect: coresEffect,
+  },
+  memory: {
+    ...inHead(
+      "memory",
+      (mib) => Number(mib) * MIB,
+      (bytes) => String(Number(bytes) / MIB),
+    ),
+    problem: memoryProblem,
+    effect: memoryEffect,
+  },
+  firmware: {
+    ...inHead(
+      "bios",
+      (bios) => (bios === "ovmf" ? "uefi" : "bios"),
+      (firmware) => (firmware === "uefi" ? "ovmf" : "seabios"),
+    ),
+    effect: OFFLINE,
+  },
+  tpm: {
+    read: ({ tpmstate0 }) => tpmstate0 !== undefined,
+    write: { cannot: "its volume has to be made, or found again" },
+    effect: OFFLINE,
+  },
+  bootOrder: {
+    ...inKey("boot", readBootOrder, (order, config) => printBootOrder(asList(order), config)),
+    effect: STAGED,
+  },
   description: {
-    key: "description",
-    read: (config) => splitNotes(config.description).description,
-    write: (text, config) => joinNotes({ ...splitNotes(config.description), description: String(text) }),
+    ...inKey(
+      "description",
+      (config) => splitNotes(config.description).description,
+      (text, config) => joinNotes({ ...splitNotes(config.description), description: String(text) }),
+    ),
+    effect: LIVE,
   },
-  "proxmox.agent": head("agent", isOn),
-  "proxmox.cpuType": head("cpu"),
-  "proxmox.kvm": head("kvm", isOn),
-  "proxmox.args": plain("args"),
-  "proxmox.osType": plain("ostype"),
-  "proxmox.vga": head("vga"),
-  "proxmox.machine": head("machine"),
+  tags: {
+    ...inKey(
+      "tags",
+      ({ tags }) => words(tags),
+      (tags) => asList(tags).join(";") || undefined,
+    ),
+    problem(to) {
+      const bad = asList(to).find((tag) => !TAG.test(tag));
+      return bad && `"${bad}" can't be a Proxmox tag, which takes only letters, digits and _ - + .`;
+    },
+    effect: LIVE,
+  },
+
+  "proxmox.vmId": {
+    read: (_config, { vmId }) => Number(vmId),
+    write: { cannot: "it is chosen when the VM is made" },
+    problem: () => `can't change. ${REPLACE}`,
+    effect: STAGED,
+  },
+  "proxmox.pool": { read: (_config, { pool }) => pool, write: { cannot: "the pool lists its members" }, effect: LIVE },
+  "proxmox.agent": { ...inHead("agent", isOn), alsoRaw: true, effect: STAGED },
+  "proxmox.cpuType": bareName("cpu"),
+  "proxmox.sockets": {
+    read: (config) => topology(config).sockets,
+    write: writeTopology,
+    problem: (_to, after) => unevenSockets(after),
+    effect: STAGED,
+  },
+  "proxmox.kvm": { ...inHead("kvm", isOn), effect: STAGED },
+  "proxmox.args": { ...inKey("args"), effect: STAGED },
+  "proxmox.osType": { ...inKey("ostype"), effect: STAGED },
+  "proxmox.vga": bareName("vga"),
+  "proxmox.machine": bareName("machine"),
   "proxmox.hotplug": {
-    key: "hotplug",
-    read: ({ hotplug = "1" }) => (hotplug === "0" ? [] : list(hotplug === "1" ? DEFAULTS.hotplug : hotplug).sort()),
-    write: (kinds) => (kinds as string[]).join(",") || "0",
+    ...inKey(
+      "hotplug",
+      ({ hotplug = "1" }) => (hotplug === "0" ? [] : words(hotplug === "1" ? DEFAULTS.hotplug : hotplug).sort()),
+      (kinds) => asList(kinds).join(",") || "0",
+    ),
+    problem: (_to, after) => pluggableMemoryProblem(after),
+    // These two are built into the machine that QEMU starts.
+    effect: ({ from, to }) => (/cpu|memory/.test([from, to].join()) ? STAGED : LIVE),
   },
-};
+  "proxmox.config.*": (key: string): VmSetting => ({
+    ...rawSetting(key, argumentFor(key)),
+    problem: (_to, after) => (key === "numa" ? pluggableMemoryProblem(after) : undefined),
+  }),
+} satisfies Record<VmSettingKey<"proxmox", typeof vmOptions>, VmSetting | ((key: string) => VmSetting)>;
 
-const ARGUMENT_BY_KEY = new Map(Object.entries(MAPPINGS).map(([argument, { key }]) => [key, argument]));
+const { "proxmox.config.*": raw, ...named } = TABLE;
+const NAMED: Record<string, VmSetting> = named;
 
-/** Their arguments cover only the main part, so the whole may be given as a raw key instead. */
-const ALSO_RAW = ["agent", "cpu", "machine", "vga"];
+/** The keys that an argument covers, though no entry is kept in them alone. */
 const COVERED_BY: [keys: RegExp, argument: string][] = [
   [/^(cores|vcpus|smp)$/, "cores"],
   [/^sockets$/, "proxmox.sockets"],
@@ -86,98 +153,64 @@ const COVERED_BY: [keys: RegExp, argument: string][] = [
   [/^template$/, "template"],
   [/^cipassword$/, "cloudInit.password"],
 ];
-/** Proxmox's own bookkeeping, and parameters of the call that writes a config. */
-export const NOT_A_SETTING =
-  /^(lock|digest|meta|parent|vmstate|running.*|delete|revert|force|skiplock|node|vmid|background_delay|import-working-storage)$/;
 
-/** The argument to use in place of a raw key. */
-export function argumentFor(key: string): string | undefined {
-  if (ALSO_RAW.includes(key)) return undefined;
-  return ARGUMENT_BY_KEY.get(key) ?? COVERED_BY.find(([keys]) => keys.test(key))?.[1];
+function bareName(key: string): VmSetting {
+  const problem = (to: Value): string | undefined =>
+    /[,=]/.test(String(to)) ? `takes a bare name. To give options, use ${RAW}${key}` : undefined;
+  return { ...inHead(key), alsoRaw: true, problem, effect: STAGED };
 }
 
-/** Whether a key gives the VM a device of the host itself, and not a mapping or a virtual one. */
-export function isHostDevice(key: string, value: Value | undefined): boolean {
-  return /^(hostpci|usb|serial)\d+$/.test(key) && value !== undefined && !/mapping=|spice|^socket$/.test(String(value));
+function words(text: string | undefined): string[] {
+  return (text ?? "").split(/[;,\s]+/).filter(Boolean);
+}
+
+/** The argument to use in place of a raw key. */
+function argumentFor(key: string): string | undefined {
+  const argument = Object.keys(NAMED).find((name) => NAMED[name]?.key === key && !NAMED[name].alsoRaw);
+  return argument ?? COVERED_BY.find(([keys]) => keys.test(key))?.[1];
+}
+
+function entryFor(setting: string): VmSetting | undefined {
+  return setting.startsWith(RAW) ? raw(setting.slice(RAW.length)) : NAMED[setting];
 }
 
 /** The config key that a setting is kept in, if it has just one. */
 export function configKeyOf(setting: string): string | undefined {
-  return setting.startsWith(RAW) ? setting.slice(RAW.length) : MAPPINGS[setting]?.key;
+  return entryFor(setting)?.key;
 }
 
-function topology(config: Config): { sockets: number; max: number; total: number } {
-  const sockets = Number(config.sockets ?? 1);
-  const max = sockets * Number(config.cores ?? 1);
-  return { sockets, max, total: Number(config.vcpus ?? max) };
+export function readSettings(config: Config, whereabouts: Whereabouts): Settings {
+  const names = [...Object.keys(NAMED), ...Object.keys(config).map((key) => RAW + key)];
+  const values = names.map((name) => [name, entryFor(name)?.read(config, whereabouts)] as const);
+  const settings: Settings = Object.fromEntries(values.filter(([, value]) => value !== undefined));
+  return config.vcpus ? { ...settings, [MAX_CORES]: topology(config).max } : settings;
 }
 
-function rawValue(config: Config, key: string): string | undefined {
-  if (argumentFor(key) || NOT_A_SETTING.test(key) || (DRIVE_KEY.test(key) && !isCd(key, config[key]))) return undefined;
-  return key === "smbios1" ? printProperties({ ...parseProperties(config[key]), uuid: undefined }) : config[key];
-}
-
-export function readSettings(config: Config): Settings {
-  const { sockets, max, total } = topology(config);
-  const entries: [string, Value | undefined][] = [
-    ...Object.entries(MAPPINGS).map(([name, mapping]): [string, Value | undefined] => [name, mapping.read(config)]),
-    ...Object.keys(config).map((key): [string, Value | undefined] => [RAW + key, rawValue(config, key) || undefined]),
-    ["cores", total],
-    ["proxmox.sockets", sockets],
-    [MAX_CORES, config.vcpus && max],
-    ["tpm", config.tpmstate0 !== undefined],
-    ["template", isOn(config.template)],
-  ];
-  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
-}
-
-/**
- * The keys to write, with `undefined` for those to delete. A setting that needs another call, such as `node`, is left
- * out.
- */
+/** The keys to write, with `undefined` for those to delete. A setting that needs another call is left out. */
 export function writeSettings(settings: Settings, config: Config): Config {
-  const edits = writeTopology(settings, config);
+  const edits: Config = {};
   for (const [name, value] of Object.entries(settings)) {
-    const key = configKeyOf(name);
-    if (!key) continue;
-    const mapping = MAPPINGS[name];
-    edits[key] = value === undefined ? undefined : mapping ? mapping.write(value, config) : asText(value);
-    // The UUID is the VM's identity.
-    if (key === "smbios1") {
-      edits[key] = printProperties({ ...parseProperties(edits[key]), uuid: parseProperties(config[key]).uuid });
-    }
+    const { key, write } = entryFor(name) ?? {};
+    // Settings that share a key build on each other.
+    const base = key && key in edits ? { ...config, [key]: edits[key] } : config;
+    if (typeof write === "function")
+      Object.assign(
+        edits,
+        write(value, base, (other) => settings[other]),
+      );
   }
   return edits;
 }
 
-function writeTopology({ cores, "proxmox.sockets": wantedSockets }: Settings, config: Config): Config {
-  if (cores === undefined && wantedSockets === undefined) return {};
-  const now = topology(config);
-  const [total, sockets] = [Number(cores ?? now.total), Number(wantedSockets ?? now.sockets)];
-  if (config.vcpus && total <= now.max && sockets === now.sockets) return { vcpus: String(total) };
-  return { sockets: String(sockets), cores: String(Math.ceil(total / sockets)), vcpus: undefined };
-}
+export function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Effect {
+  const entry = entryFor(change.key);
+  if (!entry) return never("is no setting of a VM on Proxmox");
+  const changed = settingsIn(all);
+  const rival = Object.keys(changed).find((name) => name !== change.key && configKeyOf(name) === entry.key);
+  if (rival && change.key.startsWith(RAW)) return never(`can't be combined with ${rival}: keep one of them`);
 
-export interface Notes {
-  description: string;
-  record?: string;
-  /**
-   * A volume that is to be erased. It is noted in the write that detaches it, since nothing else shows that it is ours.
-   */
-  toErase?: string;
-  /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
-  tpm?: string;
-}
-
-const TO_ERASE = /\s*<!-- steadyvm-erase:(\S+) -->/;
-const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/;
-
-export function splitNotes(field = ""): Notes {
-  const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, ""));
-  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: TPM.exec(field)?.[1] };
-}
-
-export function joinNotes({ toErase, tpm, ...shared }: Notes): string | undefined {
-  const marks = [toErase && `<!-- steadyvm-erase:${toErase} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
-  return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
+  const after: After = (name) => (name in changed ? changed : vm.stored.settings)[name];
+  const problem = change.to === undefined ? undefined : entry.problem?.(change.to, after);
+  if (problem) return never(problem);
+  return typeof entry.effect === "function" ? entry.effect(change, vm) : entry.effect;
 }

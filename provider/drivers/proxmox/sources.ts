@@ -54,8 +54,7 @@ async function named(cluster: Cluster, name: string): Promise<ProxmoxVm> {
   throw refusal(`${JSON.stringify(name)} is no VM's name or id, as far as this login can see. ${offer}.`);
 }
 
-export async function routeFor(cluster: Cluster, from: Source, wanted: CloneRequest): Promise<CloneRoute> {
-  const source = from as ProxmoxSource;
+export async function routeFor(cluster: Cluster, source: ProxmoxSource, wanted: CloneRequest): Promise<CloneRoute> {
   const [{ current: config }, storages] = await Promise.all([
     readConfigs(cluster, source),
     cluster.storagesOn(source.node).recent(),

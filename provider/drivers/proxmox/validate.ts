@@ -5,19 +5,19 @@ import {
   type DiskChange,
   type GrowChange,
   type NicChange,
-  type ObservedVm,
   pathOf,
   type SettingChange,
 } from "../model";
 import { type Cluster, unlessDenied } from "./cluster";
 import { DRAFT, isOn, isVmdk, NATURAL_ORDER, storageOf } from "./config";
-import { DEFAULT_BRIDGE } from "./devices";
+import { DEFAULT_BRIDGE } from "./device-settings";
 import { noStorageFor } from "./files";
 import { migrationObstacle } from "./migration-checks";
 import type { ProxmoxVm } from "./observe";
 import { missingPrivileges, writersPrivileges } from "./privileges";
-import { configKeyOf, isHostDevice, RAW } from "./settings";
-import { routeFor } from "./sources";
+import { isHostDevice, RAW } from "./raw-settings";
+import { configKeyOf } from "./settings";
+import { type ProxmoxSource, routeFor } from "./sources";
 
 // Look-ups that tell in preview what would fail in `up`. They need only read rights.
 
@@ -61,8 +61,7 @@ export async function storageProblem(
   return `${node} has no storage "${name}" that takes disks, ${hidden}. ${offer(storages.map(({ storage }) => storage))}`;
 }
 
-export async function validate(cluster: Cluster, observed: ObservedVm, changes: Change[]): Promise<Problem[]> {
-  const vm = observed as ProxmoxVm;
+export async function validate(cluster: Cluster, vm: ProxmoxVm, changes: Change<ProxmoxSource>[]): Promise<Problem[]> {
   const move = changes.find((change): change is SettingChange => change.kind === "setting" && change.key === "node");
   const node = String(move?.to ?? vm.node);
   const unusable = move && (await nodeProblem(cluster, node));
@@ -87,7 +86,7 @@ class Check {
     private readonly all: Change[],
   ) {}
 
-  async of(change: Change): Promise<Finding> {
+  async of(change: Change<ProxmoxSource>): Promise<Finding> {
     const { cluster, node } = this;
     switch (change.kind) {
       case "setting":
