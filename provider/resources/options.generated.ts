@@ -89,8 +89,20 @@ export interface ProxmoxVmArgs {
    * restarts if it has or had either.
    */
   hotplug?: OneOrMore<"network" | "disk" | "cpu" | "memory" | "usb" | "cloudinit">;
+  /** Its turn when its node starts or shuts down. It takes `Sys.Modify` on `/`. Changes live. */
+  startup?: Input<StartupArgs>;
   /** Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once. */
   config?: Input<Record<string, Input<string | number | boolean>>>;
+}
+
+/** A VM's turn when its node starts or shuts down. What is left out stays as it is. */
+export interface StartupArgs {
+  /** Lower numbers start first and stop last. Default: after all that have one. */
+  order?: Input<number>;
+  /** Seconds to wait before the next VM is started. */
+  upDelay?: Input<number>;
+  /** Seconds to wait for it to shut down. Default: 180. */
+  downDelay?: Input<number>;
 }
 
 /** What only libvirt has. */

@@ -93,6 +93,7 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
       osType: "other",
       vga: "virtio",
       machine: "q35",
+      startup: { order: 2, upDelay: 30, downDelay: 60 },
     }),
     change("proxmox.hotplug", ["disk", "network"], { note: 'without "cpu" or "memory"' }),
     change("proxmox.hotplug", ["disk", "network", "cpu"], { note: 'with "cpu" or "memory"' }),

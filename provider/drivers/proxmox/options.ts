@@ -10,6 +10,16 @@ const hotplug = listOf(oneOf("network", "disk", "cpu", "memory", "usb", "cloudin
 
 const rawConfig = z.record(z.string().regex(/^[a-z][\w-]*$/), z.union([line, z.number(), z.boolean()]));
 
+const startup = block(
+  "StartupArgs",
+  "A VM's turn when its node starts or shuts down. What is left out stays as it is.",
+  {
+    order: optional(integer(0, 999_999), "Lower numbers start first and stop last. Default: after all that have one."),
+    upDelay: optional(integer(0, 999_999), "Seconds to wait before the next VM is started."),
+    downDelay: optional(integer(0, 999_999), "Seconds to wait for it to shut down. Default: 180."),
+  },
+);
+
 export const vmOptions = block("ProxmoxVmArgs", "What only Proxmox VE has. Each defaults to the source's value.", {
   vmId: optional(integer(100, 999_999_999), "Its number. Default: the next free one. It can't change."),
   pool: optional(line, "The resource pool to be in. Changes live."),
@@ -28,10 +38,17 @@ export const vmOptions = block("ProxmoxVmArgs", "What only Proxmox VE has. Each 
     hotplug,
     'What may be plugged into the running VM. With `"memory"`, or `"cpu"` and spare `vcpus`, those rise live. A change restarts if it has or had either.',
   ),
+  startup: optional(
+    startup,
+    "Its turn when its node starts or shuts down. It takes `Sys.Modify` on `/`. Changes live.",
+  ),
   config: optional(
     rawConfig,
     "Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once.",
   ),
+}).refine((options) => !options.startup || options.config?.startup === undefined, {
+  path: ["config", "startup"],
+  error: "can't be combined with proxmox.startup: keep one of them",
 });
 
 export const diskOptions = block(

@@ -13,7 +13,7 @@ import {
   type Value,
 } from "../model";
 import { settingsIn, type VmSettingKey } from "../setting-table";
-import { type Config, DEFAULTS, isOn } from "./config";
+import { type Config, DEFAULTS, isOn, parseProperties, printProperties, type Properties } from "./config";
 import {
   coresEffect,
   MAX_CORES,
@@ -132,6 +132,9 @@ const TABLE = {
     // These two are built into the machine that QEMU starts.
     effect: ({ from, to }) => (/cpu|memory/.test([from, to].join()) ? STAGED : LIVE),
   },
+  "proxmox.startup.order": startupPart("order"),
+  "proxmox.startup.upDelay": startupPart("up"),
+  "proxmox.startup.downDelay": startupPart("down"),
   "proxmox.config.*": (key: string): VmSetting => ({
     ...rawSetting(key, argumentFor(key)),
     problem: (_to, after) => (key === "numa" ? pluggableMemoryProblem(after) : undefined),
@@ -158,6 +161,23 @@ function bareName(key: string): VmSetting {
   const problem = (to: Value): string | undefined =>
     /[,=]/.test(String(to)) ? `takes a bare name. To give options, use ${RAW}${key}` : undefined;
   return { ...inHead(key), alsoRaw: true, problem, effect: STAGED };
+}
+
+function startupPart(name: string): VmSetting {
+  const partsOf = ({ startup }: Config): Properties => {
+    // The order may be given without its name.
+    const { "": order, ...others } = parseProperties(startup);
+    return { order, ...others };
+  };
+  return {
+    key: "startup",
+    alsoRaw: true,
+    read: (config) => (partsOf(config)[name] ? Number(partsOf(config)[name]) : undefined),
+    write: (value, config) => ({
+      startup: printProperties({ ...partsOf(config), [name]: value?.toString() }) || undefined,
+    }),
+    effect: LIVE,
+  };
 }
 
 function words(text: string | undefined): string[] {
