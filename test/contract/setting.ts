@@ -4,8 +4,8 @@ import { Program, type ProgramOptions } from "../support/program";
 
 /** A program with one image and one VM, declared but not yet applied. */
 export function declareWeb(site: Site, args: object = {}, options: ProgramOptions = {}, name = "web") {
-  const { hypervisor, clock } = site;
-  const program = new Program({ clock, ...options });
+  const { hypervisor, clock, platforms } = site;
+  const program = new Program({ clock, platforms, ...options });
   const source = program.image("base", { hypervisor, path: IMAGE, ...site.args.image });
   const hardware = { cores: 1, memory: "128MiB", disks: { data: { size: "1GiB" } }, nics: [site.args.nic] };
   const web = program.vm("web", { hypervisor, name, source, ...hardware, ...site.args.vm, ...args });

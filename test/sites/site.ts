@@ -3,6 +3,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
+import type { Platform } from "../../provider/drivers/platform";
 import type { Clock } from "../../provider/time";
 import { tinyQcow2 } from "../images/fixtures";
 
@@ -55,6 +56,8 @@ export const aimsAt = ({ label }: Pick<Strike, "label">, call: Call) =>
 
 export interface Site {
   platform: "proxmox" | "libvirt" | "hypercore";
+  /** Default: the real ones. */
+  platforms?: Platform[];
   clock: Clock;
   hypervisor: Record<string, unknown>;
   /** What an image, a VM and a NIC need here, and the arguments of a token where there are any. */

@@ -1,0 +1,4 @@
+import { contractSuite } from "../contract/suite";
+import { toySite } from "./site";
+
+contractSuite("a toy platform", toySite);
