@@ -105,7 +105,9 @@ export class RestartGroup {
         const names = unavailable.map((each) => JSON.stringify(this.members.get(each)?.name ?? each)).join(", ");
         if (unavailable.some((each) => this.active.has(each))) lastActive = clock.now();
         if (clock.now() - lastActive < GRACE) return new NotYet(`${names} is not back yet`);
-        throw this.heldBack(`${names} is down. Bring it up with \`pulumi up --target\`, or raise maxUnavailable`);
+        throw this.heldBack(
+          `${names} is down. Start it with \`pulumi up --target URN\` and its URN, or raise maxUnavailable`,
+        );
       },
     );
   }

@@ -34,7 +34,11 @@ interface Fault {
 
 /** Why cloud-init would drop this user-data, if it is cloud-config and that is certain. Other kinds are not judged. */
 export function cloudConfigFault(text: string): string | undefined {
-  if (!CLOUD_CONFIG_HEADER.test(text)) return undefined;
+  return CLOUD_CONFIG_HEADER.test(text) ? yamlFault(text) : undefined;
+}
+
+/** Why cloud-init can't read this as a YAML map, if that is certain. */
+export function yamlFault(text: string): string | undefined {
   const lineCounter = new LineCounter();
   const document = parseDocument(text, { version: "1.1", uniqueKeys: false, prettyErrors: false, lineCounter });
   const fault = misplacedSpace(document, text) ?? syntaxFault(document.errors) ?? wrongRoot(document);

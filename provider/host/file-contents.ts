@@ -7,7 +7,7 @@ import { password, unixText } from "../schema/scalars";
 type Values = Record<string, unknown>;
 
 /**
- * Faults inside the user-data and the private keys of `inputs`, for Pulumi's `check`.
+ * Faults inside the cloud-init files and the private keys of `inputs`, for Pulumi's `check`.
  *
  * The schemas can't look for these, because they also parse what state holds: a resource that was made with a faulty
  * file could then be neither corrected nor deleted. For the same reason, a file that `earlier` had too is left alone.
@@ -17,20 +17,30 @@ export async function fileProblems(inputs: Values, earlier: Values): Promise<Pro
   const logins = loginsIn(inputs, []).filter(
     ({ key, passphrase }) => !known.some((old) => old.key === key && old.passphrase === passphrase),
   );
-  const problems = await Promise.all([userDataProblems(inputs, earlier), ...logins.map(keyProblems)]);
+  const problems = await Promise.all([cloudInitProblems(inputs, earlier), ...logins.map(keyProblems)]);
   return problems.flat();
 }
 
-async function userDataProblems(inputs: Values, earlier: Values): Promise<Problem[]> {
-  const text = userDataIn(inputs);
-  if (text === undefined || text === userDataIn(earlier)) return [];
-  const { cloudConfigFault } = await import("../cloud-init/user-data.js");
-  const message = cloudConfigFault(text);
-  return message ? [{ path: "cloudInit.userData", message }] : [];
+async function cloudInitProblems(inputs: Values, earlier: Values): Promise<Problem[]> {
+  const changed = ["userData", "networkConfig"].flatMap((key) => {
+    const text = fileIn(inputs, key);
+    return text === undefined || text === fileIn(earlier, key) ? [] : [{ key, text }];
+  });
+  if (changed.length === 0) return [];
+  const { cloudConfigFault, yamlFault } = await import("../cloud-init/user-data.js");
+  return changed.flatMap(({ key, text }) => {
+    const isFenced = text.trimStart().startsWith("```");
+    // Cloudbase-Init also reads Debian's `interfaces` format, which is no YAML.
+    const isYaml = key === "networkConfig" && /^\s*(network|version):/m.test(text);
+    const fault = isYaml ? yamlFault(text) : cloudConfigFault(text);
+    const message = isFenced ? "begins with a Markdown code fence: leave the fences out" : fault;
+    return message ? [{ path: `cloudInit.${key}`, message }] : [];
+  });
 }
 
-function userDataIn({ cloudInit }: Values): string | undefined {
-  return isPlainObject(cloudInit) && typeof cloudInit.userData === "string" ? unixText(cloudInit.userData) : undefined;
+function fileIn({ cloudInit }: Values, key: string): string | undefined {
+  const text = isPlainObject(cloudInit) ? cloudInit[key] : undefined;
+  return typeof text === "string" ? unixText(text) : undefined;
 }
 
 interface KeyLogin {

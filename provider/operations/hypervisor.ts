@@ -49,7 +49,8 @@ export class Hypervisor {
   /** Absence proves nothing on a cluster other than the one that the thing was made on. */
   async confirmGone(cluster: string): Promise<void> {
     if ((await this.driver.recognises?.(cluster)) ?? (await this.identity()) === cluster) return;
-    const remedy = "Point hypervisor back at that one. To move on, remove the resource with `pulumi state delete`";
+    const remedy =
+      "Point hypervisor back at that one. To move on, forget the resource with `pulumi state delete URN`, which touches no VM";
     throw new SteadyError("refused", `${this.driver.label} is not the cluster that it was made on. ${remedy}.`);
   }
 

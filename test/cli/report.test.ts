@@ -100,6 +100,16 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
       rows.filter((row: any) => row.losesDisk).map((row: any) => row.name),
       ["gone", "renewed", "files", "ci"],
     );
+    const hazardsOf = (name: string) =>
+      rows.find((row: any) => row.name === name).hazards.map(({ kind, path }: any) => `${kind} ${path}`.trim());
+    assert.deepEqual(["gone", "files", "ci", "db", "cache", "web"].map(hazardsOf), [
+      ["delete"],
+      ["delete disk disks.data"],
+      ["restart source", "reimage source"],
+      ["restart cores", "restart cloudInit"],
+      ["start power"],
+      [],
+    ]);
   });
 
   await t.test("each word of --fail-on catches its own, and nothing else", async () => {
@@ -145,6 +155,30 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
     assert.equal(rowsOf(stdout).length + Number(/And (\d+) more/.exec(stdout)?.[1]), 1000);
   });
 
+  await t.test("Pulumi's own flags change nothing, and the terminal shows no trace of the data", async () => {
+    const args = ["--logflow", "--tracing", `file:${stack.dir}/trace`];
+    stack.declare({ ...before, db: vm({ cores: 4 }), web: vm({ onDelete: "keep" }) });
+    assert.equal((await report((await stack.preview({ args })).stdout, "--fail-on", "restart")).code, 1);
+    const { text } = await stack.up({ args });
+    assert.match(text, /will restart: cores 1 -> 4/);
+    assert.doesNotMatch(text, /[\u2002-\u2009]/);
+    assert.equal(sim.vm("db").running?.cores, "4");
+  });
+
+  await t.test("a forecast that didn't arrive exits with 2, and never reads as no change", async () => {
+    for (const name of ["db", "legacy", "@octocat <b>|`"]) {
+      const silent = JSON.stringify({ ...JSON.parse(only(busy, name)), diagnostics: [] });
+      for (const input of [silent, only(busy, name).replace(/[\u2002-\u2009]{6}/, "")]) {
+        const result = await report(input, "--fail-on", "restart");
+        assert.equal(result.code, 2, name);
+        assert.match(
+          result.stdout,
+          /### Incomplete: 1 resource could not be checked[^]*forecast is not in the preview/,
+        );
+      }
+    }
+  });
+
   await t.test("a preview that is not whole exits with 2, and never reads as no changes", async () => {
     const failed = await stack.declare({ ...before, db: vm({ node: "no @where" }) }).preview({ expectFailure: true });
     const cases: [string | Buffer, RegExp][] = [
@@ -173,7 +207,7 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
 
   await t.test("an offline preview says so, and up refuses to be offline", async () => {
     const env = { STEADYVM_OFFLINE: "1", PROXMOX_VE_API_TOKEN: "" };
-    const preview = await stack.declare({ ...before, db: vm({ cores: 4 }) }).preview({ env });
+    const preview = await stack.declare({ ...before, db: vm({ cores: 2 }) }).preview({ env });
     const result = await report(preview.stdout);
     assert.equal(result.code, 0);
     assert.match(result.stdout, /### 1 VM restarts, no disk is lost\n\nThis is an \*\*offline\*\* forecast/);

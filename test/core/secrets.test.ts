@@ -47,6 +47,8 @@ function withSecrets(args: object) {
 function watch(t: TestContext, program: Program, secrets: string[], onHypervisor: () => Promise<string>) {
   const [outer, dir] = [tmpdir(), mkdtempSync(path.join(tmpdir(), "steadyvm-secrets-"))];
   process.env.TMPDIR = dir;
+  const logFile = path.join(dir, "steadyvm.log");
+  program.options.env = { STEADYVM_LOG: logFile };
   t.after(() => ((process.env.TMPDIR = outer), rmSync(dir, { recursive: true })));
 
   return async ({ messages, error }: Run) => {
@@ -56,6 +58,7 @@ function watch(t: TestContext, program: Program, secrets: string[], onHypervisor
     const records = (vms.match(/\b1\.[\w-]{40,}/g) ?? []).flatMap((text) => decodeRecord(text) ?? []);
     assert.ok(records.length > 0);
     const places = {
+      log: readFileSync(logFile, "utf8"),
       messages,
       error,
       vms,
@@ -63,6 +66,7 @@ function watch(t: TestContext, program: Program, secrets: string[], onHypervisor
       outputs: JSON.stringify(stored),
       files: files.map(({ parentPath, name }) => readFileSync(path.join(parentPath, name), "latin1")).join(),
     };
+    for (const kind of ["call ", "plan for ", "step "]) assert.ok(places.log.includes(`: ${kind}`), kind);
     for (const [place, text] of Object.entries(places))
       for (const form of [...MARKERS, ...secrets].flatMap(spellings))
         assert.ok(!text.includes(form), `${form} is in the ${place}: ${text}`);

@@ -1,28 +1,35 @@
-// The real engine is killed or interrupted at a chosen call to real libvirt. Each step builds on the one before.
+// The real engine is killed or interrupted at a chosen call to the Proxmox simulator. Each step builds on the one before.
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { systemClock } from "../../provider/time";
 import { factsOf } from "../contract/setting";
-import { eventually, guestAddress, guestExec, lab } from "../lab/libvirt";
-import { libvirtSite } from "../sites/libvirt";
+import { proxmoxSite } from "../sites/proxmox";
+import { IMAGE } from "../sites/site";
+import { eventually } from "../support/eventually";
 import { needs } from "../support/needs";
 import type { Running } from "../support/process";
 import { declaredStack } from "./declared";
 
-test("after a run is killed or interrupted, the next plain up converges", needs("libvirt", "pulumi"), async (t) => {
-  const site = await libvirtSite();
+const [UPLOAD, START, SHUTDOWN] = ["storage/local/upload", "qemu/N/status/start", "qemu/N/status/shutdown"].map(
+  (call) => `POST /nodes/pve1/${call}`,
+);
+
+test("after a run is killed or interrupted, the next plain up converges", needs("pulumi"), async (t) => {
+  const site = await proxmoxSite("9.2", { clock: systemClock });
   t.after(() => site.close());
+  const empty = await site.inventory();
   const here = await declaredStack(t, site.hypervisor);
   const elsewhere = await declaredStack(t, site.hypervisor, { backend: here.backend });
   const resources = (cores: number) => ({
-    base: { type: "DiskImport", path: lab.tinyImage, ...site.args.image },
+    base: { type: "DiskImport", path: IMAGE, ...site.args.image },
     web: {
       source: "@base",
       cores,
       memory: "128MiB",
       nics: [site.args.nic],
       disks: { data: { size: "8MiB" } },
-      cloudInit: { sshKeys: lab.guestKey.publicKey },
+      cloudInit: { user: "ops" },
       ...site.args.vm,
     },
   });
@@ -50,7 +57,7 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
     await stack.declare(resources(cores)).up();
     const { power, cores: actual, stored } = await factsOf(site);
     assert.deepEqual([power, actual, stored.cores], ["running", cores, cores]);
-    assert.deepEqual(await site.inventory(), { vms: 1, volumes: 4, tokens: 0 });
+    assert.deepEqual(await site.inventory(), { ...empty, vms: empty.vms + 2, volumes: empty.volumes + 4 });
   }
 
   const never = () => new Promise(() => {});
@@ -63,40 +70,38 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
   };
 
   await t.test("the CLI and the host die during a create, and then the CLI alone does", async () => {
-    await upUntil("createVolume", 1, killBoth, 2);
+    await upUntil(UPLOAD, 1, killBoth, 2);
     const { id } = await factsOf(site);
-    await upUntil("start", 1, killCli);
+    await upUntil(START, 1, killCli);
     await assertConverges(1, elsewhere);
     assert.equal((await factsOf(site)).id, id);
   });
 
   await t.test("the CLI alone dies as the VM goes down, and the host starts it before it exits", async () => {
-    await upUntil("shutdown", 2, killCli);
+    await upUntil(SHUTDOWN, 2, killCli);
     assert.equal((await factsOf(site)).power, "running");
     await assertConverges(2);
   });
 
   await t.test("both die while the VM is off, and the change is reverted from another directory", async () => {
-    await upUntil("start", 3, killBoth);
+    await upUntil(START, 3, killBoth);
     assert.equal((await factsOf(site)).power, "stopped");
     await assertConverges(2, elsewhere);
   });
 
   await t.test("one Ctrl-C lets the restart finish", async () => {
-    await upUntil("start", 1, interrupt);
+    await upUntil(START, 1, interrupt);
     const { power, cores } = await factsOf(site);
     assert.deepEqual([power, cores], ["running", 1]);
   });
 
   await t.test("a second Ctrl-C ends it at once, and the next up starts the guest", async () => {
-    await upUntil("start", 2, async (running) => {
+    await upUntil(START, 2, async (running) => {
       await interrupt(running);
       running.interrupt();
       await never();
     });
     await assertConverges(2);
-    const address = await guestAddress("web");
-    assert.equal(await eventually(() => guestExec(address, "nproc")), "2");
     assert.deepEqual((await here.preview()).changes, []);
   });
 });

@@ -5,8 +5,8 @@ import { execFile } from "node:child_process";
 import { createHash, randomUUID } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import path from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
+import { eventually } from "../support/eventually";
 
 const execute = promisify(execFile);
 
@@ -77,19 +77,6 @@ export async function define(xml: string, verb: "define" | "net-define" = "defin
   const file = path.join(dir, `${randomUUID()}.xml`);
   writeFileSync(file, xml);
   await virsh(verb, file);
-}
-
-/** Repeats `attempt` until it stops throwing, and passes on its last error at the deadline. */
-export async function eventually<T>(attempt: () => T | Promise<T>, timeoutMs = 180_000): Promise<T> {
-  const deadline = Date.now() + timeoutMs;
-  for (;;) {
-    try {
-      return await attempt();
-    } catch (error) {
-      if (Date.now() > deadline) throw error;
-      await sleep(300);
-    }
-  }
 }
 
 /** Runs a shell command in a guest, once. Wrap it in `eventually` if the guest may still be booting. */
@@ -174,3 +161,5 @@ export function recordLifecycle(domain: string) {
     stops: () => events().filter((event) => event !== "started" && event !== "failed").length,
   };
 }
+
+export { eventually };

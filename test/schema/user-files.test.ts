@@ -107,3 +107,13 @@ test("a CA that is a path, a private key or cut short is called that", () => {
   assert.throws(() => certificates.parse(locked), /not a private key/);
   assert.throws(() => certificates.parse("-----BEGIN CERTIFICATE-----\nMIIB\n"), /-----END/);
 });
+
+test("a network config that is no YAML, and user-data pasted with its fences, fail in preview", async () => {
+  const problemsOf = async (cloudInit: object) => describeProblems(await fileProblems({ cloudInit }, {}));
+  assert.match(
+    await problemsOf({ networkConfig: "version: 2\nethernets:\n\teth0: {}\n" }),
+    /networkConfig: line 3 .*tab/,
+  );
+  assert.match(await problemsOf({ userData: "```yaml\n#cloud-config\n```\n" }), /userData: .*code fence/);
+  assert.equal(await problemsOf({ networkConfig: "auto eth0\niface eth0 inet dhcp\n" }), "");
+});

@@ -8,7 +8,7 @@ export async function proxmoxSite(
   version: "8.4" | "9.2",
   options: ProxmoxOptions = {},
 ): Promise<Site & { sim: ProxmoxSimulator }> {
-  const clock = new VirtualClock();
+  const clock = options.clock ?? new VirtualClock();
   const sim = await startProxmox({ ...options, version, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: ReturnType<typeof sim.vm>) => unknown) => async (name: string) =>

@@ -57,6 +57,7 @@ export class Run {
   readonly said: string[] = [];
   /** The same messages, by the name of the resource that each is about. */
   readonly saidOf: Record<string, string[]> = {};
+  readonly progress: string[] = [];
   /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
   alive = true;
   /** Once true, the host is dead too: it never wakes from a wait, and calls no driver again. */
@@ -184,7 +185,7 @@ export class Program {
     const run = (this.current = new Run());
     const engine = {
       log: async (urn: string, severity: string, text: string) => {
-        if (severity === "progress") return;
+        if (severity === "progress") return void run.progress.push(text);
         run.said.push(text);
         (run.saidOf[urn.split("::").at(-1)!] ??= []).push(text);
       },
