@@ -186,6 +186,7 @@ export class Program {
     const engine = {
       log: async (urn: string, severity: string, text: string) => {
         if (severity === "progress") return void run.progress.push(text);
+        if (!text) return;
         run.said.push(text);
         (run.saidOf[urn.split("::").at(-1)!] ??= []).push(text);
       },
