@@ -21,6 +21,8 @@ export interface Converged extends Outcome {
   plan: Plan;
   /** It has only just been started, so asking it for its addresses would be a wait for nothing. */
   booting: boolean;
+  /** Whether it has erased anything, which may have been the last user of an image. */
+  erased: boolean;
 }
 
 /** A failure whose message says what state the VM is in now. */
@@ -45,6 +47,7 @@ export async function converge(job: Job): Promise<Converged> {
     const plan = await new Executor(job, tracker, planUpdate, FORWARD).run();
     job.group?.leave("ready");
     return {
+      erased: tracker.progress.done.has("erase"),
       vm: tracker.vm,
       record: tracker.record,
       plan,

@@ -1,6 +1,8 @@
 import { type Change, isSwap, pathOf } from "../drivers/model";
+import { isAmong } from "../plan/erasure";
 import { withPending, withSwapDone } from "../plan/pending-update";
 import type { Step } from "../plan/steps";
+import { eraseUnneeded } from "./erase";
 import type { Job } from "./job";
 import { awaitReady, drain } from "./readiness/wait";
 import { ShutdownRefused, stop } from "./stop";
@@ -37,12 +39,15 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
     case "awaitReady":
       if (await awaitReady(job, tracker)) tracker.record = withPending(tracker.record, { awaitsReady: undefined });
       return;
-    case "erase":
-      await vms.erase(vm, step.leftovers);
-      tracker.record = { ...tracker.record, trash: undefined };
+    case "erase": {
+      const erased = await eraseUnneeded(job, vm, step.leftovers);
+      const trash = tracker.record.trash?.filter((leftover) => !isAmong(leftover, erased));
+      tracker.record = { ...tracker.record, trash: trash?.length ? trash : undefined };
       return;
+    }
     case "destroy":
       reporter.progress("deleting");
+      if (step.leftovers.length > 0) await vms.erase(vm, step.leftovers);
       return vms.destroy(vm, step.disks, reporter);
   }
 }

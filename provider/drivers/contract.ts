@@ -160,6 +160,8 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * and reach the guest too only if the platform can't help it. A disk grows at once either way.
    */
   apply(vm: Vm, changes: Change<From>[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
+  /** By a fresh look and in words, what else needs the data of a leftover: other VMs, snapshots, overlays. */
+  usersOf?(vm: Vm, leftover: Leftover): Promise<string[]>;
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
   erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
 
@@ -201,6 +203,8 @@ export interface StoredImage {
   /** Of the disk that the guest sees. */
   size: number;
   record?: string;
+  /** How it has been changed since its import, if the platform can tell that it has. */
+  altered?: string;
   /** Where an image is a VM. An update gives it its hardware and turns it into a template. */
   vm?: VmRef;
 }

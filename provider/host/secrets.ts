@@ -3,6 +3,7 @@ import { valueAt } from "../schema/paths";
 
 /** Shorter text turns up in messages by chance, and hiding it there would only point at it. */
 const SHORTEST = 4;
+const SHORTEST_LINE = 16;
 
 export function credentialsIn(env: Environment, platforms: readonly Platform[]): string[] {
   return platforms.flatMap(({ environment }) => environment.secrets).flatMap((name) => env[name] ?? []);
@@ -18,7 +19,11 @@ export function scrubber(inputs: unknown[], paths: string[], credentials: string
     const parts = whole.flatMap(
       (each) => /^(?:\S+![\w.-]+=(\S+)|\w+:\/\/[^/:]*:([^/]+)@.*)$/.exec(each)?.slice(1) ?? [],
     );
-    return [...whole, ...parts]
+    // A command may print one line of a key or of a file.
+    const lines = whole
+      .flatMap((each) => each.split("\n").map((line) => line.trim()))
+      .filter((line) => line.length >= SHORTEST_LINE);
+    return [...whole, ...parts, ...new Set(lines)]
       .filter((each) => each?.length >= SHORTEST)
       .flatMap((each) => [
         each,

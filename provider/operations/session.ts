@@ -3,6 +3,7 @@ import type { Driver } from "../drivers/contract";
 import type { Environment, Platform } from "../drivers/platform";
 import { groupIdOf } from "../plan/resources/declaration";
 import { randomId } from "../record/digest";
+import type { Content } from "../record/record";
 import { type Schemas, schemasFor } from "../schema";
 import type { HypervisorSpec } from "../schema/hypervisor";
 import type { Clock } from "../time";
@@ -28,6 +29,8 @@ export class Session {
   readonly run: string = randomId();
   /** The number of calls from the engine that are under way. */
   busy = 0;
+  /** By URN: the images that this run is going to make. */
+  readonly foreseenImages = new Map<string, { name: string; content: Content }>();
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 

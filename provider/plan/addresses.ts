@@ -1,9 +1,10 @@
 import ipaddr from "ipaddr.js";
 import type { ObservedVm } from "../drivers/model";
-import { staticAddress } from "../schema/network";
-import { findNic } from "./differences/nics";
-import type { DesiredNic } from "./desired";
 import type { OwnerRecord } from "../record/record";
+import { staticAddress } from "../schema/network";
+import type { Desired, GivenAddresses } from "./desired";
+import { findNic } from "./differences/nics";
+import { addressed } from "./seed";
 
 export interface GuestInterface {
   mac: string;
@@ -17,7 +18,7 @@ const UNROUTABLE = ["loopback", "linkLocal", "unspecified", "multicast"];
 export function interfacesOf(
   vm: ObservedVm,
   reported: Record<string, string[]>,
-  declared: DesiredNic[],
+  declared: GivenAddresses[],
   record: OwnerRecord,
 ): GuestInterface[] {
   const config = vm.running ?? vm.stored;
@@ -40,4 +41,9 @@ export function firstAddress(interfaces: GuestInterface[], family: "ipv4" | "ipv
 /** Where to reach the guest. */
 export function mainAddress(interfaces: GuestInterface[]): string | undefined {
   return firstAddress(interfaces, "ipv4") ?? firstAddress(interfaces, "ipv6");
+}
+
+/** The addresses that cloud-init has set in the guest. */
+export function addressesOf({ keptAddresses, nics }: Desired): GivenAddresses[] {
+  return keptAddresses ?? addressed(nics).map(({ slot, ipv4, ipv6 }) => ({ slot, ipv4, ipv6 }));
 }

@@ -1,6 +1,6 @@
 import type { VmRules } from "../drivers/contract";
-import type { CloneMode, ObservedVm, Settings, Source, Swap } from "../drivers/model";
-import type { OwnerRecord } from "../record/record";
+import type { CloneMode, Leftover, ObservedVm, Settings, Source, Swap } from "../drivers/model";
+import type { Content, OwnerRecord } from "../record/record";
 import type { CloudInitSpec } from "../schema/cloud-init";
 import type { SpecOf } from "../schema/declare";
 import type { HardwareSpec } from "../schema/hardware";
@@ -19,16 +19,28 @@ export interface Desired {
   deleteDisks: string[];
   nics: DesiredNic[];
   source?: DesiredSource;
+  /** Default: "reimage". */
+  onSourceChange?: "reimage" | "ignore" | "deny";
   clone?: CloneMode;
   /** Where new disks go. */
   storage?: string;
   seed?: DesiredSeed;
+  /** `cloudInit.onChange`, which is known even while the rest of the seed is not. */
+  onSeedChange?: CloudInitSpec["onChange"];
+  /** The addresses that the guest has, where it keeps other ones than those in `nics`. */
+  keptAddresses?: GivenAddresses[];
   power: "running" | "stopped" | "unmanaged";
   restart: RestartPolicy;
   /** Asks for one restart though no setting needs it, and says why. */
   restartBecause?: string;
   /** Paths that are ignored or not known yet: a device that seems to be missing there is not to be removed. */
   untouched: string[];
+  /** Paths whose values must not be written into the record. */
+  secrets?: string[];
+  /** Pulumi's `protect`: no disk is erased. */
+  protect?: boolean;
+  /** What has to stay in the record's trash for now. */
+  keepLeftovers?: Leftover[];
   /** Keys that aren't in `disks`, and whose disks are to be detached but kept. */
   detachDisks?: string[];
   /** The unfinished swaps that are to stay as they are. */
@@ -54,10 +66,14 @@ export interface DesiredNic {
   ipv6?: Addressing;
 }
 
+export type GivenAddresses = Pick<DesiredNic, "slot" | "ipv4" | "ipv6">;
+
 export interface DesiredSource {
   key: string;
   /** Looked up only when it is needed, so that a full clone outlives its source. */
   resolved?: Source;
+  /** What it holds, if it is an image of ours. */
+  content?: Content;
 }
 
 export interface DesiredSeed {

@@ -32,15 +32,13 @@ export function planDestroy(situation: Situation, progress: Progress): Plan {
   // Some platforms take no write while a VM's memory is saved.
   const announces = vm.power !== "saved" && !recordOn(vm)?.deleting;
   const record = announces ? markedAsDeleting(situation, progress.now) : situation.record;
-  const leftovers = progress.done?.has("erase") ? [] : leftoversOf(record);
   const steps: Step[] = [
     ...stepIf(announces, { do: "writeRecord" }),
     ...stepIf(vm.power !== "stopped" && vm.power !== "saved", {
       do: howToStop(situation),
       hazards: [{ kind: "stop" }],
     }),
-    ...stepIf(leftovers.length > 0, { do: "erase", leftovers }),
-    { do: "destroy", disks: ownDisks(situation), hazards: [{ kind: "delete disk" }] },
+    { do: "destroy", disks: ownDisks(situation), leftovers: leftoversOf(record), hazards: [{ kind: "delete disk" }] },
   ];
   const nothingElse = { differences: [], deferred: [], refused: [], problems: [] };
   return {

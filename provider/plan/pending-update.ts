@@ -6,15 +6,18 @@ import {
   type DeviceChange,
   isDeviceChange,
   type Leftover,
+  type ObservedVm,
   type Swap,
 } from "../drivers/model";
 import { type Before, newPendingUpdate, type OpenSwap, type OwnerRecord, type PendingUpdate } from "../record/record";
+import { overlaps } from "../schema/paths";
 import type { Situation } from "./desired";
 import { plannerOf } from "./differences";
-import { placeOf } from "./differences/disks";
+import { findDisk, placeOf } from "./differences/disks";
 import { changedFields } from "./differences/fields";
 import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";
+import { declaredSource, isSameSource, withSource } from "./sources";
 
 // The record notes each change before it is made, and drops these notes once the VM is as declared.
 
@@ -30,7 +33,9 @@ function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingU
   const { desired, vm } = situation;
   const guest = vm.running ?? vm.stored;
   const remember = (key: string): void => {
-    if (!(key in pendingUpdate.settings)) pendingUpdate.settings[key] = guest.settings[key] ?? null;
+    if (overlaps(key, desired.secrets ?? []))
+      pendingUpdate.secretSettings = [...new Set([...(pendingUpdate.secretSettings ?? []), key])];
+    else if (!(key in pendingUpdate.settings)) pendingUpdate.settings[key] = guest.settings[key] ?? null;
   };
   if (isDeviceChange(change)) {
     const edited: Record<string, Before<Device>> = pendingUpdate.devices[change.kind];
@@ -51,7 +56,11 @@ function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingU
     case "reimage":
     case "reseed":
       if (pendingUpdate.swaps.some(({ part }) => part === change.swap.part)) return;
-      pendingUpdate.swaps.push({ ...change.swap, target: swapTargets(desired, record)[change.swap.part] ?? "" });
+      pendingUpdate.swaps.push({
+        ...change.swap,
+        target: swapTargets(desired, record)[change.swap.part] ?? "",
+        source: change.kind === "reimage" ? declaredSource(desired) : undefined,
+      });
       record.generation = Math.max(record.generation, change.swap.generation);
       return;
     default:
@@ -99,20 +108,51 @@ export function withoutIdleSwaps(situation: Situation): OwnerRecord {
   return withoutSwaps(situation.record, (swap) => swap.target !== targets[swap.part] && isUntouched(situation, swap));
 }
 
+/** The record once a swap stands for good. What it replaced goes to the trash. */
+function withSwapAccepted(record: OwnerRecord, vm: ObservedVm, swap: OpenSwap): OwnerRecord {
+  const swaps = record.pendingUpdate?.swaps.filter(({ generation }) => generation !== swap.generation);
+  const accepted = withTrash(withPending(record, { swaps }), [leftoverOf(swap)]);
+  if (!swap.done) return accepted;
+  if (swap.part === "seed") return { ...accepted, seed: swap.target };
+
+  // Release 0.1.0 noted only the source's id, at the start of the target.
+  const source = swap.source ?? { key: "", id: swap.target.slice(0, swap.target.lastIndexOf(" ")) };
+  const boot = findDisk(vm.stored, record, "boot");
+  const bootVolumes = { ...record.bootVolumes };
+  if (swap.previous && record.source) bootVolumes[swap.previous] = record.source;
+  if (boot?.volume) bootVolumes[boot.volume] = source;
+  const disks = boot ? { ...record.disks, boot: placeOf(boot) } : record.disks;
+  return withSource({ ...accepted, disks, bootVolumes }, source);
+}
+
+/**
+ * Accepts the swaps that an earlier run made and that the program has moved on from. The guest may have used their
+ * disks for weeks, so they are the starting point. Only a program that asks for the old source again undoes one.
+ */
+export function withEarlierSwapsAccepted({ desired, record, vm }: Situation): OwnerRecord {
+  const targets = swapTargets(desired, record);
+  const swaps = record.pendingUpdate?.swaps ?? [];
+  const boot = swaps.find(({ part, done }) => part === "boot" && done);
+  const keepsBootDisk = !desired.source || desired.onSourceChange === "ignore";
+  const movedOn = boot && boot.target !== targets.boot && (targets.boot !== undefined || keepsBootDisk);
+  const accepted = movedOn ? swaps.filter(({ done }) => done) : [];
+  return accepted.reduce((each, swap) => withSwapAccepted(each, vm, swap), record);
+}
+
 /** The record of a VM that needs nothing more. What it no longer holds goes to the trash. */
 export function withUpdateClosed(situation: Situation): OwnerRecord {
   const { desired, record, vm } = situation;
-  const { pendingUpdate, ...closed } = structuredClone(record);
-  const swaps = pendingUpdate?.swaps ?? [];
+  const swaps = record.pendingUpdate?.swaps ?? [];
+  let closed = swaps.reduce((each, swap) => withSwapAccepted(each, vm, swap), structuredClone(record));
+  delete closed.pendingUpdate;
 
-  const swapped = swaps.filter(({ done }) => done).map(({ part }) => part);
-  const resolved = desired.source?.resolved;
-  if (desired.source && resolved && (swapped.includes("boot") || resolved.id === record.source?.id)) {
-    closed.source = { key: desired.source.key, id: resolved.id };
-  }
-  if (swapped.includes("seed")) closed.seed = desired.seed?.digest;
+  const declared = declaredSource(desired);
+  const isRenamed = declared && declared.key !== closed.source?.key && isSameSource(declared, closed.source);
+  if (isRenamed) closed = withSource(closed, declared);
   closed.tags = record.tags.filter((tag) => configsOf(vm).some((config) => lowerCased(tagsOf(config)).includes(tag)));
-
-  const detached = DEVICE_KIND_NAMES.flatMap((kind) => plannerOf(kind).release(situation, closed));
-  return withTrash(closed, [...swaps.map(leftoverOf), ...detached]);
+  closed = withTrash(
+    closed,
+    DEVICE_KIND_NAMES.flatMap((kind) => plannerOf(kind).release(situation, closed)),
+  );
+  return closed.trash ? closed : { ...closed, bootVolumes: undefined };
 }

@@ -11,6 +11,7 @@ import { editedDevices, type OwnerRecord } from "../record/record";
 import { type Desired, onlyPower, type Situation } from "./desired";
 import { plannerOf } from "./differences";
 import { findDisk } from "./differences/disks";
+import { leftoversSoFar } from "./erasure";
 import { isOff } from "./power";
 import type { Plan } from "./steps";
 
@@ -23,7 +24,8 @@ import type { Plan } from "./steps";
 export function previousTarget(found: Situation, record: OwnerRecord, wentDown: boolean): Desired {
   const { desired, vm } = found;
   const guest = isOff(vm) ? undefined : (vm.running ?? vm.stored);
-  const noted = Object.entries(record.pendingUpdate?.settings ?? {});
+  const { settings: plain = {}, secretSettings = [] } = record.pendingUpdate ?? {};
+  const noted = [...Object.entries(plain), ...secretSettings.map((key) => [key, vm.stored.settings[key]] as const)];
   const {
     tags,
     bootOrder: _bootOrder,
@@ -45,6 +47,9 @@ export function previousTarget(found: Situation, record: OwnerRecord, wentDown: 
     // A guest that never went down is not restarted to undo what it has lived with.
     restart: wentDown ? "allow" : "defer",
     bestEffort: true,
+    secrets: desired.secrets,
+    // It erases only what this run has made.
+    keepLeftovers: leftoversSoFar(found),
   };
   for (const kind of DEVICE_KIND_NAMES) aimAtOldDevices(target, kind, found, record);
   return target;

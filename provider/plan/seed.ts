@@ -4,6 +4,7 @@ import { digest } from "../record/digest";
 import type { VmMemory } from "../record/memory";
 import { isNew, type OwnerRecord } from "../record/record";
 import type { CloudInitSpec } from "../schema/cloud-init";
+import { isWithin } from "../schema/paths";
 import type { Desired, DesiredNic } from "./desired";
 
 export type SeedMemo = NonNullable<VmMemory["seedMemo"]>;
@@ -46,4 +47,9 @@ export function seedFor(
       return mac ? [{ slot, mac, ipv4, ipv6 }] : [];
     }),
   };
+}
+
+/** Whether the argument goes into the seed's digest. */
+export function affectsSeed(path: string): boolean {
+  return isWithin(path, "cloudInit") || /^nics($|\[\d+\]($|\.(ipv|mac|slot)))/.test(path);
 }

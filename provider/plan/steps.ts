@@ -28,7 +28,7 @@ export type Action =
   | { do: "prepare"; change: ReimageChange | ReseedChange }
   | { do: "apply"; changes: Change[]; when: "now" | "nextStart" }
   | { do: "erase"; leftovers: Leftover[] }
-  | { do: "destroy"; disks: Disk[] };
+  | { do: "destroy"; disks: Disk[]; leftovers: Leftover[] };
 
 export type Step = Action & { hazards?: StepHazard[] };
 

@@ -3,6 +3,7 @@ import { isStored } from "../record/record-format";
 import type { Situation } from "./desired";
 import { type Difference, differences, erasesDisk } from "./differences";
 import { withDisksBound } from "./differences/disks";
+import { erasing, leftoversSoFar } from "./erasure";
 import { withJournal, withoutIdleSwaps, withPending, withUpdateClosed } from "./pending-update";
 import { planPower, powerFound, type PowerPlan, stoppingUntil } from "./power";
 import { refusalsOf } from "./refusals";
@@ -24,7 +25,11 @@ export function planUpdate(observed: Situation, progress: Progress): Plan {
   if (problems.length > 0) return { ...summary, record: situation.record, steps: [] };
 
   const steps = sequence(situation, power, handled, progress);
-  const work = steps.length > 0 ? journalled(situation, power, handled, steps, progress) : finishing(situation, power);
+  const erase = erasing(situation.desired, leftoversSoFar(situation), progress);
+  const work =
+    steps.length > 0
+      ? journalled(situation, power, handled, [...steps, ...erase], progress)
+      : finishing(situation, power, progress);
   return { ...summary, ...withRecordWritten(situation.vm, work, progress) };
 }
 
@@ -64,16 +69,14 @@ function journalled(
 }
 
 /** The VM is as declared, so the pending update is closed, and what it left behind is erased. */
-function finishing(situation: Situation, { deferred }: PowerPlan): Work {
+function finishing(situation: Situation, { deferred }: PowerPlan, progress: Progress): Work {
   const { desired, record } = situation;
   // A swap that isn't decided yet keeps the update open, and with it both disks.
   const undecided = desired.keepSwaps?.length || deferred.some(({ change }) => isSwap(change));
   if (undecided && record.pendingUpdate?.swaps.length) return { record, steps: [] };
 
   const closed = withUpdateClosed(situation);
-  const reason = { path: "disks", text: "what an unfinished run had detached" };
-  const erase: Step = { do: "erase", leftovers: closed.trash ?? [], hazards: [{ kind: "delete disk", reason }] };
-  return { record: closed, steps: stepIf(closed.trash, erase) };
+  return { record: closed, steps: erasing(desired, closed.trash, progress) };
 }
 
 function withRecordWritten(vm: ObservedVm, { record, steps }: Work, { run, borrowed }: Progress): Work {

@@ -4,6 +4,7 @@ import type { StoredImage } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import type { Platform } from "../drivers/platform";
 import type { ObservedToken } from "../drivers/token-contract";
+import type { Addressing } from "../schema/network";
 import { storedRef, storedVm } from "./vm-format";
 
 export interface VmMemory {
@@ -12,11 +13,17 @@ export interface VmMemory {
   vm: ObservedVm;
   /** Pairs the seed's slow digest with a quick one, which spares each preview the slow one. */
   seedMemo?: { quick: string; slow: string };
+  /** The addresses that the guest was last given. */
+  addresses?: { slot: number; ipv4?: Addressing; ipv6?: Addressing }[];
 }
 
 export function vmMemory({ vmFacts }: Platform): z.ZodType<VmMemory> {
   const seedMemo = z.object({ quick: z.string(), slow: z.string() }).optional();
-  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo });
+  const given = z
+    .union([z.literal("dhcp"), z.object({ address: z.string(), gateway: z.string().optional() })])
+    .optional();
+  const addresses = z.array(z.object({ slot: z.number(), ipv4: given, ipv6: given })).optional();
+  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo, addresses });
 }
 
 export interface ImageMemory {

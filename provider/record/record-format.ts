@@ -11,6 +11,10 @@ import { storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
 const flag = z.literal(true).optional();
 const texts = z.array(z.string());
 
+const digest = z.string().optional();
+const content = z.object({ sha256: digest, sha512: digest, origin: digest });
+const source = z.object({ key: z.string(), id: z.string(), content: content.optional() });
+
 const swap = z.object({
   part: z.enum(["boot", "seed"]),
   generation: z.number(),
@@ -31,7 +35,11 @@ const format1 = z.object({
   adopted: flag,
   deleting: flag,
   run: z.string().optional(),
-  source: z.object({ key: z.string(), id: z.string() }).optional(),
+  source: source.optional(),
+  bootVolumes: z.record(z.string(), source).optional(),
+  formerSources: texts.optional(),
+  retired: flag,
+  autostartWithdrawn: flag,
   seed: z.string().optional(),
   generation: z.number(),
   disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional() })),
@@ -44,10 +52,11 @@ const format1 = z.object({
     .object({
       power: z.enum(["running", "stopped"]),
       settings: z.record(z.string(), storedValue.nullable()),
+      secretSettings: texts.optional(),
       nics: before(storedNic),
       disks: before(storedDisk),
       loose: texts,
-      swaps: z.array(swap.extend({ target: z.string(), done: flag })),
+      swaps: z.array(swap.extend({ target: z.string(), source: source.optional(), done: flag })),
       stoppingUntil: z.number().optional(),
       awaitsReady: flag,
     })

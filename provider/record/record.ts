@@ -27,8 +27,16 @@ export interface OwnerRecord {
   deleting?: true;
   /** The last run that acted on the VM. */
   run?: string;
-  /** `key` is how the program names the source, `id` what that turned out to be. */
-  source?: { key: string; id: string };
+  /** What the boot disk was made from. An image's record says here what the image holds. */
+  source?: SourceRecord;
+  /** The same for each boot volume, for as long as a snapshot may bring an older one back. */
+  bootVolumes?: Record<string, SourceRecord>;
+  /** The keys of the sources that it had before. A disk that is kept, or a linked clone, may still need them. */
+  formerSources?: string[];
+  /** An image that no program declares any more. The last VM that needs it erases it. */
+  retired?: true;
+  /** We have turned `autostart` off for a VM that was meant to stay off, so we turn it on when it is to run again. */
+  autostartWithdrawn?: true;
   /** A digest of what the guest was seeded with. */
   seed?: string;
   /** Counts swaps. */
@@ -45,8 +53,24 @@ export interface OwnerRecord {
   /** A digest that the members of one restart group share, on those that are meant to run. */
   group?: string;
   pendingUpdate?: PendingUpdate;
-  /** What a finished update left to erase. */
+  /** What finished updates left to erase. An entry stays for as long as something else needs it. */
   trash?: Leftover[];
+}
+
+export interface SourceRecord {
+  /** How the program names it. */
+  key: string;
+  /** What that turned out to be. */
+  id: string;
+  content?: Content;
+}
+
+/** What is known of an image's bytes as they were published, each as a short digest. */
+export interface Content {
+  sha256?: string;
+  sha512?: string;
+  /** Of the URL that they came from. */
+  origin?: string;
 }
 
 export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot"> & { source?: string };
@@ -57,6 +81,8 @@ export interface PendingUpdate {
   power: "running" | "stopped";
   /** The values from before, `null` for unset. */
   settings: Record<string, Value | null>;
+  /** The settings that it changes and that are secrets. Their old values are not noted. */
+  secretSettings?: string[];
   /** Each device that it touches, by kind and key. */
   devices: { [Kind in DeviceKind]: Record<string, Before<Devices[Kind]>> };
   /** The keys of the disks that are erased if they end up detached: new ones, and those in `deleteDisks`. */
@@ -78,6 +104,8 @@ export interface Before<Of> {
 export interface OpenSwap extends Swap {
   /** Tells whether a later run still wants this very swap. */
   target: string;
+  /** What the new boot disk is made from. */
+  source?: SourceRecord;
   done?: true;
 }
 

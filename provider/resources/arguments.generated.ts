@@ -26,12 +26,19 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
    */
   autostart?: Input<boolean>;
   /**
-   * A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM. A
-   * change reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is ready.
+   * A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM.
+   * Other content reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is
+   * ready.
    */
   source?: Input<DiskImport | ClonedVm | string | number>;
   /** What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`. */
   cloudInit?: Input<CloudInitArgs>;
+  /**
+   * What a `source` with other content does to a VM that exists. `"reimage"`, the default, erases its boot disk for a
+   * fresh one. With `"ignore"` it keeps its boot disk, as with `ignoreChanges: ["source"]`. `"deny"` fails in
+   * preview.
+   */
+  onSourceChange?: Input<"reimage" | "ignore" | "deny">;
   /** Default: `"linked"` where the platform can. It can change only together with `source`. */
   clone?: Input<"linked" | "full">;
   /** Where disks are made: a Proxmox storage or a libvirt pool. Default: beside the source. A change moves none. */

@@ -61,6 +61,11 @@ function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Inp
   return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
 }
 
+/** A resource inherits `protect` from its parent, and the SDK has no public way to ask for that. */
+function isProtected({ protect, parent }: pulumi.CustomResourceOptions): boolean | undefined {
+  return protect ?? (parent as { __protect?: boolean } | undefined)?.__protect;
+}
+
 function propertiesOf({ kind, name, args, options, outputs }: Construction, type: string): pulumi.Inputs {
   const declared = census();
   const found = new Findings();
@@ -78,11 +83,14 @@ function propertiesOf({ kind, name, args, options, outputs }: Construction, type
     await found.complete();
     // By then the rest of the program has been declared, unless it waits for something itself.
     await setImmediate();
+    const { source } = args as { source?: unknown };
     const { customTimeouts: timeouts, dependsOn } = options;
     // What is empty is left out, since every field is encoded and decoded at each call of a preview.
     return {
       urn: urnOf(name, type, options.parent),
       secrets: found.secrets.length > 0 ? [...new Set(found.secrets)].sort() : undefined,
+      sourceUrn: pulumi.CustomResource.isInstance(source) ? source.urn : undefined,
+      protect: isProtected(options) || undefined,
       ignoreChanges: options.ignoreChanges ?? undefined,
       replaceOnChanges: options.replaceOnChanges ?? undefined,
       timeouts: timeouts ? { create: timeouts.create, update: timeouts.update, delete: timeouts.delete } : undefined,

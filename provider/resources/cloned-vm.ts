@@ -47,7 +47,9 @@ function userOf({ cloudInit }: ClonedVmArgs): pulumi.Input<string | undefined> {
 function addressOf(vm: ClonedVm, args: ClonedVmArgs, family: "ipv4" | "ipv6"): pulumi.Output<string> {
   const { nics = [] } = args;
   const mayBeStatic = !Array.isArray(nics) || isLater(nics[0]) || (nics[0] as NicArgs | undefined)?.[family];
-  return mayBeStatic ? orInPreview(vm, vm[family], () => firstStaticAddress(args, family)) : vm[family];
+  // With "ignore", a guest that exists keeps its old address.
+  const isIgnored = !isLater(args.cloudInit) && args.cloudInit?.onChange === "ignore";
+  return mayBeStatic && !isIgnored ? orInPreview(vm, vm[family], () => firstStaticAddress(args, family)) : vm[family];
 }
 
 function firstStaticAddress({ nics }: ClonedVmArgs, family: "ipv4" | "ipv6"): pulumi.Output<string | undefined> {

@@ -3,7 +3,10 @@ export interface Hidden {
   urn: string;
   /** The arguments that are secrets, which the host can't tell from the rest. */
   secrets: string[];
-  // Pulumi passes none of these three on to a dynamic provider.
+  /** The resource that is its `source`. While that is being replaced, a preview knows no more of it than this. */
+  sourceUrn?: string;
+  // Pulumi passes none of these four on to a dynamic provider.
+  protect?: boolean;
   ignoreChanges: string[];
   replaceOnChanges: string[];
   timeouts: { create?: string; update?: string; delete?: string };

@@ -163,6 +163,7 @@ test("steadyvm report, on the real engine's previews", needs("pulumi"), async (t
     assert.match(text, /will restart: cores 1 -> 4/);
     assert.doesNotMatch(text, /[\u2002-\u2009]/);
     assert.equal(sim.vm("db").running?.cores, "4");
+    await stack.declare({ ...before, db: vm({ cores: 4 }) }).up();
   });
 
   await t.test("a forecast that didn't arrive exits with 2, and never reads as no change", async () => {

@@ -313,8 +313,11 @@ export class Program {
     const members = [...this.declared.values()].filter(
       (each) => each.args.restartGroup?.name === args.restartGroup?.name,
     );
+    const urnOf = (each: string) =>
+      `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${each}`;
     return {
-      urn: `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${name}`,
+      urn: urnOf(name),
+      sourceUrn: args.source instanceof Handle && !args.source.output ? urnOf(args.source.name) : undefined,
       fleetSize: this.declared.size,
       groupSize: args.restartGroup ? members.length : 0,
       ...options,

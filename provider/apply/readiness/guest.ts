@@ -76,8 +76,8 @@ async function commandPending(
   return code === 0 ? undefined : new NotYet(`waitFor.command exited with ${code}${lastWords(stderr || stdout)}`);
 }
 
-/** The end of a command's output, ready to follow a sentence. */
+/** The last line of a command's output, ready to follow a sentence. It is never cut, since part of a secret isn't hidden. */
 export function lastWords(output: string): string {
   const line = output.trim().split("\n").at(-1);
-  return line ? `, saying ${JSON.stringify(line.slice(-200))}` : "";
+  return line && line.length <= 2000 ? `, saying ${JSON.stringify(line)}` : "";
 }

@@ -1,12 +1,12 @@
 import type { ObservedVm } from "../../drivers/model";
 import { failedAs, SteadyError } from "../../errors";
+import { addressesOf, firstAddress, type GuestInterface, interfacesOf, mainAddress } from "../../plan/addresses";
+import { isNew } from "../../record/record";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
-import { firstAddress, type GuestInterface, interfacesOf, mainAddress } from "../../plan/addresses";
+import { capped, type Job, LostControl } from "../job";
+import type { Tracker } from "../tracker";
 import { checkGuest, needsAddress } from "./guest";
 import { runHook } from "./hooks";
-import { capped, LostControl, type Job } from "../job";
-import { isNew } from "../../record/record";
-import type { Tracker } from "../tracker";
 
 /** The VM's addresses right now. Without `strict`, a platform that won't say counts as one that doesn't know. */
 export async function currentInterfaces(
@@ -19,7 +19,7 @@ export async function currentInterfaces(
     if (error instanceof SteadyError && !(strict && failedAs(error, "denied"))) return {};
     throw error;
   });
-  return interfacesOf(vm, reported, job.desired.nics, job.record);
+  return interfacesOf(vm, reported, addressesOf(job.desired), job.record);
 }
 
 export function waitsForGuest({ desired: { lifecycle } }: Job): boolean {
@@ -47,7 +47,7 @@ export async function awaitReady(job: Job, tracker: Tracker): Promise<boolean> {
     const wanted = (interfaces: GuestInterface[]): string | undefined =>
       typeof waitFor?.ip === "string" ? firstAddress(interfaces, waitFor.ip) : mainAddress(interfaces);
     const host =
-      wanted(interfacesOf(tracker.vm, {}, job.desired.nics, record)) ??
+      wanted(interfacesOf(tracker.vm, {}, addressesOf(job.desired), record)) ??
       wanted(await currentInterfaces({ ...job, record }, tracker.vm, true));
     if (!host) return new NotYet("it has reported no address", "Is its guest agent running?");
     return checkGuest(host, lifecycle, clock, left);

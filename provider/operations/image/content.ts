@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { failedAs, SteadyError } from "../../errors";
 import type { Digest, ImageContent, ImageContext, ImageOrigin } from "../../images";
 import { digest } from "../../record/digest";
+import type { Content } from "../../record/record";
 import type { DiskImportSpec } from "../../schema/disk-import";
 import type { Call } from "../kind";
 
@@ -80,4 +81,14 @@ async function requireDigest(path: string, { algorithm, hex }: Digest): Promise<
     "refused",
     `checksum: doesn't match the file, which has ${algorithm}:${actual}. Fetch it again, or correct the checksum.`,
   );
+}
+
+/** All that can be known of the image's bytes without a download. */
+export async function contentOf(spec: DiskImportSpec): Promise<Content> {
+  const { checksum } = spec;
+  const unchecked = await contentKey({ ...spec, checksum: undefined });
+  return {
+    [spec.path ? "sha256" : "origin"]: unchecked,
+    ...(checksum && "hex" in checksum && { [checksum.algorithm]: await contentKey(spec) }),
+  };
 }

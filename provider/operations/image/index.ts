@@ -12,8 +12,9 @@ import { namesIn } from "../../schema/declare";
 import { contentArguments, type DiskImportSpec, placeArguments } from "../../schema/disk-import";
 import { overlaps } from "../../schema/paths";
 import type { Call, Kind, Prior, Result } from "../kind";
-import { contentKey, validateLocalFile } from "./content";
+import { contentKey, contentOf, validateLocalFile } from "./content";
 import { diffHardware } from "./hardware";
+import { deleteOrRetire } from "./retirement";
 import { finishImport, resultOf, validateImport } from "./store";
 
 type ImageCall = Call<DiskImportSpec>;
@@ -31,7 +32,7 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
     if (namesIn({ ...placeArguments, ...contentArguments }).some((path) => overlaps(path, call.unknown)))
       return undefined;
     await validateLocalFile(call.spec);
-    await validateImport(call, versionedName(call.spec.name ?? call.name, await contentKey(call.spec), 1));
+    await validateImport(call, await foresee(call));
     return undefined;
   },
   diff,
@@ -64,12 +65,20 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   async delete(call, prior) {
     const image = await look(call, prior);
     if (!image) return;
-    if (decodeRecord(image.record)?.claim !== parseImageId(prior.id).claim) {
+    const record = decodeRecord(image.record);
+    if (record?.claim !== parseImageId(prior.id).claim) {
       return call.reporter.warn("left in place: its record doesn't say that it belongs to this resource.");
     }
-    await (await call.hypervisor()).driver.images.delete(image, call.reporter);
+    await deleteOrRetire((await call.hypervisor()).driver, prior.id, image, record, call.reporter);
   },
 };
+
+/** Tells the VMs that are made from it what it is going to hold, and gives its name. */
+async function foresee({ spec, name, hidden, session }: ImageCall): Promise<string> {
+  const versioned = versionedName(spec.name ?? name, await contentKey(spec), 1);
+  session.foreseenImages.set(hidden.urn, { name: versioned, content: await contentOf(spec) });
+  return versioned;
+}
 
 async function look(call: ImageCall, { id, memory }: PriorImage): Promise<StoredImage | undefined> {
   const hypervisor = await call.hypervisor();
@@ -91,7 +100,13 @@ async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Pro
   if (move) return replacement(move, false);
   const changed = changedOrigin(call.spec, prior.spec);
   if ((await contentKey(call.spec, changed ? undefined : prior.memory.content)) !== prior.memory.content) {
-    return replacement(because(changed ?? "path", `${changed ?? "path"} brings new content`), false);
+    return replacement(
+      because(
+        changed ?? "path",
+        changed === "checksum" ? "checksum has changed" : `${changed ?? "path"} brings new content`,
+      ),
+      false,
+    );
   }
 
   const image = fromState ? prior.memory.image : await look(call, prior);
@@ -102,6 +117,7 @@ async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Pro
     };
   const record = recordOf(image, prior);
   if (!record) return replacement(because("name", "something else holds its name", true), false);
+  if (image.altered) call.reporter.warn(`${image.altered}. VMs that are linked to it may read wrong data.`);
   const outdated = record.creation !== "finished" || record.owner !== call.owner || image.record === undefined;
 
   const driver = fromState ? undefined : (await call.hypervisor()).driver;
@@ -130,7 +146,9 @@ async function create(call: ImageCall): Promise<Result<ImageMemory>> {
     const left = decodeRecord(holder?.record);
     if (holder && !(left?.owner === owner && left.creation === "unfinished")) continue;
     const claim = randomId();
-    const record = left ? { ...left, claim } : { ...newRecord(owner, claim), source: { key: content, id: content } };
+    const record = left
+      ? { ...left, claim }
+      : { ...newRecord(owner, claim), source: { key: content, id: content, content: await contentOf(spec) } };
     return finishImport(call, { ...place, claim }, record, holder);
   }
 }

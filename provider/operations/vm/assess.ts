@@ -1,15 +1,15 @@
 import { holdersOf } from "../../apply/create";
-import type { Driver, VmRules } from "../../drivers/contract";
+import { stillNeeded } from "../../apply/erase";
+import type { Driver, VmDriver, VmRules } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
-import type { Desired } from "../../plan/desired";
-import { nameTaken, withInitialSettings } from "../../plan/new-vm";
-import { desiredVm, stamped } from "../../plan/resources/vm";
-import { ineffectiveEdits } from "../../plan/resources/vm-edits";
+import { nameTaken } from "../../plan/new-vm";
+import { desiredVm } from "../../plan/resources/vm";
+import { type Assessment, planVm, type Subject } from "../../plan/resources/vm-plan";
 import type { SeedMemo } from "../../plan/seed";
+import { withSourceAsAttached } from "../../plan/sources";
 import type { Plan } from "../../plan/steps";
-import { planUpdate } from "../../plan/update";
 import type { VmMemory } from "../../record/memory";
-import { isNew, type OwnerRecord } from "../../record/record";
+import { isNew } from "../../record/record";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import type { Call, Prior } from "../kind";
@@ -17,41 +17,28 @@ import { type Resolver, withSources } from "./sources";
 
 export type PriorVm = Prior<VmSpec, VmMemory>;
 
-export interface Assessment {
-  desired: Desired;
-  record: OwnerRecord;
-  plan: Plan;
-  seedMemo?: SeedMemo;
-}
-
-export interface Subject {
-  vm: ObservedVm;
-  record: OwnerRecord;
+export interface HeldVm extends Subject {
   prior?: PriorVm;
 }
 
-/** Plans for a VM as a preview and an update both do. It refuses what the arguments and the VM alone rule out. */
+/** Looks up what a plan needs, and makes it. Without `vms`, all that is in the trash is taken to be needed still. */
 export async function assess(
   call: Call<VmSpec>,
-  { vm, record, prior }: Subject,
+  subject: HeldVm,
   rules: VmRules,
   resolve: Resolver,
-): Promise<Assessment> {
+  vms?: VmDriver,
+): Promise<Assessment & { seedMemo?: SeedMemo }> {
+  const { vm, prior } = subject;
+  const record = withSourceAsAttached(subject.record, vm);
   const ignored = isNew(record) ? [] : call.hidden.ignoreChanges;
-  const wanted = desiredVm(call, record, ignored, prior?.memory.seedMemo);
-  let desired = await withSources(wanted.desired, record, vm, resolve);
-  if (isNew(record)) desired = withInitialSettings(desired, call.name, rules);
-  // A VM that HA has moved stays where it is, until the program names another node.
-  if (prior && prior.spec.node === call.spec.node && !isNew(record)) delete desired.settings.node;
-
-  const { key, resolved } = desired.source ?? {};
-  // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
-  const source = record.adopted && !prior && key && resolved ? { key, id: resolved.id } : record.source;
-  const current = { ...stamped(call, record), source, deleting: undefined };
-  const planned = planUpdate({ desired, record: current, vm, rules }, { now: call.session.clock.now() });
-  const history = prior ? ineffectiveEdits(call.spec, prior.spec, vm, desired, planned) : [];
-  refuseIfAny([...history, ...planned.problems]);
-  return { desired, record: current, plan: planned, seedMemo: wanted.seedMemo };
+  const { desired, seedMemo } = desiredVm(call, record, ignored, prior?.memory.seedMemo);
+  const [resolved, keepLeftovers] = await Promise.all([
+    withSources(desired, record, vm, resolve),
+    vms ? stillNeeded(vms, vm, record.trash) : record.trash,
+  ]);
+  const wanted = { ...resolved, keepLeftovers };
+  return { ...planVm(call, { ...subject, record }, wanted, rules, call.session.clock.now()), seedMemo };
 }
 
 /** Refuses what takes a look-up to know. */

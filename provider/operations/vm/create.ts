@@ -17,12 +17,13 @@ import { randomId } from "../../record/digest";
 import type { VmMemory } from "../../record/memory";
 import { newRecord, type OwnerRecord } from "../../record/record";
 import { recordOn } from "../../record/record-format";
+import { UNKNOWN } from "../../schema/parse";
 import { overlaps } from "../../schema/paths";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import { announce, contextOf, findOne } from "../common";
 import type { Call, Result } from "../kind";
-import { assess, type Subject, validateChanges } from "./assess";
+import { assess, type HeldVm, validateChanges } from "./assess";
 import { type Resolver, resolverFor, unresolved, withSources } from "./sources";
 import { recordFailure, updateVm } from "./update";
 
@@ -33,10 +34,16 @@ export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | unde
   const { driver } = await call.hypervisor();
   const { spec, unknown, owner } = call;
   announce(call);
-  if (unknown.includes("adopt")) return unseenAdoption({ adopt: true });
+  if (unknown.includes("adopt"))
+    return unseenAdoption({
+      ...spec,
+      adopt: true,
+      ...(overlaps("cloudInit.onChange", unknown) && { cloudInit: UNKNOWN }),
+      ...(unknown.includes("deleteDisks") && { deleteDisks: UNKNOWN }),
+    });
   if (spec.adopt) {
     const subject = await adoptee(call, driver, spec.adopt);
-    const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true));
+    const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true), driver.vms);
     await validateChanges(driver, subject.vm, plan);
     return forecastOf(plan, desired, viewpoint(call));
   }
@@ -73,7 +80,7 @@ async function validateDraft(call: Call<VmSpec>, driver: Driver, record: OwnerRe
   );
   refuseIfAny(unset.map((path) => ({ path, message: "is required, since there is no source to inherit it from" })));
   const sources = [desired.source, ...Object.values(desired.disks).map(({ source }) => source)];
-  const known: Resolver = async (key) => sources.find((each) => each?.key === key)?.resolved ?? unresolved(key);
+  const known: Resolver = async (key) => sources.find((each) => each?.key === key && each.resolved) ?? unresolved(key);
   const { plan } = await assess(call, { vm, record: first }, driver.vms, known);
   await validateChanges(driver, vm, plan);
 }
@@ -99,7 +106,7 @@ async function validateBlank(call: Call<VmSpec>, driver: Driver, record: OwnerRe
   await validateDraft(blank, driver, record, await wanted(blank, driver, record, true));
 }
 
-async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): Promise<Subject> {
+async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): Promise<HeldVm> {
   const vm = await findOne(vms, "adopt", nameOrId);
   const earlier = recordOn(vm);
   if (earlier && earlier.owner !== call.owner) {

@@ -13,14 +13,15 @@ import { powerStateOf } from "../../plan/resources/power-state";
 import { desiredVm, diffHalfMade, pendingChanges, seedNotes, unseenAdoption } from "../../plan/resources/vm";
 import { type VmMemory, vmMemory } from "../../record/memory";
 import { isNew } from "../../record/record";
-import { recordOn } from "../../record/record-format";
+import { decodeRecord, recordOn } from "../../record/record-format";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, contextOf, vmOutputs } from "../common";
+import { eraseRetiredImages } from "../image/retirement";
 import type { Call, Kind, Result } from "../kind";
-import { assess, type Assessment, type PriorVm, validateChanges } from "./assess";
+import { assess, type PriorVm, validateChanges } from "./assess";
 import { createVm, finishCreation, validateNewVm } from "./create";
-import { resolverFor, unresolved } from "./sources";
+import { type Resolver, resolverFor, unresolved, withForeseenSource } from "./sources";
 import { updateVm } from "./update";
 
 export const vmKind: Kind<VmSpec, VmMemory> = {
@@ -59,10 +60,10 @@ async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<Obser
   });
 }
 
-async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Promise<Diff> {
-  const vm = fromState ? prior.memory.vm : await look(call, prior, true);
+async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean): Promise<Diff> {
+  const vm = fromState ? prior.memory.vm : await look(declared, prior, true);
   if (!vm) {
-    announce(call);
+    announce(declared);
     return replacement(because("name", "the VM is gone", true), true, { gone: true });
   }
   const record = ownRecord(vm, prior);
@@ -70,22 +71,23 @@ async function diff(call: Call<VmSpec>, prior: PriorVm, fromState: boolean): Pro
   if (isHalfDeleted({ vm, record })) {
     return replacement(because("name", "its deletion was cut short"), true);
   }
-  if (!record.vm) return diffHalfMade(call.spec, prior.spec, vm);
+  if (!record.vm) return diffHalfMade(declared.spec, prior.spec, vm);
 
-  let assessment: Assessment;
-  if (fromState) {
-    const rules = await call.platform.rules();
-    const remembered = (key: string): ReturnType<typeof unresolved> => ({
-      ...unresolved(key),
-      ...(key === record.source?.key && { id: record.source.id }),
-    });
-    assessment = await assess(call, { vm, record, prior }, rules, async (key) => remembered(key));
-  } else {
-    const { driver } = await call.hypervisor();
-    assessment = await assess(call, { vm, record, prior }, driver.vms, resolverFor(driver, true));
+  const driver = fromState ? undefined : (await declared.hypervisor()).driver;
+  const remembered: Resolver = async (key) => unresolved(key, key === record.source?.key ? record.source.id : key);
+  const [call, resolve] = withForeseenSource(declared, driver ? resolverFor(driver, true) : remembered);
+  const assessment = await assess(
+    call,
+    { vm, record, prior },
+    driver?.vms ?? (await call.platform.rules()),
+    resolve,
+    driver?.vms,
+  );
+  if (driver) {
     announce(call, { vms: driver.vms, vm, meantToRun: assessment.desired.power === "running" && !isNew(record) });
-    if (!call.hidden.waits && (vm.power === "running" || !record.pendingUpdate))
-      await validateChanges(driver, vm, assessment.plan);
+    // A run that was killed with the VM off must get as far as its rollback.
+    const isResuming = vm.power !== "running" && record.pendingUpdate;
+    if (!call.hidden.waits && !isResuming) await validateChanges(driver, vm, assessment.plan);
   }
 
   const { plan, desired } = assessment;
@@ -115,7 +117,10 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
   if (!vm || !record) return undefined;
   const { vms } = (await call.hypervisor()).driver;
   const { desired } = desiredVm(call, record, [], prior.memory.seedMemo);
-  const interfaces = await currentInterfaces({ vms, desired, record }, vm);
+  const interfaces = await currentInterfaces(
+    { vms, desired: { ...desired, keptAddresses: prior.memory.addresses }, record },
+    vm,
+  );
   return {
     id: prior.id,
     outputs: {
@@ -129,7 +134,7 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
 
 async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
   const vm = await look(call, prior);
-  if (!vm) return;
+  if (!vm) return eraseRetiredImages(call, decodeRecord(prior.memory.vm.record));
   const record = recordOn(vm) && ownRecord(vm, prior);
   if (!record) return call.reporter.warn("left in place: its record doesn't say that it belongs to this resource.");
 
@@ -138,4 +143,5 @@ async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
   hypervisor.forget(vm);
   if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep") return vms.writeRecord(vm, undefined);
   await destroy({ ...contextOf(call, vms), vm, record, desired: onlyPower("stopped", call.spec) });
+  await eraseRetiredImages(call, record);
 }

@@ -1,12 +1,17 @@
 import type { Driver, SourceQuery } from "../../drivers/contract";
-import type { ObservedVm, Source } from "../../drivers/model";
+import type { ObservedVm } from "../../drivers/model";
 import { failedAs, SteadyError } from "../../errors";
 import type { Desired, DesiredSource } from "../../plan/desired";
 import { findDisk } from "../../plan/differences/disks";
-import { parseImageId, parseVmId } from "../../record/ids";
+import { sourceKey } from "../../plan/resources/vm";
+import { splitSourceKey } from "../../plan/sources";
+import { imageIdOf, parseImageId, parseVmId } from "../../record/ids";
 import type { OwnerRecord } from "../../record/record";
+import { decodeRecord } from "../../record/record-format";
+import type { VmSpec } from "../../schema/vm";
+import type { Call } from "../kind";
 
-export type Resolver = (key: string, path: string) => Promise<Source>;
+export type Resolver = (key: string, path: string) => Promise<DesiredSource>;
 
 /** Looks up the sources that this plan may have to copy from, and no others. */
 export async function withSources(
@@ -19,12 +24,13 @@ export async function withSources(
     source: DesiredSource | undefined,
     path: string,
     needed: boolean,
-  ): Promise<DesiredSource | undefined> =>
-    source && needed ? { ...source, resolved: await resolve(source.key, path) } : source;
+  ): Promise<DesiredSource | undefined> => (source && needed ? resolve(source.key, path) : source);
 
   const { source, seed } = desired;
   const reimagesForSeed = seed?.cloudInit.onChange === "reimage" && seed.digest !== record.seed;
-  const needsSource = !record.vm || source?.key !== record.source?.key || reimagesForSeed;
+  const isSwapping = record.pendingUpdate?.swaps.some(({ part }) => part === "boot") ?? false;
+  const mayBeNew = source?.key !== record.source?.key && (desired.onSourceChange !== "ignore" || !record.source);
+  const needsSource = !record.vm || mayBeNew || isSwapping || reimagesForSeed;
   const disks = Object.entries(desired.disks).map(async ([key, disk]) => {
     const missing = !vm || !findDisk(vm.stored, record, key);
     return [key, { ...disk, source: await resolved(disk.source, `disks.${key}.source`, missing) }] as const;
@@ -36,7 +42,7 @@ export async function withSources(
 /** In a preview, an image that is gone is about to be imported again, so it is no mistake. */
 export function resolverFor(driver: Driver, previewing: boolean): Resolver {
   return async (key, path) => {
-    const [kind, name] = splitKey(key);
+    const [kind, name] = splitSourceKey(key);
     const image = kind === "image" ? await driver.images.find(parseImageId(name)) : undefined;
     if (kind === "image" && !image) {
       if (previewing) return unresolved(key);
@@ -46,19 +52,30 @@ export function resolverFor(driver: Driver, previewing: boolean): Resolver {
       );
     }
     const query: SourceQuery = image ? { image } : kind === "vm" ? { vm: parseVmId(name) } : { name };
-    return driver.vms.resolveSource(query).catch((error: unknown) => {
+    const resolved = await driver.vms.resolveSource(query).catch((error: unknown) => {
       throw failedAs(error, "refused") ? new SteadyError("refused", `${path}: ${error.message}`) : error;
     });
+    return { key, resolved, content: decodeRecord(image?.record)?.source?.content };
   };
 }
 
-/** A source that can't be looked up, taken to be a new one. */
-export function unresolved(key: string): Source {
-  const [kind, name] = splitKey(key);
-  return { id: key, name: kind === "image" ? parseImageId(name).name : name, size: 0 };
+/** A source that can't be looked up. */
+export function unresolved(key: string, id = key): DesiredSource {
+  const [kind, name] = splitSourceKey(key);
+  return { key, resolved: { id, name: kind === "image" ? parseImageId(name).name : name, size: 0 } };
 }
 
-function splitKey(key: string): [kind: string, name: string] {
-  const colon = key.indexOf(":");
-  return [key.slice(0, colon), key.slice(colon + 1)];
+/**
+ * While its image is being replaced, a preview doesn't know a VM's `source`. That image's own diff came first, and
+ * said what it will hold. This gives the call and the resolver that take it from there.
+ */
+export function withForeseenSource(call: Call<VmSpec>, resolve: Resolver): [Call<VmSpec>, Resolver] {
+  const image = call.session.foreseenImages.get(call.hidden.sourceUrn ?? "");
+  if (!image || !call.unknown.includes("source")) return [call, resolve];
+  const source = { image: imageIdOf({ name: image.name, claim: "" }) };
+  return [
+    { ...call, spec: { ...call.spec, source }, unknown: call.unknown.filter((path) => path !== "source") },
+    async (key, path) =>
+      key === sourceKey(source) ? { ...unresolved(key), content: image.content } : resolve(key, path),
+  ];
 }

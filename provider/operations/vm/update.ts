@@ -3,7 +3,7 @@ import { currentInterfaces } from "../../apply/readiness/wait";
 import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { explain } from "../../log";
-import { interfacesOf } from "../../plan/addresses";
+import { addressesOf, interfacesOf } from "../../plan/addresses";
 import { pendingChanges } from "../../plan/resources/vm";
 import { vmIdOf } from "../../record/ids";
 import type { VmMemory } from "../../record/memory";
@@ -11,23 +11,24 @@ import { isNew, type OwnerRecord } from "../../record/record";
 import { encodeRecord } from "../../record/record-format";
 import type { VmSpec } from "../../schema/vm";
 import { contextOf, joinGroup, vmOutputs, withLastKnown } from "../common";
+import { eraseRetiredImages } from "../image/retirement";
 import { type Call, PartialFailure, type Result } from "../kind";
-import { assess, type Assessment, type Subject, validateChanges } from "./assess";
+import { assess, type HeldVm, validateChanges } from "./assess";
 import { resolverFor } from "./sources";
 
 /** Converges a VM that exists, marks its creation finished, and gives what Pulumi is to store. */
-export async function updateVm(call: Call<VmSpec>, subject: Subject): Promise<Result<VmMemory>> {
+export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Result<VmMemory>> {
   const hypervisor = await call.hypervisor();
   const { driver } = hypervisor;
   const context = contextOf(call, driver.vms);
   const { vm } = subject;
   hypervisor.forget(vm);
 
-  let assessment: Assessment;
+  let assessment: Awaited<ReturnType<typeof assess>>;
   let cluster: string;
   try {
     [assessment, cluster] = await Promise.all([
-      assess(call, subject, driver.vms, resolverFor(driver, false)),
+      assess(call, subject, driver.vms, resolverFor(driver, false), driver.vms),
       hypervisor.identity(),
     ]);
     // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
@@ -49,8 +50,9 @@ export async function updateVm(call: Call<VmSpec>, subject: Subject): Promise<Re
     throw await recordFailure(call, error.message, { ...subject, ...error.outcome }, error.lostControl);
   }
 
+  if (outcome.erased) await eraseRetiredImages(call, outcome.record);
   const reported = outcome.booting
-    ? interfacesOf(outcome.vm, {}, desired.nics, outcome.record)
+    ? interfacesOf(outcome.vm, {}, addressesOf(desired), outcome.record)
     : await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
   const interfaces = withLastKnown(reported, outcome.vm, subject.prior);
   const resultOf = (seen: ObservedVm): Result<VmMemory> => ({
@@ -60,7 +62,7 @@ export async function updateVm(call: Call<VmSpec>, subject: Subject): Promise<Re
       pendingChanges: pendingChanges(call, outcome.plan),
       adopted: record.adopted,
     },
-    memory: { cluster, vm: seen, seedMemo },
+    memory: { cluster, vm: seen, seedMemo, addresses: addressesOf(desired) },
   });
   if (record.creation === "finished") return resultOf(outcome.vm);
 
@@ -80,7 +82,7 @@ export async function updateVm(call: Call<VmSpec>, subject: Subject): Promise<Re
 export async function recordFailure(
   call: Call<VmSpec>,
   message: string,
-  { vm, record, prior }: Subject,
+  { vm, record, prior }: HeldVm,
   lostControl = false,
 ): Promise<Error> {
   const hypervisor = await call.hypervisor();
@@ -98,6 +100,7 @@ export async function recordFailure(
       cluster: prior?.memory.cluster ?? (await hypervisor.identity().catch(() => "")),
       vm: { ...seen, record: encodeRecord(failed) },
       seedMemo: prior?.memory.seedMemo,
+      addresses: prior?.memory.addresses,
     },
   });
 }

@@ -12,6 +12,7 @@ import { isWithinAny, overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import { formatSize } from "../../schema/scalars";
 import type { DesiredDisk, Situation } from "../desired";
+import { hasSameContent } from "../sources";
 import type { DevicePlanner } from "./device-planner";
 import { changedFields, wantedFields } from "./fields";
 
@@ -124,7 +125,8 @@ function edit(situation: Situation, plan: DiskPlan, key: string, from: Disk): vo
   if (diskAddress(from) !== diskAddress(to)) refuseTakenPlace(plan, key, to, vm.stored);
   if (declared?.size && declared.size > from.size)
     plan.changes.push({ kind: "grow", key, disk: to, to: declared.size });
-  if (declared?.source && declared.source.key !== record.disks[key]?.source) {
+  const filledFrom = { key: record.disks[key]?.source ?? "" };
+  if (declared?.source && declared.source.key !== filledFrom.key && !hasSameContent(declared.source, filledFrom)) {
     const message =
       "fills a disk once, when it is made. Leave it out, or for new content declare a disk under a new key";
     plan.problems.push({ path: `disks.${key}.source`, message });

@@ -1,18 +1,24 @@
 import type { Seed } from "../../cloud-init/seed";
 import { nameOf, type Part, type Swap, type SwapChange } from "../../drivers/model";
+import { isNew, type OpenSwap, type OwnerRecord } from "../../record/record";
 import type { Problem } from "../../schema/problem";
 import type { Desired, Situation } from "../desired";
-import { isNew, type OpenSwap, type OwnerRecord } from "../../record/record";
 import { seedFor } from "../seed";
+import { declaredSource, isSameSource } from "../sources";
 import { findDisk, smallerThanSource } from "./disks";
 import { nicAfter } from "./nics";
+
+function hasNewSource(desired: Desired, record: OwnerRecord): boolean {
+  const declared = declaredSource(desired);
+  return declared !== undefined && !isSameSource(declared, record.source);
+}
 
 /** What each part is to be swapped for, if anything. Two runs that want the same swap get the same text. */
 export function swapTargets(desired: Desired, record: OwnerRecord): Partial<Record<Part, string>> {
   const { source, seed } = desired;
   const onChange = seed?.cloudInit.onChange;
   const newSeed = seed !== undefined && seed.digest !== record.seed;
-  const newSource = source?.resolved !== undefined && source.resolved.id !== record.source?.id;
+  const newSource = hasNewSource(desired, record) && desired.onSourceChange !== "ignore";
   const reimage = newSource || (newSeed && onChange === "reimage" && !isNew(record));
   const reseed = newSeed && (reimage || onChange === "rerun" || isNew(record));
   return {
@@ -52,9 +58,15 @@ export function swapChanges(situation: Situation): { changes: SwapChange[]; prob
   return { changes, problems: refusals(situation, targets) };
 }
 
+export const SOURCE_DENIED: Problem = {
+  path: "source",
+  message: 'has other content, and onSourceChange is "deny". Put it back, or set that to "ignore" or "reimage"',
+};
+
 function refusals({ desired, record }: Situation, targets: Partial<Record<Part, string>>): Problem[] {
   const { seed, source, disks } = desired;
   const problems: Problem[] = [];
+  if (desired.onSourceChange === "deny" && hasNewSource(desired, record)) problems.push(SOURCE_DENIED);
   if (seed && seed.digest !== record.seed && !targets.seed && !seed.cloudInit.onChange) {
     const choices = '"rerun" (one restart), "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)';
     const message = `a guest reads this and its static addresses only at its first boot. Set cloudInit.onChange to ${choices}`;

@@ -1,6 +1,7 @@
 import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
 import { ALWAYS_LIVE_ARGUMENTS, POLICY_ARGUMENTS } from "../../schema/vm";
 import type { Desired } from "../desired";
+import { affectsSeed } from "../seed";
 import type { HazardKind, Plan } from "../steps";
 import { type Hazard, notKnownYet, type Reason } from "./forecast";
 import type { Viewpoint } from "./of-plan";
@@ -12,17 +13,22 @@ export function worstCase(
   view: Viewpoint,
 ): { hazards: Hazard[]; changes: Reason[]; ends: Plan["ends"] } {
   const { unknown, powerArgument } = view;
-  const onChange = unknown.includes("cloudInit") ? "reimage" : desired.seed?.cloudInit.onChange;
+  const onChange = overlaps("cloudInit.onChange", unknown) ? "reimage" : desired.onSeedChange;
+  const hasNewSeed = desired.seed && desired.seed.digest !== plan.record.seed;
+  const sourceMatters = desired.onSourceChange !== "ignore" || (hasNewSeed && onChange === "reimage");
   const onVm = unknown.filter(
-    (path) => !isWithinAny(path, [...POLICY_ARGUMENTS, powerArgument]) && (!isInSeed(path) || onChange !== "ignore"),
+    (path) =>
+      !isWithinAny(path, [...POLICY_ARGUMENTS, powerArgument]) &&
+      (sourceMatters || !isWithin(path, "source")) &&
+      (onChange !== "ignore" || !isOnlyInSeed(path)),
   );
-  const reimaging = onVm.filter((path) => isWithin(path, "source") || (isInSeed(path) && onChange === "reimage"));
+  const reimaging = onVm.filter((path) => isWithin(path, "source") || (affectsSeed(path) && onChange === "reimage"));
   const erases = overlaps("deleteDisks", unknown) || (unknown.includes("disks") && desired.deleteDisks.length > 0);
 
   const isUp = plan.begins !== "stopped" && plan.begins !== "crashed";
   const mayRestart = isUp && plan.ends === "running" && desired.restart === "allow";
   const restarting = mayRestart ? onVm.filter((path) => !isWithinAny(path, ALWAYS_LIVE_ARGUMENTS)) : [];
-  const powerIsOpen = unknown.includes(powerArgument);
+  const powerIsOpen = unknown.filter((path) => path === powerArgument || (path === "template" && isUp));
 
   const hazards = (kind: HazardKind, paths: string[]): Hazard[] =>
     paths.map((path) => ({ kind, ...notKnownYet(path) }));
@@ -31,15 +37,15 @@ export function worstCase(
       ...hazards("delete disk", erases ? ["deleteDisks"] : []),
       ...hazards("reimage", reimaging),
       ...hazards("restart", restarting).map((hazard) => ({ ...hazard, coldStart: true })),
-      ...hazards(isUp ? "stop" : "start", powerIsOpen ? [powerArgument] : []),
+      ...hazards(isUp ? "stop" : "start", powerIsOpen),
     ],
     changes: onVm
       .filter((path) => !reimaging.includes(path) && !restarting.includes(path))
       .map((path) => notKnownYet(path)),
-    ends: powerIsOpen && isUp ? "stopped" : plan.ends,
+    ends: powerIsOpen.length > 0 && isUp ? "stopped" : plan.ends,
   };
 }
 
-function isInSeed(path: string): boolean {
+function isOnlyInSeed(path: string): boolean {
   return isWithin(path, "cloudInit") || /^nics\[\d+\]\.ipv/.test(path);
 }

@@ -48,9 +48,10 @@ export function viewpoint(
 ): Viewpoint {
   const unchanged = (path: string): boolean =>
     isDeepStrictEqual(valueAt(declaration.spec, path), valueAt(earlier, path));
+  const isOurDefault = (path: string): boolean => path === "autostart" && valueAt(declaration.spec, path) === undefined;
   return {
     isSecret: (path) => overlaps(prefix + path, declaration.hidden.secrets),
-    isDrift: (path) => earlier !== undefined && path !== "cloudInit" && unchanged(prefix + path),
+    isDrift: (path) => earlier !== undefined && path !== "cloudInit" && unchanged(prefix + path) && !isOurDefault(path),
     unknown: unknownUnder(declaration, prefix),
     powerArgument,
   };

@@ -11,8 +11,8 @@ import type { Declaration } from "./declaration";
 export function ownRecord(vm: ObservedVm, { id, memory }: { id: string; memory: VmMemory }): OwnerRecord | undefined {
   const { claim } = parseVmId(id);
   const stored = recordOn(vm);
-  if (stored?.claim === claim) return stored;
   const remembered = decodeRecord(memory.vm.record);
+  if (stored?.claim === claim) return remembered && isOutdated(stored, remembered, vm) ? remembered : stored;
   const record = stored ?? remembered;
   // A creation that failed may not have got its claim onto the VM that it resumed.
   const resumed =
@@ -21,6 +21,14 @@ export function ownRecord(vm: ObservedVm, { id, memory }: { id: string; memory: 
     record.claim === record.salt &&
     record.salt === remembered.salt;
   return record && (record.claim === claim || resumed) ? { ...record, claim } : undefined;
+}
+
+/** Someone has restored old notes, but not the disks of that time. */
+function isOutdated(stored: OwnerRecord, remembered: OwnerRecord, vm: ObservedVm): boolean {
+  const attachedOf = ({ disks }: OwnerRecord): number =>
+    Object.values(disks).filter((place) => vm.stored.disks.some(({ volume }) => volume === place.volume)).length;
+  const isOlder = stored.run !== remembered.run && stored.generation <= remembered.generation && !stored.pendingUpdate;
+  return isOlder && remembered.claim === stored.claim && attachedOf(remembered) > attachedOf(stored);
 }
 
 export function takenOver(): SteadyError {

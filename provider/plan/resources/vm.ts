@@ -2,12 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import type { ObservedVm } from "../../drivers/model";
 import type { VmMemory } from "../../record/memory";
 import type { OwnerRecord } from "../../record/record";
-import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
+import type { Properties } from "../../record/state";
+import { isPlainObject, isWithinAny, overlaps } from "../../schema/paths";
 import { hardwareIn, type VmSpec } from "../../schema/vm";
 import { type Desired, desiredHardware } from "../desired";
 import { describeChange } from "../forecast/describe";
-import { because, type Forecast, notKnownYet, withHazard } from "../forecast/forecast";
-import { addressed, digestSeed, type SeedMemo } from "../seed";
+import { because, type Forecast, type Hazard, notKnownYet, withHazard } from "../forecast/forecast";
+import { addressed, affectsSeed, digestSeed, type SeedMemo } from "../seed";
 import type { Plan } from "../steps";
 import { type Declaration, type Diff, groupIdOf, replacement, restartPolicyFor, viewpoint } from "./declaration";
 
@@ -26,11 +27,11 @@ export function desiredVm(
   ignored: string[],
   known?: SeedMemo,
 ): DesiredVm {
-  const { spec, unknown } = declaration;
+  const { spec, unknown, hidden } = declaration;
   const { source, cloudInit, clone, storage, deleteDisks = [], restart } = spec;
   const base = desiredHardware(hardwareIn(spec), [...ignored, ...unknown]);
 
-  const seedUnknown = unknown.some((path) => isWithin(path, "cloudInit") || /^nics($|\[\d+\]\.(ipv|mac))/.test(path));
+  const seedUnknown = unknown.some(affectsSeed);
   // Ignoring a MAC must not look like a change to the seed, so the digest is taken from what was declared.
   const { nics } = desiredHardware({ nics: spec.nics }, []);
   const seeded = !seedUnknown && (cloudInit ?? addressed(nics).length > 0);
@@ -45,6 +46,10 @@ export function desiredVm(
     clone,
     storage,
     source: source && { key: sourceKey(source) },
+    onSourceChange: isWithinAny("source", ignored) ? "ignore" : spec.onSourceChange,
+    onSeedChange: cloudInit?.onChange,
+    secrets: hidden.secrets,
+    protect: hidden.protect,
     seed: seedMemo && { cloudInit: cloudInit ?? {}, digest: seedMemo.slow },
     power: unmanaged && !spec.template ? "unmanaged" : powerOf(spec, record),
     restart: restartPolicyFor(declaration, restart),
@@ -103,6 +108,14 @@ export function diffHalfMade(spec: VmSpec, earlier: VmSpec, { power }: ObservedV
   return { changes: true, forecast: withHazard(kind, because("power", "its creation is unfinished")) };
 }
 
-export function unseenAdoption({ adopt }: { adopt?: unknown }): Forecast | undefined {
-  return adopt ? withHazard("restart", notKnownYet("adopt", "may need the VM off")) : undefined;
+/** The worst that taking over a VM may do, from the arguments as typed. */
+export function unseenAdoption({ adopt, cloudInit, deleteDisks }: Properties): Forecast | undefined {
+  if (!adopt) return undefined;
+  const onChange = isPlainObject(cloudInit) ? cloudInit.onChange : cloudInit;
+  const mayReimage = typeof onChange === "string" && !/^\s*(rerun|ignore)\s*$/i.test(onChange);
+  const hazards: Hazard[] = [{ kind: "restart", ...notKnownYet("adopt", "may need the VM off") }];
+  if (mayReimage) hazards.push({ kind: "reimage", ...notKnownYet("adopt", "may have other cloudInit settings") });
+  if ([deleteDisks ?? []].flat().length > 0)
+    hazards.push({ kind: "delete disk", ...notKnownYet("adopt", "may have a disk in deleteDisks") });
+  return { hazards };
 }

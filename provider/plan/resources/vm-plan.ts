@@ -1,0 +1,100 @@
+import type { VmRules } from "../../drivers/contract";
+import type { Change, ObservedVm } from "../../drivers/model";
+import type { VmMemory } from "../../record/memory";
+import { isNew, type OwnerRecord } from "../../record/record";
+import { isWithinAny } from "../../schema/paths";
+import { refuseIfAny } from "../../schema/problem";
+import type { VmSpec } from "../../schema/vm";
+import { addressesOf } from "../addresses";
+import { type Desired, desiredHardware, type GivenAddresses } from "../desired";
+import { SOURCE_DENIED, swapTargets } from "../differences/swaps";
+import { protectionProblems } from "../erasure";
+import { forecastOf } from "../forecast/of-plan";
+import { withInitialSettings } from "../new-vm";
+import { withEarlierSwapsAccepted } from "../pending-update";
+import { declaredSource } from "../sources";
+import type { Plan } from "../steps";
+import { planUpdate } from "../update";
+import { type Declaration, viewpoint } from "./declaration";
+import { powerOf, stamped } from "./vm";
+import { ineffectiveEdits } from "./vm-edits";
+
+/** A VM with its record, and what state holds about it. */
+export interface Subject {
+  vm: ObservedVm;
+  record: OwnerRecord;
+  prior?: { spec: VmSpec; memory: VmMemory };
+}
+
+export interface Assessment {
+  desired: Desired;
+  record: OwnerRecord;
+  plan: Plan;
+}
+
+/** Plans for a `ClonedVm` as a preview and an update both do. It refuses what the arguments and the VM rule out. */
+export function planVm(
+  declaration: Declaration<VmSpec>,
+  subject: Subject,
+  wanted: Desired,
+  rules: VmRules,
+  now: number,
+): Assessment {
+  const { vm, prior } = subject;
+  const desired = isNew(subject.record)
+    ? withInitialSettings(wanted, declaration.name, rules)
+    : structuredClone(wanted);
+  // A VM that HA has moved stays where it is, until the program names another node.
+  if (prior && prior.spec.node === declaration.spec.node && !isNew(subject.record)) delete desired.settings.node;
+
+  // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
+  const source = (subject.record.adopted && !prior && declaredSource(desired)) || subject.record.source;
+  const current = { ...stamped(declaration, subject.record), source, deleting: undefined };
+  const record = withEarlierSwapsAccepted({ desired, record: current, vm, rules });
+  const autostart = autostartDefault(declaration, subject, desired, rules);
+  if (autostart !== undefined) desired.settings.autostart = autostart;
+  if (autostart === false) record.autostartWithdrawn = true;
+
+  const plan = planUpdate({ desired, record, vm, rules }, { now });
+  const { hazards = [] } = isNew(record) ? {} : forecastOf(plan, desired, viewpoint(declaration));
+  const mayChangeSource =
+    desired.onSourceChange === "deny" && hazards.some(({ path, unknown }) => unknown && path === "source");
+  refuseIfAny([
+    ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
+    ...plan.problems,
+    ...protectionProblems(desired, hazards),
+    ...(mayChangeSource
+      ? [{ ...SOURCE_DENIED, message: SOURCE_DENIED.message.replace("has other", "may have other") }]
+      : []),
+  ]);
+  return { desired: { ...desired, keptAddresses: keptAddresses(subject, desired, record) }, record, plan };
+}
+
+/** We turn `autostart` on for a VM that is meant to run. That default goes with its reason, and comes back with it. */
+function autostartDefault(
+  { spec }: Declaration<VmSpec>,
+  { vm, record, prior }: Subject,
+  desired: Desired,
+  rules: VmRules,
+): boolean | undefined {
+  if (!prior || spec.autostart !== undefined || isWithinAny("autostart", desired.untouched)) return undefined;
+  const wasMeantToRun = powerOf(prior.spec, record) === "running";
+  if (desired.power === "running") return wasMeantToRun ? undefined : record.autostartWithdrawn;
+
+  const wasOurs = !record.adopted && prior.spec.autostart === undefined;
+  // A template that starts with its host would write to the base of every linked clone.
+  const isOver = spec.template
+    ? wasOurs || !prior.spec.template
+    : wasOurs && desired.power === "stopped" && wasMeantToRun;
+  const change: Change = { kind: "setting", key: "autostart", from: true, to: false };
+  return isOver && vm.stored.settings.autostart && rules.classify(change, vm, [change]).when !== "never"
+    ? false
+    : undefined;
+}
+
+/** A guest that gets no new seed keeps the addresses that it has, whatever the program says now. */
+function keptAddresses({ prior }: Subject, desired: Desired, record: OwnerRecord): GivenAddresses[] | undefined {
+  const isSeededAsDeclared = desired.seed?.digest === record.seed || swapTargets(desired, record).seed !== undefined;
+  if (!prior || isSeededAsDeclared) return undefined;
+  return prior.memory.addresses ?? addressesOf(desiredHardware({ nics: prior.spec.nics }, []));
+}

@@ -1,0 +1,61 @@
+import type { ObservedVm } from "../drivers/model";
+import { parseImageId } from "../record/ids";
+import type { OwnerRecord, SourceRecord } from "../record/record";
+import type { Desired } from "./desired";
+
+// An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
+
+/** How many former sources a record remembers. Its place on the hypervisor may be small. */
+const MAX_FORMER_SOURCES = 8;
+
+export function splitSourceKey(key: string): [kind: string, name: string] {
+  const colon = key.indexOf(":");
+  return [key.slice(0, colon), key.slice(colon + 1)];
+}
+
+/** An image's name ends in the start of one of its digests. That is all that release 0.1.0 noted of its content. */
+function versionOf(key: string): string | undefined {
+  const [kind, id] = splitSourceKey(key);
+  return kind === "image" ? /-([0-9a-f]{8})(?:-\d{1,3})?$/.exec(parseImageId(id).name)?.[1] : undefined;
+}
+
+/** Checksums of one kind decide. Where there are none to compare, a URL stands for what it served. */
+export function hasSameContent(one: Omit<SourceRecord, "id">, other: Omit<SourceRecord, "id">): boolean {
+  const comparable = (["sha256", "sha512"] as const).find((kind) => one.content?.[kind] && other.content?.[kind]);
+  if (comparable) return one.content?.[comparable] === other.content?.[comparable];
+  const versionsOf = ({ key, content = {} }: typeof one): string[] =>
+    [versionOf(key), content.sha256, content.sha512, content.origin].flatMap((each) => each?.slice(0, 8) ?? []);
+  return versionsOf(one).some((version) => versionsOf(other).includes(version));
+}
+
+/** The declared source as the record would note it, if it has been looked up. */
+export function declaredSource({ source }: Desired): SourceRecord | undefined {
+  return source?.resolved && { key: source.key, id: source.resolved.id, content: source.content };
+}
+
+export function isSameSource(one: SourceRecord, other: SourceRecord | undefined): boolean {
+  return other !== undefined && (one.id === other.id || hasSameContent(one, other));
+}
+
+export function withSource(record: OwnerRecord, source: SourceRecord): OwnerRecord {
+  const keys = new Set([...(record.formerSources ?? []), record.source?.key ?? source.key]);
+  const former = [...keys].filter((key) => key !== source.key && splitSourceKey(key)[0] === "image");
+  return { ...record, source, formerSources: former.length > 0 ? former.slice(-MAX_FORMER_SOURCES) : undefined };
+}
+
+/** The keys of all the sources that a VM's disks may depend on. */
+export function sourcesIn({ source, formerSources = [], disks, pendingUpdate }: OwnerRecord): string[] {
+  const swapped = pendingUpdate?.swaps.map((swap) => swap.source?.key) ?? [];
+  const keys = [source?.key, ...formerSources, ...swapped, ...Object.values(disks).map((disk) => disk.source)];
+  return [...new Set(keys.flatMap((key) => key ?? []))];
+}
+
+/** Going back to a snapshot can bring back an old boot disk, and leave the record as it is. */
+export function withSourceAsAttached(record: OwnerRecord, vm: ObservedVm): OwnerRecord {
+  if (!record.bootVolumes || record.pendingUpdate?.swaps.some(({ part }) => part === "boot")) return record;
+  const boot = vm.stored.disks.find(({ volume = "" }) => record.bootVolumes?.[volume]);
+  const source = boot && record.bootVolumes[boot.volume ?? ""];
+  if (!source || boot.volume === record.disks.boot?.volume) return record;
+  const { id, volume, bus, slot } = boot;
+  return withSource({ ...record, disks: { ...record.disks, boot: { id, volume, bus, slot } } }, source);
+}

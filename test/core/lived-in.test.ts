@@ -1,0 +1,140 @@
+// Rules of the planner for VMs with a history. The hypervisor is the Proxmox simulator.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { z } from "zod";
+import { PLATFORMS } from "../../provider/drivers";
+import { decodeRecord } from "../../provider/record/record-format";
+import { schemasFor } from "../../provider/schema";
+import { UNKNOWN } from "../../provider/schema/parse";
+import { declareWeb, factsOf } from "../contract/setting";
+import { OTHER_IMAGE } from "../sites/site";
+import { Program } from "../support/program";
+import { on, SIMULATORS } from "./setting";
+
+/** Each argument and each part of one, with the first NIC and the disk "data" standing for all. */
+function pathsOf(schema: any, at: (string | number)[] = []): (string | number)[][] {
+  const parts: [string | number, unknown][] = schema.properties
+    ? Object.entries(schema.properties)
+    : schema.items?.properties
+      ? [[0, schema.items]]
+      : schema.additionalProperties?.properties
+        ? [["data", schema.additionalProperties]]
+        : [];
+  return parts.flatMap(([key, each]) => [[...at, key], ...pathsOf(each, [...at, key])]);
+}
+
+function withUnknown(value: any, [key, ...rest]: (string | number)[]): any {
+  if (key === undefined) return UNKNOWN;
+  return Object.assign(Array.isArray(value) ? [...value] : { ...value }, { [key]: withUnknown(value?.[key], rest) });
+}
+
+test("an unknown value, whichever it is, hides neither a reimage nor a deleted disk", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const disks = { data: { size: "1GiB" }, old: { size: "1GiB" } };
+  const { program } = declareWeb(site, {
+    disks,
+    cloudInit: { user: "ops", onChange: "reimage" },
+    waitFor: { ip: false },
+  });
+  await program.up();
+  const edit = { disks: { data: disks.data }, deleteDisks: ["old"], cloudInit: { user: "dev", onChange: "reimage" } };
+  const declared = program.edit("web", edit).declared.get("web")!;
+
+  const schema = z.toJSONSchema(schemasFor(PLATFORMS).clonedVm.block, { io: "input", unrepresentable: "any" });
+  const paths = pathsOf(schema).filter((path) => !path.includes("libvirt") && !path.includes("hypercore"));
+  assert.ok(paths.length > 80);
+  for (const path of paths) {
+    program.declared.set("web", { ...declared, args: withUnknown(declared.args, path) });
+    const { messages, error } = await program.preview({ expectFailure: "maybe" });
+    // A part that is given alone may be refused for want of another, and then nothing is erased either.
+    if (error && path.length > 1) continue;
+    assert.match(messages, /will delete disk:[^]*will reimage:/, `${path.join(".")}: ${error || messages}`);
+  }
+});
+
+test("an adoption of a VM that isn't known yet is forecast at its worst", async (t) => {
+  const { declare } = await on(t, SIMULATORS.proxmox);
+  const args = { adopt: UNKNOWN, source: "template", deleteDisks: ["old"], cloudInit: { onChange: "reimage" } };
+  assert.match((await declare(args).preview()).messages, /will delete disk:[^]*will reimage:[^]*will restart:/);
+});
+
+test("the autostart that we gave a VM goes while it is meant to be off, and a declared one stays", async (t) => {
+  const { site, declare, program, hypervisor } = await on(t, SIMULATORS.proxmox);
+  program.vm("declared", { hypervisor, source: site.template, autostart: true });
+  await declare({ source: site.template }).up();
+  const after = async (edit: object) => {
+    await program.edit("web", edit).up();
+    await program.assertSettled();
+    return site.sim.vm("web").stored.onboot;
+  };
+  program.edit("declared", { power: "stopped" });
+  assert.deepEqual(
+    [await after({ power: "stopped" }), await after({ power: undefined }), await after({ template: true })],
+    ["0", "1", "0"],
+  );
+  assert.equal(site.sim.vm("declared").stored.onboot, "1");
+});
+
+test("an address that the guest never gets is no output", async (t) => {
+  const { site, declare, program } = await on(t, SIMULATORS.proxmox);
+  site.sim.guests.agent = false;
+  const nics = (host: number) => [{ ipv4: { address: `192.0.2.${host}/24` } }];
+  await declare({ source: site.template, nics: nics(1), cloudInit: { onChange: "ignore" } }).up();
+  for (const host of [2, 3]) {
+    await program.edit("web", { nics: nics(host) }).up();
+    await program.refresh();
+    assert.equal(program.outputs("web").ipv4, "192.0.2.1");
+  }
+  await program.edit("web", { cloudInit: { onChange: "rerun" } }).up();
+  assert.equal(program.outputs("web").ipv4, "192.0.2.3");
+});
+
+test("a secret setting's old value stays out of the record, and a long secret out of a hook's words", async (t) => {
+  const { site, hypervisor } = await on(t, SIMULATORS.proxmox);
+  const program = new Program({ clock: site.clock });
+  const long = `${"k".repeat(300)}-its-end`;
+  const secrets = ["proxmox.osType", "description"];
+  program.vm(
+    "web",
+    { hypervisor, source: site.template, proxmox: { osType: "solaris" }, description: long },
+    { secrets },
+  );
+  await program.up();
+
+  const records: unknown[] = [];
+  site.sim.faults.before({ path: "/status/shutdown" }, () =>
+    records.push(decodeRecord(/steadyvm:(\S+)/.exec(site.sim.vm("web").config.description!)![1])),
+  );
+  const restartGroup = { name: "web", healthy: `echo ${long}; exit 1`, timeout: "1ms" };
+  const { error } = await program.edit("web", { proxmox: { osType: "w2k" }, restartGroup }).up({ expectFailure: true });
+  assert.match(JSON.stringify(records), /pendingUpdate/);
+  assert.doesNotMatch(JSON.stringify(records) + error, /solaris|its-end/);
+  assert.equal(site.sim.vm("web").running?.ostype, "solaris");
+});
+
+test("after a snapshot has brought the old boot disk back, the preview tells the truth", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const { program } = declareWeb(site);
+  await program.up();
+  const [vm, before] = [site.sim.vm("web"), await factsOf(site)];
+  await vm.takeSnapshot("before");
+  assert.match((await program.edit("base", { path: OTHER_IMAGE }).up()).messages, /kept the replaced boot disk/);
+  await program.assertSettled();
+
+  await vm.rollBack("before");
+  assert.deepEqual((await factsOf(site)).disks, before.disks);
+  assert.match((await program.preview()).messages, /will reimage: source/);
+});
+
+test("old notes that someone restores cause no second reimage", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const { program } = declareWeb(site);
+  await program.up();
+  const vm = site.sim.vm("web");
+  const { description } = vm.config;
+  await program.edit("base", { path: OTHER_IMAGE }).up();
+  const before = await factsOf(site);
+  vm.edit({ description });
+  await program.up();
+  assert.deepEqual(await factsOf(site), before);
+});
