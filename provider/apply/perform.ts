@@ -48,7 +48,7 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
     case "destroy":
       reporter.progress("deleting");
       if (step.leftovers.length > 0) await vms.erase(vm, step.leftovers);
-      return vms.destroy(vm, step.disks, reporter);
+      return vms.destroy(vm, step.disks, reporter, step.leftovers);
   }
 }
 

@@ -184,8 +184,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
 
   /** Why `destroy` would refuse: clones depend on it, it is protected, or a disk outside `ours` can't be spared. */
   validateDestroy(vm: Vm, ours: Disk[]): Promise<string | undefined>;
-  /** Removes a VM that is off, the disks in `ours`, and its seed. The VM goes last, so that a second try finds it. */
-  destroy(vm: Vm, ours: Disk[], reporter: Reporter): Promise<void>;
+  /**
+   * Removes a VM that is off, the disks in `ours`, and its seed. The VM goes last, so that a second try finds it.
+   * `erase` has been given the `leftovers` already. Those that only the VM's own snapshots needed go now.
+   */
+  destroy(vm: Vm, ours: Disk[], reporter: Reporter, leftovers?: Leftover[]): Promise<void>;
 }
 
 export interface ImagePlace {
@@ -232,6 +235,8 @@ export interface ImageDriver {
    */
   import(request: NewImage, unfinished: StoredImage | undefined, reporter: Reporter): Promise<StoredImage>;
   writeRecord(image: StoredImage, record: string): Promise<void>;
+  /** By a fresh look and in words, what depends on it: VMs, snapshots, overlays. */
+  usersOf?(image: StoredImage): Promise<string[]>;
   /** Refuses, naming them, while any VM or volume depends on it. */
   delete(image: StoredImage, reporter: Reporter): Promise<void>;
 }

@@ -73,6 +73,13 @@ async function underSnapshots(t: TestContext) {
   return { program, pool, image, disks };
 }
 
+async function refusedDeletion(program: Program) {
+  const web = program.declared.get("web")!;
+  const { error } = await program.remove("web").up({ expectFailure: true });
+  program.declared.set("web", web);
+  return error;
+}
+
 let pools = 0;
 const qemuIo = (file: string, command: string, ...flags: string[]) =>
   execFileSync("qemu-io", ["-f", "qcow2", ...flags, "-c", command, file]);
@@ -83,7 +90,8 @@ for (const power of ["running", "stopped"]) {
     if (power === "running") await virsh("start", "web");
     const [content, lifecycle] = [readFileSync(image), recordLifecycle("web")];
 
-    follow(await program.edit("web", { power }).refusal());
+    await program.edit("web", { power }).up();
+    follow(await refusedDeletion(program));
     assert.ok(readFileSync(image).equals(content));
     assert.deepEqual([...(await virsh("domblklist", "web", "--inactive")).matchAll(/\/.*/g)].flat(), disks);
     for (const disk of disks) qemuIo(disk, "read -P 7 0 4k", "-r", "-U");
@@ -99,10 +107,10 @@ test("no merge is advised for a disk that something else is built on", lib, asyn
   const { program, pool, disks } = await underSnapshots(t);
   await virsh("pool-refresh", pool.name);
   execFileSync("qemu-img", ["create", "-f", "qcow2", "-F", "qcow2", "-b", disks[0], path.join(pool.dir, "theirs")]);
-  const refusal = await program.refusal();
+  const refusal = await refusedDeletion(program);
   assert.match(refusal, /can't be merged while volume ".*theirs" depends on it too/);
   assert.deepEqual(commandsIn(refusal), []);
 
   await virsh("vol-delete", "theirs", pool.name);
-  follow(await program.refusal());
+  follow(await refusedDeletion(program));
 });

@@ -6,15 +6,23 @@ import { addDisk, editDisk, editNic } from "./device-settings";
 import { diskElements, findDiskElement, findNicElement, setDiskSource, setSeed, sourceOf, targetOf } from "./devices";
 import { Guest } from "./guest";
 import type { Host } from "./host";
+import { note, notesOf } from "./metadata";
 import type { Domain } from "./observe";
+import { passwordsIn } from "./passwords";
 import { XmlFlag } from "./rpc/domains";
 import { vmSetting, writeSettings } from "./settings";
+import { topOf } from "./snapshots";
 import type { LibvirtSource } from "./sources";
 import { poolOf } from "./storage";
-import type { Volumes } from "./volumes";
-import { add, type Element, ensure, parseXml, remove, serialise } from "./xml";
+import { newSideOf, type Volumes } from "./volumes";
+import { add, all, childrenOf, type Element, ensure, parseXml, remove, serialise } from "./xml";
 
 type Edit = (domain: Element) => void;
+
+interface DiskFile {
+  path: string;
+  format: string;
+}
 
 /** One call's changes to one domain: first the volumes, then the stored definition, then the running guest. */
 export class Application {
@@ -26,7 +34,7 @@ export class Application {
   ) {}
 
   async run(changes: Change<LibvirtSource>[], when: "now" | "nextStart"): Promise<void> {
-    const { domains, usage } = this.host;
+    const { domains, usage, passwords } = this.host;
     const { uuid } = this.vm;
     const nics = changes.filter((change) => change.kind === "nic");
     const settings = changes.filter((change) => change.kind === "setting");
@@ -41,7 +49,8 @@ export class Application {
     const before = serialise(domain);
     this.editNics(domain, nics);
     for (const edit of diskEdits) edit(domain);
-    refuseIfAny(writeSettings(domain, settings));
+    for (const password of all(domain, "devices").flatMap(childrenOf).flatMap(passwordsIn)) passwords.add(password);
+    refuseIfAny(writeSettings(domain, settings, passwords));
     for (const edit of swapEdits) edit(domain);
     const after = serialise(domain);
     const hasUsersXml = settings.some(({ key }) => vmSetting(key).isXml);
@@ -70,9 +79,15 @@ export class Application {
   private async diskEdit({ from, to, source }: DiskChange<LibvirtSource>): Promise<Edit> {
     const pools = await this.host.storage.pools();
     const volume = (from ?? to)?.volume ?? "";
+    const files = [volume, topOf(this.vm.covered, volume), this.vm.notes.overlays?.[volume]];
     const find = (domain: Element): Element | undefined =>
-      diskElements(domain).find((disk) => sourceOf(disk, pools) === volume);
-    if (!to) return (domain) => remove(find(domain));
+      diskElements(domain).find((disk) => files.includes(sourceOf(disk, pools) ?? ""));
+    if (!to) {
+      return (domain) => {
+        remove(find(domain));
+        this.noteOverlay(domain, volume);
+      };
+    }
     if (from || this.vm.stored.disks.some((disk) => disk.volume === volume)) {
       return (domain) => {
         const element = find(domain);
@@ -80,12 +95,12 @@ export class Application {
       };
     }
 
-    const format = String(to.settings["libvirt.format"] ?? "qcow2");
+    const format = volume.endsWith(".raw") ? "raw" : String(to.settings["libvirt.format"] ?? "qcow2");
     const recipe = { format, size: to.size, from: source?.volume };
-    const { path } =
-      (to.id && (await this.located(volume))) || (await this.volumes.make(volume, recipe, this.reporter));
+    const file =
+      (to.id && (await this.detachedFile(volume, format))) || (await this.volumes.make(volume, recipe, this.reporter));
     return (domain) => {
-      if (!find(domain)) addDisk(domain, to, path, volume.endsWith(".raw") ? "raw" : format);
+      if (!find(domain)) addDisk(domain, to, file.path, file.format);
     };
   }
 
@@ -94,23 +109,43 @@ export class Application {
     const fresh = change.kind === "restore" ? undefined : await this.volumes.forSwap(this.vm, change, this.reporter);
     if (part === "seed") return (domain) => setSeed(domain, fresh?.path ?? previous, this.vm.foreignSeed);
 
-    const old = fresh || !previous ? undefined : await this.located(previous);
-    if (previous && !fresh && !old) throw new SteadyError("refused", `The old boot disk, ${previous}, is gone.`);
-    const volume = fresh ?? (old && { ...old, format: String(disk?.settings["libvirt.format"]) });
-    const made = this.vm.stored.disks.find((each) => each.volume?.includes(`.boot${change.swap.generation}.`));
+    const format = String(disk?.settings["libvirt.format"]);
+    const file = fresh ?? (previous ? await this.detachedFile(previous, format) : undefined);
+    if (previous && !file) throw new SteadyError("refused", `The old boot disk, ${previous}, is gone.`);
+    const { disks } = this.vm.stored;
+    const attached = newSideOf(this.vm, change.swap, await this.host.storage.pools());
     let free = 0;
-    while (this.vm.stored.disks.some(({ bus, slot }) => bus === "virtio" && slot === free)) free++;
-    const place = disk ?? made ?? { bus: "virtio", slot: free, size: 0, settings: {} };
+    while (disks.some(({ bus, slot }) => bus === "virtio" && slot === free)) free++;
+    const unused = { bus: "virtio", slot: free, size: 0, settings: {} };
+    const place = disk ?? disks.find(({ volume }) => volume === attached) ?? unused;
     return (domain) => {
       const element = findDiskElement(domain, place);
-      if (!volume) remove(element);
-      else if (element) setDiskSource(element, volume.path, volume.format);
-      else addDisk(domain, place, volume.path, volume.format);
+      if (!file) remove(element);
+      else if (element) setDiskSource(element, file.path, file.format);
+      else addDisk(domain, place, file.path, file.format);
+      if (fresh && previous) this.noteOverlay(domain, previous);
     };
   }
 
-  private async located(volume: string): Promise<{ path: string } | undefined> {
-    return poolOf(volume) ? this.host.storage.findRefreshing(volume) : { path: volume };
+  /** A disk under an external snapshot has its newest data in the overlay, so that is what a rollback has to attach. */
+  private noteOverlay(domain: Element, volume: string): void {
+    if (!this.vm.stored.disks.some((disk) => disk.volume === volume)) return;
+    const { [volume]: stale, ...others } = notesOf(domain).overlays ?? {};
+    const top = topOf(this.vm.covered, volume);
+    if (top !== volume) note(domain, { overlays: { ...others, [volume]: top } });
+    else if (stale) note(domain, { overlays: others });
+  }
+
+  /** The file by which a volume is attached again. */
+  private async detachedFile(volume: string, format: string): Promise<DiskFile | undefined> {
+    const { covered, notes, stored } = this.vm;
+    const isAttached = stored.disks.some((disk) => disk.volume === volume);
+    const top = isAttached ? topOf(covered, volume) : (notes.overlays?.[volume] ?? volume);
+    for (const id of new Set([top, volume])) {
+      const path = poolOf(id) ? (await this.host.storage.findRefreshing(id))?.path : id;
+      if (path) return { path, format: id === volume ? format : "qcow2" };
+    }
+    return undefined;
   }
 
   private async grow({ disk, to }: GrowChange): Promise<void> {
@@ -118,10 +153,11 @@ export class Application {
     const { uuid, running, power } = this.vm;
     const live = power === "saved" ? undefined : running?.disks.find(({ id }) => id === disk.id);
     // A live resize also shrinks a disk without warning, so compare with a size that was read just now.
-    const size = (await storage.find(disk.volume ?? ""))?.size;
-    if (size === undefined) throw new SteadyError("refused", `The volume ${disk.volume} is gone.`);
+    const top = topOf(this.vm.covered, disk.volume);
+    const size = (await storage.findRefreshing(top))?.size;
+    if (size === undefined) throw new SteadyError("refused", `The volume ${top} is gone.`);
     if (Math.max(size, live?.size ?? 0) >= to) return;
-    await (live ? domains.resizeDisk(uuid, targetOf(live), to) : storage.grow(disk.volume ?? "", to));
+    await (live ? domains.resizeDisk(uuid, targetOf(live), to) : storage.grow(top, to));
   }
 
   private async tellGuest(change: Change, stored: Element): Promise<void> {

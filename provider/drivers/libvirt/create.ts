@@ -5,19 +5,21 @@ import type { NewVm, Reporter } from "../contract";
 import type { Disk, VmRef } from "../model";
 import { setFirmware } from "./boot";
 import { familyOf } from "./capacity";
+import { makeOwn, sharedDisk, sharedWithSource } from "./clone";
 import { addDisk, editDisk } from "./device-settings";
-import { diskElements, findDiskElement, setDiskSource, setSeed } from "./devices";
+import { diskElements, findDiskElement, setDiskSource } from "./devices";
 import { addDefaultDisplay } from "./display";
 import type { Host } from "./host";
-import { newStem, note, notesOf, setRecord, stemOf } from "./metadata";
+import { newStem, note, notesOf, setRecord } from "./metadata";
+import { updateNotes } from "./notes";
 import { type Domain, fromDefinition } from "./observe";
 import { XmlFlag } from "./rpc/domains";
 import { AT_CREATION, vmSetting, writeSettings } from "./settings";
-import { isLinked, type LibvirtSource, poolVolume } from "./sources";
+import { isLinked, type LibvirtSource, volumeToCopy } from "./sources";
 import { poolOf } from "./storage";
 import { validateSettings } from "./validate";
 import type { Recipe, Volumes } from "./volumes";
-import { add, adopt, all, type Element, ensure, first, parseXml, read, remove, serialise, set } from "./xml";
+import { add, adopt, all, type Element, ensure, parseXml, read, remove, serialise, set } from "./xml";
 
 /** What libvirt leaves out unless asked: ACPI for shutdown, an agent channel, entropy, a console. */
 const BLANK = `<domain>
@@ -42,28 +44,37 @@ interface Blueprint {
   disks: { disk: Disk; recipe: Recipe; element?: Element }[];
 }
 
-async function blueprint(host: Host, request: NewVm<LibvirtSource>, uuid: string): Promise<Blueprint> {
+async function blueprint(
+  host: Host,
+  request: NewVm<LibvirtSource>,
+  uuid: string,
+  forReal: boolean,
+): Promise<Blueprint> {
   const { source } = request;
-  const domain = source?.domain ? await copyOf(host, source.domain) : await blank(host, request);
+  const stem = newStem(request.name, uuid);
+  const domain = source?.domain ? await copyOf(host, source.domain, stem, forReal) : await blank(host, request);
   set(ensure(domain, "name"), {}, request.name);
   set(ensure(domain, "uuid"), {}, uuid);
   setRecord(domain, request.record);
-  note(domain, { stem: newStem(request.name, uuid), template: undefined });
+  note(domain, { stem, made: [], unfinished: undefined });
   const keys = AT_CREATION.filter((key) => !source?.domain || vmSetting(key).atCreation !== "unless cloned");
   const given = keys.map((key) => ({ key, to: request.settings[key] })).filter(({ to }) => to !== undefined);
   refuseIfAny(writeSettings(domain, given));
   if (!source?.domain) addDefaultDisplay(domain);
   if (!source) return { domain, disks: [] };
+  const shared = request.settings["libvirt.devices"] === undefined && sharedDisk(domain);
+  if (shared) {
+    const remedy = "Declare the clone's own libvirt.devices, or take that disk off the source";
+    refuseIfAny([{ path: "source", message: `has a disk that its clones would all write to, ${shared}. ${remedy}` }]);
+  }
 
   const { bus = "virtio", slot = 0, size = 0, settings = {} } = request.bootDisk ?? {};
   const originals = source.domain?.stored.disks ?? [{ volume: source.volume.id, bus, slot, size, settings }];
   const disks: Blueprint["disks"] = [];
   for (const [index, original] of originals.entries()) {
     const format = String((index === 0 && settings["libvirt.format"]) || "qcow2");
-    const found = index === 0 ? source.volume : await poolVolume(host, original.volume ?? "", source.name);
-    // A definition knows its disk's format. A pool only guesses it from content that the guest wrote.
-    const from = source.domain ? { ...found, format: String(original.settings["libvirt.format"]) } : found;
-    const volume = `${request.storage ?? poolOf(from.id)}/${stemOf(domain, uuid)}.${index === 0 ? "boot0" : `disk${index}`}.${format}`;
+    const from = source.domain && index > 0 ? await volumeToCopy(host, source.domain, original) : source.volume;
+    const volume = `${request.storage ?? poolOf(from.id)}/${stem}.${index === 0 ? "boot0" : `disk${index}`}.${format}`;
     const recipe = {
       format,
       from,
@@ -102,19 +113,10 @@ async function blank(host: Host, { settings }: NewVm): Promise<Element> {
   return domain;
 }
 
-/** The source's definition, without the parts that must be unique to each VM. */
-async function copyOf(host: Host, source: Domain): Promise<Element> {
-  const domain = parseXml(await host.domains.xml(source.uuid, XmlFlag.inactive));
-  const own = ["title", "genid", "sysinfo", "os/smbios", "devices/interface/mac", "devices/interface/target"];
-  const sockets = all(domain, "devices/channel").filter((channel) => read(channel, "@type") === "unix");
-  remove(...own.flatMap((path) => all(domain, path)), ...sockets.map((channel) => first(channel, "source")));
-  // Each VM needs its own file of UEFI variables. Keep that file's template, which has to match the firmware.
-  const nvram = first(domain, "os/nvram");
-  if (nvram?.hasAttribute("template")) set(nvram, { type: undefined }, "");
-  else remove(nvram);
-  for (const display of all(domain, "devices/graphics"))
-    if (display.hasAttribute("port")) set(display, { port: undefined, autoport: "yes" });
-  if (notesOf(domain).stem) setSeed(domain, undefined, source.foreignSeed);
+/** Only a login that may write is shown a console's password. A preview does without it. */
+async function copyOf(host: Host, source: Domain, stem: string, forReal: boolean): Promise<Element> {
+  const domain = parseXml(await host.domains.xml(source.uuid, XmlFlag.inactive | (forReal ? XmlFlag.secure : 0)));
+  makeOwn(domain, stem, source.foreignSeed);
   return domain;
 }
 
@@ -126,7 +128,7 @@ function attach(domain: Element, { disk, recipe, element }: Blueprint["disks"][n
 }
 
 export async function draft(host: Host, request: NewVm<LibvirtSource>): Promise<Domain> {
-  const { domain, disks } = await blueprint(host, request, randomUUID());
+  const { domain, disks } = await blueprint(host, request, randomUUID(), false);
   const pools = await host.storage.pools(true);
   const homes = [...new Set([request.storage, ...disks.map(({ disk }) => poolOf(disk.volume ?? ""))])].filter(
     (each) => each !== undefined,
@@ -139,7 +141,7 @@ export async function draft(host: Host, request: NewVm<LibvirtSource>): Promise<
     add(nic, "mac", { address: `52:54:00:00:00:${index + 10}` });
   for (const each of disks) attach(domain, each, each.disk.volume ?? "");
   const sizes = new Map(disks.map(({ disk }) => [disk.volume ?? "", disk.size]));
-  const vm = fromDefinition(domain, { pools, sizes, node: await host.name(), autostart: false });
+  const vm = fromDefinition(domain, { pools, sizes, node: await host.name(), autostart: false, covered: [] });
   const settings = { ...vm.stored.settings, ...request.settings };
   // Where UEFI is the default (aarch64), check that the host has it, though the program didn't ask for it.
   const isDefaultUefi = settings.firmware === "uefi" && !request.source?.domain;
@@ -164,13 +166,20 @@ export async function create(
   const uuid = unfinished?.uuid ?? randomUUID();
   const made = { uuid, vmId: uuid };
   if (unfinished?.stored.disks.length) return made;
-  const { domain, disks } = await blueprint(host, request, uuid);
+  const { domain, disks } = await blueprint(host, request, uuid, true);
   if (!request.settings["libvirt.type"] && !request.source?.domain && read(domain, "@type") === "qemu") {
     reporter.warn(
       'this host has no KVM, so the VM is emulated, and slow. Set libvirt.type to "qemu" if that is meant.',
     );
   }
-  if (!unfinished) {
+  const shared = sharedWithSource(domain);
+  if (shared.length > 0) reporter.warn(`it shares ${shared.join(", ")} with its source, so the two can't run at once.`);
+
+  const planned = disks.flatMap(({ disk }) => disk.volume ?? []);
+  if (unfinished) {
+    await updateNotes(host, uuid, (notes) => ({ unfinished: [...new Set([...(notes.unfinished ?? []), ...planned])] }));
+  } else {
+    note(domain, { unfinished: planned });
     if (await host.domains.named(request.name))
       throw new SteadyError("refused", "name: another VM has just taken it. Choose another, or use adopt.");
     await host.domains.define(serialise(domain), false);
@@ -182,6 +191,8 @@ export async function create(
   const defined = parseXml(await host.domains.xml(uuid, XmlFlag.inactive | XmlFlag.secure));
   if (diskElements(defined).length > 0) return made;
   for (const [index, each] of disks.entries()) attach(defined, each, paths[index] ?? "");
+  // An earlier attempt may have begun other volumes, as in another pool. Those stay noted, and go with the VM.
+  note(defined, { unfinished: notesOf(defined).unfinished?.filter((id) => !planned.includes(id)) });
   if (all(defined, "devices/disk/boot").length > 0) remove(...all(defined, "os/boot"));
   // A copy of a VM gets its card only now. Any earlier, libvirt could give the card the PCI address of a disk.
   addDefaultDisplay(defined);

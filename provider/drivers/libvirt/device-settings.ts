@@ -2,6 +2,7 @@ import { type Disk, type Effect, never, type Nic, type Settings, STAGED, type Va
 import type { DiskSettingKey, NicSettingKey } from "../setting-table";
 import { placeOfDisk, scsiController, setDiskSource, sourceOf, targetOf } from "./devices";
 import type { diskOptions, nicOptions } from "./options";
+import type { CoveredDisk } from "./snapshots";
 import { type Pool, poolOf } from "./storage";
 import { add, type Element, ensure, first, read, remove, set } from "./xml";
 
@@ -15,14 +16,19 @@ interface Entry<Context> {
   write?(device: Element, value: Value | undefined): unknown;
 }
 
-/** The context is the disk's volume. */
+/** Under an external snapshot, this is not the file that the definition names, and its format may differ too. */
+interface OwnVolume {
+  volume: string;
+  format?: string;
+}
+
 export const DISK_SETTINGS = {
   storage: {
-    read: (_disk, volume) => poolOf(volume) || undefined,
+    read: (_disk, { volume }) => poolOf(volume) || undefined,
     effect: never("libvirt can't move a disk to another pool. Put it back", "storage"),
   },
   "libvirt.format": {
-    read: (disk) => read(disk, "driver@type") ?? "raw",
+    read: (disk, { format }) => format ?? read(disk, "driver@type") ?? "raw",
     effect: never("is decided when the disk is made. Put it back", "libvirt.format"),
   },
   "libvirt.cache": {
@@ -35,7 +41,7 @@ export const DISK_SETTINGS = {
     effect: STAGED,
     write: (disk, on) => set(ensure(disk, "driver"), { discard: on ? "unmap" : undefined }),
   },
-} satisfies Record<DiskSettingKey<"libvirt", typeof diskOptions>, Entry<string>>;
+} satisfies Record<DiskSettingKey<"libvirt", typeof diskOptions>, Entry<OwnVolume>>;
 
 /** Every edit takes a restart. A NIC that is moved to another network live keeps its old address. */
 export const NIC_SETTINGS = {
@@ -86,10 +92,11 @@ export function effectOfEdit(table: Table<never>, from: Settings, to: Settings):
   return effects.find(({ when }) => when === "never") ?? effects.find(({ when }) => when === "offline") ?? STAGED;
 }
 
-export function readDisk(disk: Element, pools: Pool[], sizes: Map<string, number>): Disk {
-  const volume = sourceOf(disk, pools) ?? `/empty:${read(disk, "target@dev")}`;
-  const settings = readAll(DISK_SETTINGS, disk, volume);
-  return { id: volume, volume, ...placeOfDisk(disk), size: sizes.get(volume) ?? 0, settings };
+export function readDisk(disk: Element, pools: Pool[], sizes: Map<string, number>, covered: CoveredDisk[]): Disk {
+  const file = sourceOf(disk, pools) ?? `/empty:${read(disk, "target@dev")}`;
+  const own = covered.find(({ top }) => top === file) ?? { volume: file };
+  const settings = readAll(DISK_SETTINGS, disk, own);
+  return { id: own.volume, volume: own.volume, ...placeOfDisk(disk), size: sizes.get(file) ?? 0, settings };
 }
 
 export function addDisk(domain: Element, disk: Disk, path: string, format: string): Element {
@@ -100,7 +107,7 @@ export function addDisk(domain: Element, disk: Disk, path: string, format: strin
 }
 
 export function editDisk(domain: Element, element: Element, disk: Disk): void {
-  writeChanged(DISK_SETTINGS, element, disk.settings, readAll(DISK_SETTINGS, element, ""));
+  writeChanged(DISK_SETTINGS, element, disk.settings, readAll(DISK_SETTINGS, element, { volume: "" }));
   if (read(element, "target@dev") === targetOf(disk) && read(element, "target@bus") === disk.bus) return;
   set(ensure(element, "target"), { dev: targetOf(disk), bus: disk.bus });
   remove(first(element, "address"));

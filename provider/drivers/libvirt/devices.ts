@@ -7,7 +7,7 @@ import { add, all, type Element, ensure, first, read, remove, set } from "./xml"
 const PREFIXES: Record<string, string> = { virtio: "vd", ide: "hd" };
 /** Marks the devices that came from `libvirt.devices`. */
 export const RAW_ALIAS = "ua-steadyvm-";
-const SEED_NAME = /\.seed\d+\.iso$/;
+const SEED_NAME = /\.seed\d+(-\d+)?\.iso$/;
 
 export function targetOf({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
   const letters = (index: number): string =>

@@ -28,6 +28,8 @@ export class Host {
   readonly domains: Domains;
   readonly storage: Storage;
   readonly usage: Usage;
+  /** Those seen in the definitions that this run has edited. A rollback finds an old one here, and nowhere else. */
+  readonly passwords = new Set<string>();
   private readonly facts = new Map<string, Promise<unknown>>();
 
   constructor(readonly client: Client) {

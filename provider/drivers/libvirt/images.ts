@@ -7,11 +7,19 @@ import type { Host } from "./host";
 import { Code, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { formatUuid, text, u32, uuid } from "./rpc/xdr";
-import { DEFAULT_POOL, poolOf } from "./storage";
+import { DEFAULT_POOL, poolOf, type Volume } from "./storage";
 import { add, parseXml, read, serialise } from "./xml";
 
 /** Only raw and qcow2 are safe as backing files, so the host converts these formats. The values are libvirt's names. */
 const CONVERTED: Record<string, string> = { vmdk: "vmdk", vhd: "vpc" };
+const NO_SMB = "has no meaning on libvirt: use url or path";
+const STAMP = /\((\d+ bytes, written at [\d.]+)\): \S+$/;
+
+interface Label {
+  record?: string;
+  /** What its file was like once it was whole. Nothing should write to it after that. */
+  stamp?: string;
+}
 
 /**
  * Images are base volumes. A volume has no field for metadata, so its record is the description of a libvirt secret
@@ -28,7 +36,7 @@ export class Images implements ImageDriver {
     if (unusable) problems.push({ path: "storage", message: unusable });
     if (node)
       problems.push({ path: "node", message: "has no meaning on libvirt, which has one host for each hypervisor" });
-    if ("smb" in from) problems.push({ path: "smb", message: "has no meaning on libvirt: use url or path" });
+    if ("smb" in from) problems.push({ path: "smb", message: NO_SMB });
     else if ("path" in from.content.origin) await from.content.probe();
     return problems;
   }
@@ -38,34 +46,44 @@ export class Images implements ImageDriver {
   }
 
   async observe(id: string): Promise<StoredImage | undefined> {
-    const [volume, record] = await Promise.all([this.host.storage.find(id), this.recordOf(id)]);
-    return volume && { id, name: id.slice(poolOf(id).length + 1), storage: poolOf(id), size: volume.size, record };
+    const [volume, label] = await Promise.all([this.host.storage.find(id), this.labelOf(id)]);
+    if (!volume) return undefined;
+    const image = { id, name: id.slice(poolOf(id).length + 1), storage: poolOf(id), size: volume.size };
+    const isAltered = label.stamp !== undefined && label.stamp !== stampOf(volume);
+    return { ...image, record: label.record, ...(isAltered && { altered: describeAlteration(volume) }) };
   }
 
   async import(request: NewImage, _unfinished: StoredImage | undefined, reporter: Reporter): Promise<StoredImage> {
     const id = idOf(request);
-    const { content } = request.from as { content: ImageContent };
-    await this.setRecord(id, request.record);
+    if (!("content" in request.from)) throw new SteadyError("refused", `smb: ${NO_SMB}.`);
+    const { content } = request.from;
+    await this.setLabel(id, { record: request.record });
     try {
       await this.erase(id);
       await this.store(id, content, reporter);
       return (await this.observe(id))!;
     } catch (error) {
       // A later run may have taken the name over, and its work stays.
-      const cleanUp = async (): Promise<unknown> => (await this.recordOf(id)) === request.record && this.remove(id);
+      const cleanUp = async (): Promise<unknown> =>
+        (await this.labelOf(id)).record === request.record && this.remove(id);
       await cleanUp().catch(() => {});
       throw error;
     }
   }
 
-  writeRecord({ id }: StoredImage, record: string): Promise<void> {
-    return this.setRecord(id, record);
+  /** The first record after the import also stamps the image. So does the next one on an image of release 0.1.0. */
+  async writeRecord({ id }: StoredImage, record: string): Promise<void> {
+    const [volume, { stamp }] = await Promise.all([this.host.storage.find(id), this.labelOf(id)]);
+    await this.setLabel(id, { record, stamp: stamp ?? (volume && stampOf(volume)) });
   }
 
-  async delete({ id }: StoredImage): Promise<void> {
-    this.host.usage.changed();
-    const users = await this.host.usage.usersOf(id);
-    if (users.length === 0) return this.remove(id);
+  async usersOf({ id }: StoredImage): Promise<string[]> {
+    return (await this.host.usage.afresh()).usersOf([id]);
+  }
+
+  async delete(image: StoredImage): Promise<void> {
+    const users = await this.usersOf(image);
+    if (users.length === 0) return this.remove(image.id);
     const named = users.slice(0, 10).join(", ");
     throw new SteadyError("refused", `It is kept, because these depend on it: ${named}. Delete or reimage them first.`);
   }
@@ -105,19 +123,33 @@ export class Images implements ImageDriver {
     await this.host.client.call(Procedure.undefineSecret, secretFor(id)).catch(ignoring(Code.noSecret));
   }
 
-  private async recordOf(id: string): Promise<string | undefined> {
+  private async labelOf(id: string): Promise<Label> {
     const reply = await this.host.client
       .call(Procedure.secretXml, secretFor(id), u32(0))
       .catch(ignoring(Code.noSecret));
-    return reply && read(parseXml(reply.text()), "description")?.split(" ").at(-1);
+    const description = reply && read(parseXml(reply.text()), "description");
+    return { record: description?.split(" ").at(-1), stamp: STAMP.exec(description ?? "")?.[1] };
   }
 
-  private async setRecord(id: string, record: string): Promise<void> {
+  private async setLabel(id: string, { record, stamp }: Label): Promise<void> {
     const secret = parseXml('<secret ephemeral="no" private="yes"/>');
     add(secret, "uuid", {}, secretId(id));
-    add(secret, "description", {}, `pulumi-steadyvm's record of the image ${id}: ${record}`);
+    add(
+      secret,
+      "description",
+      {},
+      `pulumi-steadyvm's record of the image ${id}${stamp ? ` (${stamp})` : ""}: ${record}`,
+    );
     await this.host.client.call(Procedure.defineSecret, text(serialise(secret)), u32(0));
   }
+}
+
+function stampOf({ file }: Volume): string {
+  return `${file.length} bytes, written at ${file.written}`;
+}
+
+function describeAlteration({ file }: Volume): string {
+  return `its file has been altered since its import, last at ${new Date(Number(file.written) * 1000).toISOString()}`;
 }
 
 function idOf({ name, storage = DEFAULT_POOL }: ImagePlace): string {

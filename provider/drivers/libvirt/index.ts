@@ -4,9 +4,11 @@ import { Addresses } from "./addresses";
 import { Application } from "./apply";
 import type { LibvirtConnection } from "./connection";
 import { create, draft } from "./create";
+import { destroy, eraseLeftovers, usersOfLeftover, validateDestroy } from "./erasure";
 import { Host } from "./host";
 import { Images } from "./images";
 import { RECORD } from "./metadata";
+import { completeNotes } from "./notes";
 import { type Domain, list, observe } from "./observe";
 import { startAgain } from "./restart";
 import { Client } from "./rpc/client";
@@ -37,7 +39,7 @@ export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver
 }
 
 function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
-  const { domains, usage, client } = host;
+  const { domains, client } = host;
   const volumes = new Volumes(host);
   const addresses = new Addresses(host);
   const askedBefore = new Set<string>();
@@ -52,13 +54,19 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
     validate: (vm, changes) => validate(host, vm, changes),
     create: (request, unfinished, reporter) => create(host, volumes, request, unfinished, reporter),
 
-    writeRecord: ({ uuid }, record) =>
-      domains.setMetadata(uuid, RECORD.prefix, RECORD.namespace, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`),
+    async writeRecord(vm, record) {
+      if (record) await completeNotes(host, vm);
+      await domains.setMetadata(vm.uuid, RECORD, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`);
+    },
     async prepare(vm, change, reporter) {
       await volumes.forSwap(vm, change, reporter);
     },
     apply: (vm, changes, when, reporter) => new Application(host, volumes, vm, reporter).run(changes, when),
-    erase: (vm, leftovers) => volumes.eraseLeftovers(vm, leftovers),
+    usersOf: (vm, leftover) => usersOfLeftover(host, vm, leftover),
+    erase(vm, leftovers) {
+      volumes.forget(vm, leftovers);
+      return eraseLeftovers(host, vm, leftovers);
+    },
 
     async start(vm) {
       const justStopped = askedBefore.delete(vm.uuid);
@@ -79,18 +87,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
     addresses: (vm) => addresses.of(vm),
 
-    async validateDestroy(vm, ours) {
-      const own = ours.flatMap(({ volume }) => volume ?? []);
-      const users = (await Promise.all(own.map((id) => usage.usersOf(id, [vm.uuid, ...own])))).flat();
-      return users.length > 0
-        ? `Its disks are used by ${[...new Set(users)].slice(0, 10).join(", ")}. Delete or detach those first.`
-        : undefined;
-    },
-    async destroy(vm, ours) {
-      await volumes.erase(await volumes.allOf(vm, ours), vm);
-      await domains.undefine(vm.uuid).catch(ignoring(Code.noDomain));
-      // If someone started it meanwhile, it would keep running as a transient domain.
-      await domains.destroy(vm.uuid).catch(ignoring(Code.noDomain, Code.wrongState));
-    },
+    validateDestroy: (vm, ours) => validateDestroy(host, vm, ours),
+    destroy: (vm, ours, reporter, leftovers = []) => destroy(host, vm, { ours, leftovers }, reporter),
   };
 }

@@ -3,18 +3,30 @@ import { childrenOf, type Element, ensure, first, remove, set } from "./xml";
 // Two elements of a domain's <metadata> are ours. Their namespaces are part of the stored format.
 
 export const RECORD = { prefix: "steadyvm", namespace: "urn:pulumi-steadyvm:record", tag: "record" };
-const NOTES = { prefix: "steadyvm-notes", namespace: "urn:pulumi-steadyvm:notes", tag: "notes" };
+export const NOTES = { prefix: "steadyvm-notes", namespace: "urn:pulumi-steadyvm:notes", tag: "notes" };
 
 /** Counts by level, such as "sockets". */
 export type Topology = Record<string, number>;
 
+/** What the record doesn't say about a VM's volumes. Each is named as "pool/name". */
+export interface VolumeNotes {
+  /** What its creation sets out to make, until that is attached. */
+  unfinished?: string[];
+  /** The boot disks and seeds of its swaps, each noted before it is made. Release 0.1.0 kept no such list. */
+  made?: string[];
+  /** Its disks that we didn't name, so that they are still known under an external snapshot. */
+  disks?: string[];
+  /** For each volume that we detached while it was under an external snapshot, the overlay to attach again. */
+  overlays?: Record<string, string>;
+}
+
 /** What libvirt has no field for, or doesn't read back as it was written. */
-interface Notes {
+export interface Notes extends VolumeNotes {
   /** The prefix of its volumes' names. It stays the same when the VM is renamed. */
   stem?: string;
   tags?: string[];
   template?: boolean;
-  /** The raw devices, as declared. */
+  /** The raw devices, as declared, but with their passwords sealed. */
   devices?: string[];
   /** Whether it was made with our default video card. */
   display?: boolean;

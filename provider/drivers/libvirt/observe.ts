@@ -6,11 +6,13 @@ import { readDisk, readNic } from "./device-settings";
 import { diskElements, nicElements, readSeed, sourceOf } from "./devices";
 import { findForeignSeed } from "./foreign-seeds";
 import type { Host } from "./host";
-import { recordOf, stemOf } from "./metadata";
+import { notesOf, recordOf, stemOf, type VolumeNotes } from "./metadata";
+import { hasClearPassword } from "./passwords";
 import type { RuledVm } from "./platform";
 import { type DomainStats, Listing, XmlFlag } from "./rpc/domains";
 import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
 import { readSettings, runningSettings } from "./settings";
+import { type CoveredDisk, coveredDisks } from "./snapshots";
 import { type Pool, poolOf, volumeAt } from "./storage";
 import { all, type Element, first, parseXml, read } from "./xml";
 
@@ -18,6 +20,10 @@ export interface Domain extends RuledVm {
   /** The drive that holds another tool's seed. */
   foreignSeed?: string;
   asleep: boolean;
+  covered: CoveredDisk[];
+  notes: VolumeNotes;
+  /** Whether its notes hold a device's password in clear, as release 0.1.0 wrote them. */
+  showsPassword: boolean;
 }
 
 interface Facts {
@@ -98,10 +104,12 @@ async function describe(host: Host, uuid: string, { stats, autostart, saved, lis
   const live = up && guest?.hasAttribute("id") ? guest : undefined;
   const power = live ? reported : saved && guest ? "saved" : "stopped";
 
-  const sizes = await sizesOf(host, stats, [stored, ...(guest ? [guest] : [])], pools);
+  const definitions: [Element, ...Element[]] = guest ? [stored, guest] : [stored];
+  const covered = await coveredDisks(host, definitions);
+  const sizes = await sizesOf(host, stats, definitions, pools);
   // The CDs of VMs that we don't manage are not read: one on a dead NFS share would stall the run.
   const foreignSeed = listed && !recordOf(stored) ? undefined : await findForeignSeed(host, stored);
-  const surroundings = { pools, sizes, node, autostart, foreignSeed };
+  const surroundings = { pools, sizes, node, autostart, foreignSeed, covered };
   const vm = fromDefinition(stored, surroundings);
   return {
     ...vm,
@@ -127,12 +135,14 @@ interface Surroundings {
   node: string;
   autostart: boolean;
   foreignSeed?: string;
+  covered: CoveredDisk[];
 }
 
 /** Describes a domain from its stored definition alone, as if it were off. */
 export function fromDefinition(domain: Element, surroundings: Surroundings): Domain {
   const uuid = read(domain, "uuid") ?? "";
   const disks = diskElements(domain);
+  const { unfinished, made, disks: noted, overlays, devices = [] } = notesOf(domain);
   return {
     uuid,
     vmId: uuid,
@@ -145,14 +155,17 @@ export function fromDefinition(domain: Element, surroundings: Surroundings): Dom
     ),
     foreignSeed: surroundings.foreignSeed,
     asleep: false,
+    covered: surroundings.covered,
+    notes: { unfinished, made, disks: noted, overlays },
+    showsPassword: devices.some(hasClearPassword),
     plugs: plugsOf(undefined),
   };
 }
 
 function configOf(domain: Element, surroundings: Surroundings): VmConfig {
-  const { pools, sizes, foreignSeed } = surroundings;
+  const { pools, sizes, covered, foreignSeed } = surroundings;
   const settings = readSettings(domain, surroundings);
-  const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes));
+  const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes, covered));
   const boot = bootOrderOf(domain)
     .flatMap((name) => disks.filter((disk) => diskAddress(disk) === name))
     .slice(0, 1);

@@ -1,6 +1,7 @@
 import { RAW_ALIAS } from "./devices";
 import { fitDefaultDisplay } from "./display";
 import { note, notesOf } from "./metadata";
+import { isSameDevice, sealDevice, unsealDevice } from "./passwords";
 import { adopt, all, childrenOf, type Element, ensure, first, parseXml, read, remove, set } from "./xml";
 
 // `libvirt.devices`. libvirt fills in and respells what it is given, so the declared text is kept in the notes, and
@@ -18,21 +19,38 @@ function locate(domain: Element, xml: string, index: number): Element | undefine
   return sameKind.find((each) => !declared.hasAttribute("type") || read(each, "@type") === read(declared, "@type"));
 }
 
-/** The declared devices that are still there. */
-export function rawDevices(domain: Element): string[] {
-  return (notesOf(domain).devices ?? []).filter((xml, index) => locate(domain, xml, index));
+function sealAll(domain: Element, devices: string[]): string[] {
+  return devices.map((xml) => sealDevice(xml, read(domain, "uuid") ?? "draft"));
 }
 
-export function setRawDevices(domain: Element, declared: string[]): void {
+/** The declared devices that are still there. */
+export function rawDevices(domain: Element): string[] {
+  return sealAll(
+    domain,
+    (notesOf(domain).devices ?? []).filter((xml, index) => locate(domain, xml, index)),
+  );
+}
+
+export function areSameDevices(declared: string[], observed: string[]): boolean {
+  if (declared.length !== observed.length || checkRawDevices(declared)) return false;
+  return declared.every((xml, index) => isSameDevice(xml, observed[index] ?? ""));
+}
+
+export function setRawDevices(domain: Element, declared: string[], passwords: Iterable<string>): void {
   remove(...(notesOf(domain).devices ?? []).map((xml, index) => locate(domain, xml, index)));
-  for (const [index, xml] of declared.entries()) {
-    const device = parseXml(xml);
+  const unsealed = declared.map((xml) => unsealDevice(xml, passwords));
+  for (const [index, { device }] of unsealed.entries()) {
     if (ONLY_ONE.includes(device.tagName)) remove(...all(domain, `devices/${device.tagName}`));
     if (!TAKES_NO_ALIAS.includes(device.tagName) && !first(device, "alias"))
       set(ensure(device, "alias"), { name: RAW_ALIAS + index });
     adopt(ensure(domain, "devices"), device);
   }
-  note(domain, { devices: declared });
+  note(domain, {
+    devices: sealAll(
+      domain,
+      unsealed.map(({ noted }) => noted),
+    ),
+  });
   fitDefaultDisplay(domain);
 }
 

@@ -17,7 +17,7 @@ import type { Guest } from "./guest";
 import { note, notesOf } from "./metadata";
 import type { vmOptions } from "./options";
 import type { RuledVm } from "./platform";
-import { checkRawDevices, rawDevices, setRawDevices } from "./raw-devices";
+import { areSameDevices, checkRawDevices, rawDevices, setRawDevices } from "./raw-devices";
 import type { Domains } from "./rpc/domains";
 import { followCores, followMemory } from "./topology";
 import { add, all, type Element, ensure, first, parseXml, read, remove, set } from "./xml";
@@ -58,7 +58,7 @@ interface Entry {
   /** Why the host would refuse this value. */
   check?(value: Given, offer: Offer): string | false | undefined;
   /** Edits the definition. */
-  write?(domain: Element, value: Given): unknown;
+  write?(domain: Element, value: Given, passwords: Iterable<string>): unknown;
   /** In place of `write`, for what has a call of its own. */
   call?(domains: Domains, uuid: string, value: Given): Promise<void>;
   /** Completes a live change. */
@@ -229,8 +229,9 @@ const VM_SETTINGS = {
   "libvirt.devices": {
     read: rawDevices,
     effect: STAGED,
+    equivalent: (declared, observed) => areSameDevices(listOf(declared), listOf(observed)),
     check: (devices) => checkRawDevices(listOf(devices)),
-    write: (domain, devices) => setRawDevices(domain, listOf(devices)),
+    write: (domain, devices, passwords) => setRawDevices(domain, listOf(devices), passwords),
     isXml: true,
   },
 } satisfies Record<VmSettingKey<"libvirt", typeof vmOptions>, Entry>;
@@ -256,9 +257,13 @@ export function runningSettings(running: Running): Settings {
 }
 
 /** Edits a definition, and what in it depends on these settings. If there are problems, it must not be used. */
-export function writeSettings(domain: Element, changes: Pick<SettingChange, "key" | "to">[]): Problem[] {
+export function writeSettings(
+  domain: Element,
+  changes: Pick<SettingChange, "key" | "to">[],
+  passwords: Iterable<string> = [],
+): Problem[] {
   const [cores, memory] = [CORES.read(domain), MEMORY.read(domain)];
-  for (const { key, to } of changes) vmSetting(key).write?.(domain, to);
+  for (const { key, to } of changes) vmSetting(key).write?.(domain, to, passwords);
 
   const refusals = { cores: followCores(domain, cores), memory: followMemory(domain, memory, MEMORY.read(domain)) };
   return Object.entries(refusals).flatMap(([resource, message]) => {

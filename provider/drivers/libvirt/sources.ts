@@ -1,8 +1,9 @@
 import { SteadyError } from "../../errors";
 import type { SourceQuery } from "../contract";
-import { type CloneMode, nameOf, type Source } from "../model";
+import { type CloneMode, type Disk, nameOf, type Source } from "../model";
 import type { Host } from "./host";
 import { type Domain, observe } from "./observe";
+import { topOf } from "./snapshots";
 import { poolOf, type Volume, volumeAt } from "./storage";
 
 export interface LibvirtSource extends Source {
@@ -25,7 +26,7 @@ export async function resolveSource(host: Host, query: SourceQuery): Promise<Lib
   const name = "name" in query ? query.name : "image" in query ? query.image.id : query.vm.uuid;
   const [domain] = "image" in query ? [] : await findDomains(host, name);
   if (domain) {
-    const volume = await poolVolume(host, domain.stored.disks[0]?.volume ?? "", nameOf(domain));
+    const volume = await volumeToCopy(host, domain, domain.stored.disks[0]);
     return { id: domain.uuid, name: nameOf(domain), size: volume.size, volume, domain };
   }
 
@@ -47,12 +48,15 @@ export async function resolveSource(host: Host, query: SourceQuery): Promise<Lib
   throw new SteadyError("refused", `${JSON.stringify(name)} ${problem}: ${offer.slice(0, 20).join(", ") || "none"}.`);
 }
 
-export async function poolVolume(host: Host, id: string, owner: string): Promise<Volume> {
+/** The file that holds all of a VM's disk, which under an external snapshot is the overlay. */
+export async function volumeToCopy(host: Host, vm: Domain, disk: Disk | undefined): Promise<Volume> {
+  const id = topOf(vm.covered, disk?.volume);
   const volume = poolOf(id) ? await host.storage.findRefreshing(id) : undefined;
-  if (volume) return volume;
+  // A definition knows its disk's format. A pool only guesses it from content that the guest wrote.
+  if (volume) return { ...volume, format: id === disk?.volume ? String(disk.settings["libvirt.format"]) : "qcow2" };
   throw new SteadyError(
     "refused",
-    `${JSON.stringify(owner)} has ${id ? `a disk that is in no pool, ${id}` : "no disk"}, so it can't be cloned.`,
+    `${JSON.stringify(nameOf(vm))} has ${id ? `a disk that is in no pool, ${id}` : "no disk"}, so it can't be cloned.`,
   );
 }
 

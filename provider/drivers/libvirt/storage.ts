@@ -5,7 +5,7 @@ import { HOUR, MINUTE, NotYet, waitUntil } from "../../time";
 import type { Advice } from "./advice";
 import type { Client } from "./rpc/client";
 import type { ByteRange } from "./rpc/domains";
-import { Code, hasCode, ignoring } from "./rpc/errors";
+import { Code, hasCode, ignoring, ignoringRefusal } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { text, u32, u64, uuid } from "./rpc/xdr";
 import { add, type Element, ensure, parseXml, read, serialise, set } from "./xml";
@@ -24,10 +24,12 @@ export interface Volume {
   path: string;
   format: string;
   size: number;
-  backing?: string;
+  /** The length of its file, and when that was last written, in seconds as libvirt gives them. */
+  file: { length: number; written: string };
+  backing?: { path: string; format: string };
 }
 
-export interface NewVolume {
+interface NewVolume {
   format: string;
   size: number;
   /** What it is an overlay on. */
@@ -93,12 +95,14 @@ export class Storage {
     const volume = xml && parseXml(xml.text());
     if (!volume) return undefined;
     const format = read(volume, "target/format@type") ?? "raw";
+    const base = read(volume, "backingStore/path");
     return {
       id,
       path: read(volume, "target/path") ?? "",
       format: format === "iso" ? "raw" : format,
       size: Number(read(volume, "capacity")),
-      backing: read(volume, "backingStore/path"),
+      file: { length: Number(read(volume, "physical")), written: read(volume, "target/timestamps/mtime") ?? "" },
+      backing: base ? { path: base, format: read(volume, "backingStore/format@type") ?? "raw" } : undefined,
     };
   }
 
@@ -110,7 +114,7 @@ export class Storage {
     return this.find(id);
   }
 
-  async list(pool: Pool): Promise<string[]> {
+  private async list(pool: Pool): Promise<string[]> {
     const reply = await this.client
       .call(Procedure.listVolumes, poolHandle(pool), u32(1), u32(0))
       .catch(ignoring(Code.noPool, Code.wrongState));
@@ -149,10 +153,23 @@ export class Storage {
     return this.made(id);
   }
 
+  /** Fills an empty volume. If the last writes fail, libvirt still reports success, so the file's length is checked. */
   async upload(id: string, extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
+    let sent = 0;
+    async function* counted(): AsyncGenerator<Extent> {
+      for await (const extent of extents) {
+        sent += "hole" in extent ? extent.hole : extent.data.length;
+        yield extent;
+      }
+    }
     await this.client
-      .upload(Procedure.uploadVolume, [handle(id), u64(0), u64(0), u32(SPARSE)], extents)
+      .upload(Procedure.uploadVolume, [handle(id), u64(0), u64(0), u32(SPARSE)], counted())
       .catch(this.busyIf(Code.wrongState, poolOf(id)));
+
+    const { length } = (await this.made(id)).file;
+    if (length === sent) return;
+    const remedy = `Pool ${JSON.stringify(poolOf(id))} may be full: make room in it, and try again`;
+    throw new SteadyError("refused", `Only ${length} of the ${sent} bytes of ${id} were stored. ${remedy}.`);
   }
 
   read(id: string, { offset, length }: ByteRange): Promise<Buffer> {
@@ -183,6 +200,12 @@ export class Storage {
         .slowCall(10 * MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0))
         .catch(this.busyIf(Code.internal, name)),
     );
+  }
+
+  /** A pool that can't be refreshed, as by a read-only login, is taken as it is. */
+  async refreshAll(): Promise<void> {
+    const pools = (await this.pools(true)).filter(({ active, type }) => active && FILE_POOLS.includes(type));
+    await Promise.all(pools.map(({ name }) => this.refresh(name).catch(ignoringRefusal)));
   }
 
   /**
@@ -241,9 +264,15 @@ export class Storage {
 
 /** "pool/name" for a file in a pool, and else its path. */
 export function volumeAt(path: string, pools: Pool[]): string {
-  const holders = pools.filter(({ directory }) => directory === posix.dirname(path));
+  const holders = pools.filter(({ directory }) => directory === posix.dirname(posix.normalize(path)));
   const pool = holders.find(({ active }) => active) ?? holders[0];
   return pool ? `${pool.name}/${posix.basename(path)}` : path;
+}
+
+/** The reverse of `volumeAt`. */
+export function pathOfVolume(id: string, pools: Pool[]): string {
+  const pool = pools.find(({ name }) => name === poolOf(id));
+  return pool ? posix.join(pool.directory, id.slice(pool.name.length)) : posix.normalize(id);
 }
 
 /** Empty for a file that is in no pool. */

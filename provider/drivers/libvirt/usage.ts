@@ -1,25 +1,65 @@
 import { type Clock, SECOND } from "../../time";
 import { sourceOf } from "./devices";
-import { type Domains, XmlFlag } from "./rpc/domains";
+import { type DomainName, type Domains, XmlFlag } from "./rpc/domains";
 import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
-import { type Storage, volumeAt } from "./storage";
-import { all, type Element, first, parseXml } from "./xml";
+import { type Pool, pathOfVolume, type Storage } from "./storage";
+import { all, type Element, first, parseXml, read } from "./xml";
 
-/** How long a survey is cached. Without the cache, deleting many VMs would read every definition once for each. */
+/** How long `isAttached` trusts a survey. Otherwise, making many VMs would read every definition once for each. */
 const SURVEY_KEEPS = 5 * SECOND;
 
 interface Use {
-  volume: string;
-  /** A domain's UUID, or an overlay's "pool/name". */
+  /** By path, since two pools may share a folder. */
+  path: string;
+  /** A domain's UUID, an overlay's path, or `historyOf` a domain. */
   by: string;
   label: string;
   /** Whether a guest writes to it, rather than to an overlay on it. */
   direct?: boolean;
 }
 
-/** Who uses which volume. libvirt deletes a base or a running VM's disk without complaint, so we have to ask first. */
+/** Stands for a domain's snapshots and checkpoints. */
+export function historyOf(uuid: string): string {
+  return `history of ${uuid}`;
+}
+
+/** Who used which volume at one moment. */
+export class Uses {
+  constructor(
+    private readonly uses: Use[],
+    private readonly pools: Pool[],
+  ) {}
+
+  /** Names whatever needs these volumes, other than the domains, histories and overlays in `except`. */
+  usersOf(volumes: string[], except: string[] = []): string[] {
+    const ignored = except.map((each) => pathOfVolume(each, this.pools));
+    return labelsOf(this.of(volumes).filter(({ by }) => !ignored.includes(by)));
+  }
+
+  /** The same, for volumes that a domain is giving up. If it runs on an overlay of one, it still needs it. */
+  usersAfterDetaching(volumes: string[], uuid: string): string[] {
+    return labelsOf(this.of(volumes).filter(({ by, direct }) => by !== uuid || !direct));
+  }
+
+  isAttached(volume: string): boolean {
+    return this.of([volume]).some(({ direct }) => direct);
+  }
+
+  private of(volumes: string[]): Use[] {
+    const paths = volumes.map((id) => pathOfVolume(id, this.pools));
+    return this.uses.filter(({ path }) => paths.includes(path));
+  }
+}
+
+function labelsOf(uses: Use[]): string[] {
+  return [...new Set(uses.map(({ label }) => label))];
+}
+
+/** libvirt deletes a base or a running VM's disk without complaint, so we have to find out first who needs it. */
 export class Usage {
-  private survey?: { at: number; uses: Promise<Use[]> };
+  private recent?: { at: number; uses: Promise<Uses> };
+  private running: Promise<unknown> = Promise.resolve();
+  private next?: Promise<Uses>;
 
   constructor(
     private readonly domains: Domains,
@@ -27,56 +67,84 @@ export class Usage {
     private readonly clock: Clock,
   ) {}
 
-  /** Call it after giving any volume a new user. */
-  changed(): void {
-    this.survey = undefined;
+  /** A survey that begins after this call. All who ask while one is under way share the next. */
+  afresh(): Promise<Uses> {
+    this.next ??= this.running.then(async () => {
+      this.next = undefined;
+      // A pool doesn't list an overlay that it didn't make until it is refreshed.
+      await this.storage.refreshAll();
+      const [byOverlays, byDomains] = await Promise.all([this.byOverlays(), this.byDomains(true)]);
+      return new Uses([...byOverlays, ...byDomains], await this.storage.pools());
+    });
+    this.running = this.next.catch(() => {});
+    return this.next;
   }
 
-  /** Names the domains and overlays that need the volume, other than those in `except`. */
-  async usersOf(volume: string, except: string[] = []): Promise<string[]> {
-    const users = async (): Promise<string[]> => {
-      const found = (await this.uses()).filter((use) => use.volume === volume && !except.includes(use.by));
-      return [...new Set(found.map(({ label }) => label))];
-    };
-    const reused = this.survey !== undefined;
-    const found = await users();
-    if (found.length === 0 || !reused) return found;
-    this.changed();
-    return users();
+  /** Call it after attaching or detaching a volume. */
+  changed(): void {
+    this.recent = undefined;
   }
 
   async isAttached(volume: string): Promise<boolean> {
-    return (await this.uses()).some((use) => use.volume === volume && use.direct);
-  }
-
-  private uses(): Promise<Use[]> {
-    if (!this.survey || this.clock.now() - this.survey.at > SURVEY_KEEPS) {
-      this.survey = { at: this.clock.now(), uses: this.takeSurvey() };
-      this.survey.uses.catch(() => this.changed());
+    if (!this.recent || this.clock.now() - this.recent.at > SURVEY_KEEPS) {
+      const uses = this.byDomains(false).then(async (found) => new Uses(found, await this.storage.pools()));
+      uses.catch(() => this.changed());
+      this.recent = { at: this.clock.now(), uses };
     }
-    return this.survey.uses;
+    return (await this.recent.uses).isAttached(volume);
   }
 
-  private async takeSurvey(): Promise<Use[]> {
-    const [domains, volumes] = await Promise.all([this.domains.list(), this.storage.listAll()]);
-    const pools = await this.storage.pools();
-    const chainOf = (disk: Element | undefined): string[] =>
-      disk ? [sourceOf(disk, pools) ?? "", ...chainOf(first(disk, "backingStore"))] : [];
-
-    const byDomains = domains.flatMap(({ name, uuid }) =>
-      [XmlFlag.inactive, XmlFlag.live].map(async (flag): Promise<Use[]> => {
-        const xml = await this.domains.xml(uuid, flag).catch(ignoring(Code.noDomain));
-        const chains = xml ? all(parseXml(xml), "devices/disk").map(chainOf) : [];
-        const label = `VM ${JSON.stringify(name)}`;
-        return chains.flatMap((chain) =>
-          chain.map((volume, depth) => ({ volume, by: uuid, label, direct: depth === 0 })),
-        );
-      }),
-    );
-    const byOverlays = volumes.map(async (id): Promise<Use[]> => {
-      const backing = (await this.storage.find(id).catch(ignoringRefusal))?.backing;
-      return backing ? [{ volume: volumeAt(backing, pools), by: id, label: `volume ${JSON.stringify(id)}` }] : [];
+  private async byOverlays(): Promise<Use[]> {
+    const [volumes, pools] = [await this.storage.listAll(), await this.storage.pools()];
+    const found = volumes.map(async (id): Promise<Use[]> => {
+      const base = (await this.storage.find(id).catch(ignoringRefusal))?.backing;
+      const label = `volume ${JSON.stringify(id)}`;
+      return base ? [{ path: pathOfVolume(base.path, pools), by: pathOfVolume(id, pools), label }] : [];
     });
-    return (await Promise.all([...byDomains, ...byOverlays])).flat();
+    return (await Promise.all(found)).flat();
   }
+
+  private async byDomains(withHistory: boolean): Promise<Use[]> {
+    const [domains, pools] = await Promise.all([this.domains.list(), this.storage.pools()]);
+    const looks = domains.flatMap((domain) => [
+      this.byDefinitions(domain, pools),
+      ...(withHistory ? [this.byHistory(domain, pools)] : []),
+    ]);
+    const found = await Promise.all(looks.map((look) => look.catch(ignoring(Code.noDomain))));
+    return found.flatMap((uses) => uses ?? []);
+  }
+
+  private async byDefinitions({ name, uuid }: DomainName, pools: Pool[]): Promise<Use[]> {
+    const definitions = await Promise.all([XmlFlag.inactive, XmlFlag.live].map((flag) => this.domains.xml(uuid, flag)));
+    const label = `VM ${JSON.stringify(name)}`;
+    return definitions
+      .flatMap((xml) => all(parseXml(xml), "devices/disk"))
+      .flatMap((disk) => pathsOf(disk, pools).map((path, depth) => ({ path, by: uuid, label, direct: depth === 0 })));
+  }
+
+  /** A revert brings back a snapshot's whole definition, CDs included. A checkpoint lives in the disks that it tracks. */
+  private async byHistory({ name, uuid }: DomainName, pools: Pool[]): Promise<Use[]> {
+    const [snapshots, checkpoints] = await Promise.all([this.domains.snapshots(uuid), this.domains.checkpoints(uuid)]);
+    const usesOf = (kind: string, root: Element, disks: Element[]): Use[] => {
+      const label = `${kind} ${JSON.stringify(read(root, "name"))} of VM ${JSON.stringify(name)}`;
+      return disks.flatMap((disk) => pathsOf(disk, pools)).map((path) => ({ path, by: historyOf(uuid), label }));
+    };
+    const bySnapshots = snapshots.map(parseXml).flatMap((root) => {
+      const disks = ["disks/disk", "domain/devices/disk", "inactiveDomain/devices/disk"].flatMap((at) => all(root, at));
+      return usesOf("snapshot", root, disks);
+    });
+    const byCheckpoints = checkpoints.map(parseXml).flatMap((root) => {
+      const tracked = all(root, "disks/disk").filter((disk) => read(disk, "@checkpoint") === "bitmap");
+      const isTracked = (disk: Element): boolean =>
+        tracked.some((each) => read(each, "@name") === read(disk, "target@dev"));
+      return usesOf("checkpoint", root, all(root, "domain/devices/disk").filter(isTracked));
+    });
+    return [...bySnapshots, ...byCheckpoints];
+  }
+}
+
+/** A disk's file, and then the files below it, as far as the definition lists them. */
+function pathsOf(disk: Element | undefined, pools: Pool[]): string[] {
+  const source = disk && sourceOf(disk, pools);
+  return source ? [pathOfVolume(source, pools), ...pathsOf(first(disk, "backingStore"), pools)] : [];
 }

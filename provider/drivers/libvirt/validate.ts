@@ -8,9 +8,10 @@ import type { Domain } from "./observe";
 import { XmlFlag } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
 import { vmSetting, writeSettings } from "./settings";
-import { coveredDisks, howToMerge } from "./snapshots";
+import { coveredDisks, howToMerge, topOf } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
 import { DEFAULT_POOL, poolOf } from "./storage";
+import { historyOf } from "./usage";
 import { parseXml, read } from "./xml";
 
 // libvirt accepts many definitions that it then refuses to start. These checks find them before the VM is stopped.
@@ -31,7 +32,7 @@ export async function validate(host: Host, vm: Domain, changes: Change<LibvirtSo
     validateReattached(host, vm, changes),
     validateTemplate(host, vm, changes),
   ]);
-  return found.flat();
+  return [...found.flat(), ...validateMacs(vm, changes)];
 }
 
 export async function validateSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
@@ -72,7 +73,7 @@ async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSour
         return problems.length > 0 ? problems : await validateNewVolume(host, change);
       }
       case "grow":
-        return poolOf(change.disk.volume ?? "")
+        return poolOf(topOf(vm.covered, change.disk.volume))
           ? []
           : [{ path: pathOf(change), message: "the disk is in no storage pool, so libvirt can't grow it" }];
       case "reimage": {
@@ -108,21 +109,19 @@ async function validateReattached(host: Host, vm: Domain, changes: Change[]): Pr
     change.again &&
     !change.from &&
     change.to?.id &&
+    !vm.notes.overlays?.[change.to.volume ?? ""] &&
     !attached.includes(change.to.volume ?? "")
       ? [{ path: pathOf(change), volume: change.to.volume ?? "" }]
       : [],
   );
   if (returning.length === 0) return [];
 
-  // A pool doesn't list an overlay that it didn't make until it is refreshed.
   const volumes = returning.map(({ volume }) => volume);
-  for (const pool of new Set([...attached, ...volumes].map(poolOf)))
-    await host.storage.refresh(pool).catch(ignoring(Code.denied, Code.accessDenied));
-  host.usage.changed();
-
-  const covered = await coveredDisks(host, vm, volumes);
+  const uses = await host.usage.afresh();
+  const live = parseXml(await host.domains.xml(vm.uuid, XmlFlag.live));
+  const covered = await coveredDisks(host, [live], volumes);
   const problems: Problem[] = [];
-  let advice = covered.length > 0 ? `. ${await howToMerge(host, vm, covered)}` : "";
+  let advice = covered.length > 0 ? `. ${await howToMerge(host, vm, covered, uses)}` : "";
   for (const { path, volume } of returning) {
     if (covered.some((disk) => disk.volume === volume)) {
       problems.push({ path, message: `${volume} is under an external snapshot${advice}` });
@@ -130,7 +129,7 @@ async function validateReattached(host: Host, vm: Domain, changes: Change[]): Pr
       advice = "";
       continue;
     }
-    const [user] = await host.usage.usersOf(volume);
+    const [user] = uses.usersOf([volume], [historyOf(vm.uuid)]);
     if (user)
       problems.push({ path, message: `${volume} can't be attached again while ${user} uses it. Detach it there` });
   }
@@ -158,6 +157,17 @@ async function validateNic(host: Host, vm: Domain, change: NicChange): Promise<P
   if (!to.settings.vlan || (await canTag(host, network))) return [];
   const takes = 'Open vSwitch, SR-IOV, or libvirt 11 and a network in "bridge" mode';
   return problem("vlan", `network "${network.name}" can't tag: that takes ${takes}`);
+}
+
+/** libvirt accepts two NICs with one MAC, and we could no longer tell them apart. */
+function validateMacs({ stored }: Domain, changes: Change[]): Problem[] {
+  const nics = changes.filter((change) => change.kind === "nic");
+  const staying = stored.nics.filter(({ mac }) => !nics.some(({ from }) => from?.mac === mac));
+  const clashing = nics.filter(
+    ({ from, to }) => stored.nics.some(({ mac }) => mac === from?.mac) && staying.some(({ mac }) => mac === to?.mac),
+  );
+  const message = "is on another NIC of this VM, which the program doesn't declare. Declare that NIC, or detach it";
+  return clashing.map((change) => ({ path: `${pathOf(change)}.mac`, message }));
 }
 
 async function whyNoNetwork(host: Host, name: string, active: Network[]): Promise<string> {
@@ -195,9 +205,8 @@ async function validateTemplate(host: Host, vm: Domain, changes: Change[]): Prom
       (change.kind === "disk" && !change.to),
   );
   if (!vm.stored.settings.template || !risky) return [];
-  const users = (
-    await Promise.all(vm.stored.disks.map(({ volume = "" }) => host.usage.usersOf(volume, [vm.uuid])))
-  ).flat();
+  const volumes = vm.stored.disks.map(({ volume }) => topOf(vm.covered, volume));
+  const users = (await host.usage.afresh()).usersOf(volumes, [vm.uuid, historyOf(vm.uuid)]);
   return users.length > 0
     ? [{ path: pathOf(risky), message: `can't change while ${users[0]} depends on this template. Make a new template` }]
     : [];

@@ -1,4 +1,4 @@
-import { configsOf, DEVICE_KINDS, type Nic, type NicChange, type VmConfig } from "../../drivers/model";
+import { DEVICE_KINDS, type Nic, type NicChange, type VmConfig } from "../../drivers/model";
 import { digest } from "../../record/digest";
 import type { OwnerRecord } from "../../record/record";
 import { isWithinAny } from "../../schema/paths";
@@ -14,12 +14,28 @@ export function madeUpMac(prefix: string, record: OwnerRecord, slot: number): st
 
 /** One that we added is found by its MAC, because on some platforms positions shift. */
 export function findNic(config: VmConfig, record: OwnerRecord, slot: number): Nic | undefined {
-  const macs = [record.nics[slot], record.pendingUpdate?.devices.nic[slot]?.was?.mac];
+  const own = gettingNewMac(config, record, String(slot));
+  if (own) return own;
+  const others = Object.keys(record.pendingUpdate?.devices.nic ?? {}).map((key) => gettingNewMac(config, record, key));
+  const candidates = config.nics.filter((nic) => !others.includes(nic));
   const added = Object.values(record.nics);
   return (
-    config.nics.find((nic) => macs.includes(nic.mac)) ??
-    config.nics.find((nic) => nic.slot === slot && !added.includes(nic.mac))
+    candidates.find(({ mac }) => macsOf(record, String(slot)).includes(mac)) ??
+    candidates.find((nic) => nic.slot === slot && !added.includes(nic.mac))
   );
+}
+
+/** The MAC that the record has for a key, and the one from before the pending update. */
+function macsOf(record: OwnerRecord, key: string): (string | undefined)[] {
+  return [record.nics[key], record.pendingUpdate?.devices.nic[key]?.was?.mac];
+}
+
+/** While a NIC's MAC is being changed, either MAC may be another NIC's too, as in a swap. So its place decides. */
+function gettingNewMac(config: VmConfig, record: OwnerRecord, key: string): Nic | undefined {
+  const before = record.pendingUpdate?.devices.nic[key];
+  if (!before?.fields.includes("mac")) return undefined;
+  const nic = config.nics.find(({ slot }) => slot === before.was?.slot);
+  return nic && (!(key in record.nics) || macsOf(record, key).includes(nic.mac)) ? nic : undefined;
 }
 
 export function nicChanges(situation: Situation, config: VmConfig): NicChange[] {
@@ -36,13 +52,11 @@ function nicChange({ desired, record, rules }: Situation, config: VmConfig, slot
   const declared = desired.nics.find((nic) => nic.slot === slot);
   const before = record.pendingUpdate?.devices.nic[slot];
   const key = String(slot);
-  if (!declared && slot in record.nics) {
-    const from = config.nics.find(({ mac }) => mac === record.nics[slot] || mac === before?.was?.mac);
-    return from && { kind: "nic", key, from };
-  }
+  const from = findNic(config, record, slot);
+  if (!declared && slot in record.nics)
+    return from && macsOf(record, key).includes(from.mac) ? { kind: "nic", key, from } : undefined;
   if (!declared && !before?.was) return undefined;
 
-  const from = findNic(config, record, slot);
   const base = from ?? before?.was;
   const { mac, ...settings } = {
     ...(base && DEVICE_KINDS.nic.fields(base)),
@@ -74,10 +88,11 @@ export const nicPlanner: DevicePlanner<"nic"> = {
 
   release({ record, vm }, closed) {
     for (const [key, mac] of Object.entries(record.nics)) {
-      if (configsOf(vm).some(({ nics }) => nics.some((nic) => nic.mac === mac))) continue;
-      const was = record.pendingUpdate?.devices.nic[key]?.was;
-      if (was && findNic(vm.stored, record, Number(key))?.mac === was.mac) closed.nics[key] = was.mac;
-      else delete closed.nics[key];
+      const stored = findNic(vm.stored, record, Number(key));
+      const has = (config?: VmConfig): boolean => config?.nics.some((nic) => nic.mac === mac) ?? false;
+      const awaitsRemoval = has(vm.running) && !has(vm.stored);
+      if (stored && macsOf(record, key).includes(stored.mac)) closed.nics[key] = stored.mac;
+      else if (!awaitsRemoval) delete closed.nics[key];
     }
     return [];
   },

@@ -27,7 +27,8 @@ const GOING_DOWN = 4;
 /** Without it, a domain that is in the middle of a job holds up the answer. */
 const STATS_NOWAIT = 1 << 29;
 const VALIDATE = 1;
-const SAVE_SNAPSHOTS_AND_NVRAM = 1 | 2 | 4;
+/** Saved memory, snapshots, NVRAM and checkpoints. Any of them makes libvirt refuse a plain undefine. */
+const WITH_ALL_ITS_STATE = 1 | 2 | 4 | 16;
 const SIZE_IN_BYTES = 1;
 const ELEMENT = 2;
 const EXTERNAL_SNAPSHOTS = 1 << 9;
@@ -88,9 +89,18 @@ export class Domains {
     return (await this.client.call(Procedure.hasSavedMemory, domain(id), u32(0))).u32() === 1;
   }
 
-  async externalSnapshots(id: string): Promise<string[]> {
-    const reply = await this.client.call(Procedure.listSnapshots, domain(id), u32(1), u32(EXTERNAL_SNAPSHOTS));
-    return reply.list(() => ({ name: reply.text(), domain: readDomain(reply) })).map(({ name }) => name);
+  externalSnapshots(id: string): Promise<string[]> {
+    return this.namesOf(Procedure.listSnapshots, id, EXTERNAL_SNAPSHOTS);
+  }
+
+  /** The XML of each. */
+  snapshots(id: string): Promise<string[]> {
+    return this.describeAll(Procedure.listSnapshots, Procedure.snapshotXml, id);
+  }
+
+  /** The XML of each. */
+  checkpoints(id: string): Promise<string[]> {
+    return this.describeAll(Procedure.listCheckpoints, Procedure.checkpointXml, id);
   }
 
   /** Validated, because libvirt otherwise drops what it doesn't know without a word. */
@@ -99,7 +109,7 @@ export class Domains {
   }
 
   async undefine(id: string): Promise<void> {
-    await this.client.call(Procedure.undefine, domain(id), u32(SAVE_SNAPSHOTS_AND_NVRAM));
+    await this.client.call(Procedure.undefine, domain(id), u32(WITH_ALL_ITS_STATE));
   }
 
   async rename(id: string, name: string): Promise<void> {
@@ -110,10 +120,15 @@ export class Domains {
     await this.client.call(Procedure.setAutostart, domain(id), u32(Number(on)));
   }
 
-  /** Replaces one element of the stored `<metadata>`, or with no `xml` removes it. */
-  async setMetadata(id: string, prefix: string, namespace: string, xml: string | undefined): Promise<void> {
+  /** Replaces one element of `<metadata>`, or with no `xml` removes it. */
+  async setMetadata(
+    id: string,
+    { prefix, namespace }: { prefix: string; namespace: string },
+    xml: string | undefined,
+    where: number = Affect.config,
+  ): Promise<void> {
     const parts = [xml, xml && prefix, namespace].map((part) => optional(part ? text(part) : undefined));
-    await this.client.call(Procedure.setMetadata, domain(id), u32(ELEMENT), ...parts, u32(Affect.config));
+    await this.client.call(Procedure.setMetadata, domain(id), u32(ELEMENT), ...parts, u32(where));
   }
 
   async setLiveDescription(id: string, description: string): Promise<void> {
@@ -194,6 +209,19 @@ export class Domains {
       (byMac[mac.toLowerCase()] ??= []).push(...addresses);
     });
     return byMac;
+  }
+
+  /** The names of a domain's snapshots or checkpoints. */
+  private async namesOf(listing: Procedure, id: string, flags: number): Promise<string[]> {
+    const reply = await this.client.call(listing, domain(id), u32(1), u32(flags));
+    return reply.list(() => ({ name: reply.text(), domain: readDomain(reply) })).map(({ name }) => name);
+  }
+
+  private async describeAll(listing: Procedure, describing: Procedure, id: string): Promise<string[]> {
+    const replies = (await this.namesOf(listing, id, 0)).map((name) =>
+      this.client.call(describing, text(name), domain(id), u32(0)).catch(ignoring(Code.noSnapshot, Code.noCheckpoint)),
+    );
+    return (await Promise.all(replies)).flatMap((reply) => reply?.text() ?? []);
   }
 
   private async readStats(ids: string[], groups: number, filter = 0): Promise<Map<string, DomainStats>> {

@@ -14,8 +14,10 @@ export const Code = {
   wrongState: 55,
   noSecret: 66,
   lockTimeout: 68,
+  noSnapshot: 72,
   accessDenied: 88,
   authUnavailable: 94,
+  noCheckpoint: 103,
 } as const;
 
 const DENIALS: number[] = [Code.denied, Code.authFailed, Code.accessDenied, Code.authUnavailable];
