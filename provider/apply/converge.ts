@@ -1,9 +1,10 @@
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { explain } from "../log";
+import type { Desired } from "../plan/desired";
 import { withPending } from "../plan/pending-update";
 import { isOff } from "../plan/power";
-import { notUndone, previousTarget } from "../plan/rollback";
+import { notUndone, previousTarget, withDevicesLeftAlone } from "../plan/rollback";
 import type { Plan } from "../plan/steps";
 import { planUpdate } from "../plan/update";
 import { isNew, type OwnerRecord } from "../record/record";
@@ -74,21 +75,25 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
   const job = { ...failed, deadline: undefined, desired: previousTarget(found, tracker.record, wentDown) };
   // It keeps the turn that it had, and is not drained a second time.
   tracker.progress.done = new Set(["awaitTurn", "drain"]);
-  const executor = new Executor(job, tracker, planUpdate, BACK);
   const notes: string[] = [];
+  let last: Plan | undefined;
   try {
-    await tracker.look();
-    await executor.run();
+    last = await aimAt(job, tracker, job.desired);
   } catch (error) {
     if (error instanceof LostControl) throw error;
     notes.push(`Going back met a problem too: ${explain(error)}`);
-    await justStart(job, tracker);
+    // A device that can't be put back must not keep the settings from going back.
+    await aimAt(job, tracker, withDevicesLeftAlone(job.desired)).catch(() => justStart(job, tracker));
   }
 
-  const last = executor.plans.at(-1);
   const kept = notUndone(found, tracker, job.desired, last);
   if (kept.length > 0) notes.push(`This could not be undone: ${kept.join(", ")}.`);
   return { settings: last?.differences.length === 0 ? " on its old settings" : "", notes };
+}
+
+async function aimAt(job: Job, tracker: Tracker, desired: Desired): Promise<Plan> {
+  await tracker.look();
+  return new Executor({ ...job, desired }, tracker, planUpdate, BACK).run();
 }
 
 /** Rolls back a VM that is meant to run, and says what state it is in then. */

@@ -27,8 +27,7 @@ const MAX_OPTIONAL_TRIES = 2;
 
 /** Looks, plans, takes the first step, and looks again. It decides nothing but when to try again. */
 export class Executor {
-  /** Each plan so far, oldest first. */
-  readonly plans: Plan[] = [];
+  private firstPlan?: Plan;
   private readonly tries = new Map<string, number>();
   private refusal?: { step: string; error: SteadyError };
 
@@ -59,18 +58,18 @@ export class Executor {
   }
 
   private replan(): Plan {
-    const { job, tracker, plans } = this;
+    const { job, tracker, firstPlan } = this;
     const { vm, record } = tracker;
     const progress = {
       ...tracker.progress,
       now: job.clock.now(),
       run: job.run,
       borrowed: job.borrowed,
-      firstPlan: plans[0],
+      firstPlan,
     };
     const plan = this.planner({ desired: job.desired, record, vm, rules: job.vms }, progress);
     log(() => `plan for a VM that is ${vm.power}: ${plan.steps.map(describeStep).join("; ") || "nothing to do"}`);
-    plans.push(plan);
+    this.firstPlan ??= plan;
     return plan;
   }
 

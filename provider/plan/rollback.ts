@@ -90,3 +90,8 @@ export function notUndone(
     ...grown.map((key) => `disks.${key}.size`),
   ];
 }
+
+export function withDevicesLeftAlone(target: Desired): Desired {
+  const paths = DEVICE_KIND_NAMES.map((kind) => traitsOf(kind).path("*"));
+  return { ...target, untouched: [...target.untouched, ...paths] };
+}

@@ -138,3 +138,13 @@ test("old notes that someone restores cause no second reimage", async (t) => {
   await program.up();
   assert.deepEqual(await factsOf(site), before);
 });
+
+test("a disk that a rollback can't remove doesn't leave the VM stopped", async (t) => {
+  const { site, declare, program } = await on(t, SIMULATORS.proxmox);
+  await declare({ source: site.template, memory: "1GiB" }).up();
+  const vm = site.sim.vm("web");
+  vm.edit({ protection: 1 });
+  const edit = { memory: "9000GiB", disks: { data: { size: "1GiB" } } };
+  assert.match((await program.edit("web", edit).up({ expectFailure: true })).error, /The VM is running/);
+  assert.equal(vm.running?.memory, "1024");
+});

@@ -12,7 +12,7 @@ import type { Running } from "../support/process";
 import { declaredStack } from "./declared";
 
 const [UPLOAD, START, SHUTDOWN] = ["storage/local/upload", "qemu/N/status/start", "qemu/N/status/shutdown"].map(
-  (call) => `POST /nodes/pve1/${call}`,
+  (call) => `POST /api2/json/nodes/pve1/${call}`,
 );
 
 test("after a run is killed or interrupted, the next plain up converges", needs("pulumi"), async (t) => {
