@@ -31,6 +31,8 @@ export class Session {
   busy = 0;
   /** By URN: the images that this run is going to make. */
   readonly foreseenImages = new Map<string, { name: string; content: Content }>();
+  /** By source key: what state says that each image holds. A record of release 0.1.0 says less. */
+  readonly knownImages = new Map<string, Content>();
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 

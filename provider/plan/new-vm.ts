@@ -6,6 +6,7 @@ import { encodeRecord, recordOn } from "../record/record-format";
 import type { Desired } from "./desired";
 import { madeUpMac } from "./differences/nics";
 import { seedFor } from "./seed";
+import { declaredSource } from "./sources";
 
 /** What a VM that is still being made gets where the program says nothing. */
 export function withInitialSettings(desired: Desired, name: string, rules: VmRules): Desired {
@@ -37,8 +38,7 @@ export function newVm(desired: Desired, record: OwnerRecord, rules: VmRules): Ne
 
 /** The record that a VM is made with. */
 export function firstRecord(record: OwnerRecord, desired: Desired, rules: VmRules): OwnerRecord {
-  const { key, resolved } = desired.source ?? {};
-  const source = key && resolved ? { key, id: resolved.id } : undefined;
+  const source = declaredSource(desired);
   return { ...record, source, seed: rules.seedsAtCreation ? (record.seed ?? desired.seed?.digest) : record.seed };
 }
 

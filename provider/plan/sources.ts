@@ -1,6 +1,6 @@
 import type { ObservedVm } from "../drivers/model";
 import { parseImageId } from "../record/ids";
-import type { OwnerRecord, SourceRecord } from "../record/record";
+import type { Content, OwnerRecord, SourceRecord } from "../record/record";
 import type { Desired } from "./desired";
 
 // An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
@@ -19,9 +19,13 @@ function versionOf(key: string): string | undefined {
   return kind === "image" ? /-([0-9a-f]{8})(?:-\d{1,3})?$/.exec(parseImageId(id).name)?.[1] : undefined;
 }
 
+function comparableChecksum(one?: Content, other?: Content): "sha256" | "sha512" | undefined {
+  return (["sha256", "sha512"] as const).find((kind) => one?.[kind] && other?.[kind]);
+}
+
 /** Checksums of one kind decide. Where there are none to compare, a URL stands for what it served. */
 export function hasSameContent(one: Omit<SourceRecord, "id">, other: Omit<SourceRecord, "id">): boolean {
-  const comparable = (["sha256", "sha512"] as const).find((kind) => one.content?.[kind] && other.content?.[kind]);
+  const comparable = comparableChecksum(one.content, other.content);
   if (comparable) return one.content?.[comparable] === other.content?.[comparable];
   const versionsOf = ({ key, content = {} }: typeof one): string[] =>
     [versionOf(key), content.sha256, content.sha512, content.origin].flatMap((each) => each?.slice(0, 8) ?? []);
@@ -35,6 +39,19 @@ export function declaredSource({ source }: Desired): SourceRecord | undefined {
 
 export function isSameSource(one: SourceRecord, other: SourceRecord | undefined): boolean {
   return other !== undefined && (one.id === other.id || hasSameContent(one, other));
+}
+
+/** What a diff says where only its URL speaks for a new image being the old one. */
+export function sourceNotes(desired: Desired, { source }: OwnerRecord): string[] {
+  const declared = declaredSource(desired);
+  const isAssumed =
+    declared?.content?.origin &&
+    declared.id !== source?.id &&
+    isSameSource(declared, source) &&
+    !comparableChecksum(declared.content, source?.content);
+  return isAssumed
+    ? ["source has the same URL and no checksum to compare, so it counts as the same content: the boot disk stays."]
+    : [];
 }
 
 export function withSource(record: OwnerRecord, source: SourceRecord): OwnerRecord {

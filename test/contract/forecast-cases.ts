@@ -162,6 +162,7 @@ export function vmCases(site: Site, spares: Spares): Case[] {
       also: reorder,
       undo: { restart: "allow" },
     }),
+    change("onSourceChange", "ignore", { undo: { onSourceChange: undefined } }),
     change("onDelete", "keep"),
     ...lifecycle("power"),
     change("name", "old"),

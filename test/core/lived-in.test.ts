@@ -1,5 +1,6 @@
 // Rules of the planner for VMs with a history. The hypervisor is the Proxmox simulator.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { z } from "zod";
 import { PLATFORMS } from "../../provider/drivers";
@@ -7,8 +8,10 @@ import { decodeRecord } from "../../provider/record/record-format";
 import { schemasFor } from "../../provider/schema";
 import { UNKNOWN } from "../../provider/schema/parse";
 import { declareWeb, factsOf } from "../contract/setting";
-import { OTHER_IMAGE } from "../sites/site";
+import { digestOf } from "../images/fixtures";
+import { IMAGE, OTHER_IMAGE } from "../sites/site";
 import { Program } from "../support/program";
+import { webServer } from "../transport/servers";
 import { on, SIMULATORS } from "./setting";
 
 /** Each argument and each part of one, with the first NIC and the disk "data" standing for all. */
@@ -147,4 +150,34 @@ test("a disk that a rollback can't remove doesn't leave the VM stopped", async (
   const edit = { memory: "9000GiB", disks: { data: { size: "1GiB" } } };
   assert.match((await program.edit("web", edit).up({ expectFailure: true })).error, /The VM is running/);
   assert.equal(vm.running?.memory, "1024");
+});
+
+test("a download is known by its checksum, whichever way that is given", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const [first, second] = [readFileSync(IMAGE), readFileSync(OTHER_IMAGE)];
+  const sums = (bytes: Buffer) => Buffer.from(`${digestOf(bytes).hex}  d.qcow2\n`);
+  const files: Record<string, Buffer> = {
+    "a/d.qcow2": first,
+    "a/SUMS": sums(first),
+    "b/d.qcow2": first,
+    "b/SUMS": sums(first),
+  };
+  const server = await webServer(t, ({ url }, response) => response.end(files[url!.slice(1)]));
+  const from = (mirror: string) => ({
+    url: `${server.url}/${mirror}/d.qcow2`,
+    checksum: `${server.url}/${mirror}/SUMS`,
+  });
+  const { program } = declareWeb(site);
+  await program.edit("base", { path: undefined, ...from("a") }).up();
+  const before = await factsOf(site);
+
+  for (const edit of [from("b"), { checksum: `sha512:${digestOf(first, "sha512").hex}` }, from("b")]) {
+    assert.doesNotMatch((await program.edit("base", edit).preview()).messages, /will reimage/);
+    await program.up();
+    assert.deepEqual(await factsOf(site), before);
+  }
+  Object.assign(files, { "b/d.qcow2": second, "b/SUMS": sums(second) });
+  assert.match((await program.edit("base", { name: "next" }).preview()).messages, /will reimage/);
+  await program.up();
+  assert.notEqual((await factsOf(site)).disks[0].id, before.disks[0].id);
 });

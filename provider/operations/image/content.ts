@@ -25,9 +25,9 @@ function withoutLogin(url = ""): string {
  */
 export async function contentKey(spec: DiskImportSpec, known?: string): Promise<string> {
   const { checksum, smb } = spec;
-  if (checksum && "hex" in checksum) return digest(`${checksum.algorithm}:${checksum.hex}`);
+  if (checksum && "hex" in checksum) return checksumKey(checksum);
   const origin = originOf(spec);
-  if (smb || "url" in origin) return digest(JSON.stringify([smb?.url ?? withoutLogin(spec.url), smb?.definitionFile]));
+  if (smb || "url" in origin) return originKey(spec);
   try {
     return digest(`sha256:${await (await images()).fileDigest(origin.path, "sha256")}`);
   } catch (error) {
@@ -83,12 +83,35 @@ async function requireDigest(path: string, { algorithm, hex }: Digest): Promise<
   );
 }
 
+/** What the arguments alone say about the image's bytes. */
+export function declaredContent({ checksum, path, ...spec }: DiskImportSpec): Content {
+  return { ...(!path && { origin: originKey(spec) }), ...(checksum && "hex" in checksum && contentWith(checksum)) };
+}
+
 /** All that can be known of the image's bytes without a download. */
-export async function contentOf(spec: DiskImportSpec): Promise<Content> {
-  const { checksum } = spec;
-  const unchecked = await contentKey({ ...spec, checksum: undefined });
-  return {
-    [spec.path ? "sha256" : "origin"]: unchecked,
-    ...(checksum && "hex" in checksum && { [checksum.algorithm]: await contentKey(spec) }),
-  };
+export async function contentOf({ spec, session, reporter }: Call<DiskImportSpec>): Promise<Content> {
+  const origin = originOf(spec);
+  if (spec.path && "path" in origin) {
+    // Both kinds, since an earlier image may be known by either.
+    const { fileDigest } = await images();
+    const [sha256, sha512] = [await fileDigest(origin.path, "sha256"), await fileDigest(origin.path, "sha512")];
+    return {
+      ...contentWith({ algorithm: "sha256", hex: sha256 }),
+      ...contentWith({ algorithm: "sha512", hex: sha512 }),
+    };
+  }
+  const expected = await expectedDigest(spec, { clock: session.clock, progress: reporter.progress });
+  return { ...declaredContent(spec), ...(expected && contentWith(expected)) };
+}
+
+function contentWith(checksum: Digest): Content {
+  return { [checksum.algorithm]: checksumKey(checksum) };
+}
+
+function checksumKey({ algorithm, hex }: Digest): string {
+  return digest(`${algorithm}:${hex}`);
+}
+
+function originKey({ smb, url }: DiskImportSpec): string {
+  return digest(JSON.stringify([smb?.url ?? withoutLogin(url), smb?.definitionFile]));
 }

@@ -12,7 +12,7 @@ import { namesIn } from "../../schema/declare";
 import { contentArguments, type DiskImportSpec, placeArguments } from "../../schema/disk-import";
 import { overlaps } from "../../schema/paths";
 import type { Call, Kind, Prior, Result } from "../kind";
-import { contentKey, contentOf, validateLocalFile } from "./content";
+import { contentKey, contentOf, declaredContent, validateLocalFile } from "./content";
 import { diffHardware } from "./hardware";
 import { deleteOrRetire } from "./retirement";
 import { finishImport, resultOf, validateImport } from "./store";
@@ -74,9 +74,12 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
 };
 
 /** Tells the VMs that are made from it what it is going to hold, and gives its name. */
-async function foresee({ spec, name, hidden, session }: ImageCall): Promise<string> {
+async function foresee(call: ImageCall): Promise<string> {
+  const { spec, name, hidden, session } = call;
   const versioned = versionedName(spec.name ?? name, await contentKey(spec), 1);
-  session.foreseenImages.set(hidden.urn, { name: versioned, content: await contentOf(spec) });
+  // If its sums file can't be read now, their source stays unknown, and is forecast at its worst.
+  const content = await contentOf(call).catch(() => undefined);
+  if (content) session.foreseenImages.set(hidden.urn, { name: versioned, content });
   return versioned;
 }
 
@@ -96,6 +99,7 @@ function recordOf(image: StoredImage, { id, memory }: PriorImage): OwnerRecord |
 }
 
 async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Promise<Diff> {
+  call.session.knownImages.set(`image:${prior.id}`, declaredContent(prior.spec));
   const move = reasonToMove(call, prior.spec);
   if (move) return replacement(move, false);
   const changed = changedOrigin(call.spec, prior.spec);
@@ -148,7 +152,7 @@ async function create(call: ImageCall): Promise<Result<ImageMemory>> {
     const claim = randomId();
     const record = left
       ? { ...left, claim }
-      : { ...newRecord(owner, claim), source: { key: content, id: content, content: await contentOf(spec) } };
+      : { ...newRecord(owner, claim), source: { key: content, id: content, content: await contentOf(call) } };
     return finishImport(call, { ...place, claim }, record, holder);
   }
 }

@@ -3,13 +3,13 @@ import { stillNeeded } from "../../apply/erase";
 import type { Driver, VmDriver, VmRules } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
 import { nameTaken } from "../../plan/new-vm";
-import { desiredVm } from "../../plan/resources/vm";
+import { desiredVm, sourceKey } from "../../plan/resources/vm";
 import { type Assessment, planVm, type Subject } from "../../plan/resources/vm-plan";
 import type { SeedMemo } from "../../plan/seed";
 import { withSourceAsAttached } from "../../plan/sources";
 import type { Plan } from "../../plan/steps";
 import type { VmMemory } from "../../record/memory";
-import { isNew } from "../../record/record";
+import { isNew, type OwnerRecord } from "../../record/record";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import type { Call, Prior } from "../kind";
@@ -30,7 +30,7 @@ export async function assess(
   vms?: VmDriver,
 ): Promise<Assessment & { seedMemo?: SeedMemo }> {
   const { vm, prior } = subject;
-  const record = withSourceAsAttached(subject.record, vm);
+  const record = withKnownContent(call, withSourceAsAttached(subject.record, vm));
   const ignored = isNew(record) ? [] : call.hidden.ignoreChanges;
   const { desired, seedMemo } = desiredVm(call, record, ignored, prior?.memory.seedMemo);
   const [resolved, keepLeftovers] = await Promise.all([
@@ -39,6 +39,13 @@ export async function assess(
   ]);
   const wanted = { ...resolved, keepLeftovers };
   return { ...planVm(call, { ...subject, record }, wanted, rules, call.session.clock.now()), seedMemo };
+}
+
+/** Only for a source that is being replaced, so that a VM that nothing happens to needs no write. */
+function withKnownContent({ spec, session }: Call<VmSpec>, record: OwnerRecord): OwnerRecord {
+  const { source } = record;
+  const known = source && spec.source && sourceKey(spec.source) !== source.key && session.knownImages.get(source.key);
+  return known ? { ...record, source: { ...source, content: { ...source.content, ...known } } } : record;
 }
 
 /** Refuses what takes a look-up to know. */
