@@ -1,7 +1,6 @@
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { explain } from "../log";
-import type { Desired } from "../plan/desired";
 import { withPending } from "../plan/pending-update";
 import { isOff } from "../plan/power";
 import { notUndone, previousTarget, withDevicesLeftAlone } from "../plan/rollback";
@@ -76,24 +75,20 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
   // It keeps the turn that it had, and is not drained a second time.
   tracker.progress.done = new Set(["awaitTurn", "drain"]);
   const notes: string[] = [];
-  let last: Plan | undefined;
+  const executor = new Executor(job, tracker, planUpdate, BACK);
   try {
-    last = await aimAt(job, tracker, job.desired);
+    await tracker.look();
+    await executor.run();
   } catch (error) {
     if (error instanceof LostControl) throw error;
     notes.push(`Going back met a problem too: ${explain(error)}`);
-    // A device that can't be put back must not keep the settings from going back.
-    await aimAt(job, tracker, withDevicesLeftAlone(job.desired)).catch(() => justStart(job, tracker));
+    await restorePower(job, tracker);
   }
 
+  const last = executor.lastPlan;
   const kept = notUndone(found, tracker, job.desired, last);
   if (kept.length > 0) notes.push(`This could not be undone: ${kept.join(", ")}.`);
   return { settings: last?.differences.length === 0 ? " on its old settings" : "", notes };
-}
-
-async function aimAt(job: Job, tracker: Tracker, desired: Desired): Promise<Plan> {
-  await tracker.look();
-  return new Executor({ ...job, desired }, tracker, planUpdate, BACK).run();
 }
 
 /** Rolls back a VM that is meant to run, and says what state it is in then. */
@@ -119,12 +114,14 @@ async function recover(job: Job, tracker: Tracker, cause: string): Promise<strin
   return [state, cause, ...notes, remedy].join(" ");
 }
 
-/** The last resort: on whatever settings it has, running is better than off. */
-async function justStart(job: Job, tracker: Tracker): Promise<void> {
-  try {
-    const vm = await tracker.look();
-    if (vm.power === "stopped") await job.vms.start(vm, job.reporter);
-  } catch {
-    // The look that follows tells the user how it ended.
+/** A device that can't be put back must not keep the settings from going back. Failing that, running is better than off. */
+async function restorePower(job: Job, tracker: Tracker): Promise<void> {
+  const settingsOnly = new Executor({ ...job, desired: withDevicesLeftAlone(job.desired) }, tracker, planUpdate, BACK);
+  for (const attempt of [() => settingsOnly.run(), () => job.vms.start(tracker.vm, job.reporter)]) {
+    try {
+      if ((await tracker.look()).power === "stopped") await attempt();
+    } catch {
+      // The look that follows tells the user how it ended.
+    }
   }
 }

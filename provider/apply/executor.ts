@@ -27,6 +27,7 @@ const MAX_OPTIONAL_TRIES = 2;
 
 /** Looks, plans, takes the first step, and looks again. It decides nothing but when to try again. */
 export class Executor {
+  lastPlan?: Plan;
   private firstPlan?: Plan;
   private readonly tries = new Map<string, number>();
   private refusal?: { step: string; error: SteadyError };
@@ -70,6 +71,7 @@ export class Executor {
     const plan = this.planner({ desired: job.desired, record, vm, rules: job.vms }, progress);
     log(() => `plan for a VM that is ${vm.power}: ${plan.steps.map(describeStep).join("; ") || "nothing to do"}`);
     this.firstPlan ??= plan;
+    this.lastPlan = plan;
     return plan;
   }
 

@@ -6,7 +6,7 @@ import type { Desired, Situation } from "./desired";
 import { findDisk } from "./differences/disks";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
-import { type Progress, type Step, type StepHazard, stepIf } from "./steps";
+import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";
 
 // The one place that decides what an update erases. It takes three proofs:
 //
@@ -51,8 +51,12 @@ export function leftoversSoFar({ desired, record, vm }: Situation): Leftover[] {
 }
 
 /** Pulumi's `protect` refuses whatever would erase a disk, and whatever may. */
-export function protectionProblems({ protect }: Desired, hazards: Hazard[] = []): Problem[] {
-  const erasures = protect ? hazards.filter(({ kind }) => kind === "reimage" || kind === "delete disk") : [];
+export function protectionProblems({ protect }: Desired, plan: Plan, hazards: Hazard[]): Problem[] {
+  // A run that was killed in the middle of a reimage has left the VM off. Its old disk may come back.
+  const onlyRestores = plan.begins === "stopped" && !plan.differences.some(({ change }) => change.kind === "reimage");
+  const erasures = hazards.filter(
+    ({ kind, unknown }) => protect && (kind === "delete disk" || (kind === "reimage" && (unknown || !onlyRestores))),
+  );
   return erasures.map(({ path, unknown }) => ({
     path,
     message: `${unknown ? "is not known yet, and may erase" : "would erase"} a disk of a VM that has Pulumi's protect option. ${remedyFor(path)}`,

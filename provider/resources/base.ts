@@ -37,7 +37,9 @@ export abstract class SteadyResource extends pulumi.CustomResource {
     const type = `pulumi-nodejs:dynamic/steadyvm:${kind.charAt(0).toUpperCase()}${kind.slice(1)}`;
     refuseMisuse(construction);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
-    super(type, name, propertiesOf(construction, type), { ...options, additionalSecretOutputs });
+    // A parent or a transformation may set `protect` too, and the SDK has no public way to ask for the result.
+    const isProtected = (): boolean => (this as { __protect?: boolean }).__protect === true;
+    super(type, name, propertiesOf(construction, type, isProtected), { ...options, additionalSecretOutputs });
   }
 }
 
@@ -61,12 +63,11 @@ function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Inp
   return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
 }
 
-/** A resource inherits `protect` from its parent, and the SDK has no public way to ask for that. */
-function isProtected({ protect, parent }: pulumi.CustomResourceOptions): boolean | undefined {
-  return protect ?? (parent as { __protect?: boolean } | undefined)?.__protect;
-}
-
-function propertiesOf({ kind, name, args, options, outputs }: Construction, type: string): pulumi.Inputs {
+function propertiesOf(
+  { kind, name, args, options, outputs }: Construction,
+  type: string,
+  isProtected: () => boolean,
+): pulumi.Inputs {
   const declared = census();
   const found = new Findings();
   const inputs = prepare(args, found) as Record<string, unknown>;
@@ -90,7 +91,7 @@ function propertiesOf({ kind, name, args, options, outputs }: Construction, type
       urn: urnOf(name, type, options.parent),
       secrets: found.secrets.length > 0 ? [...new Set(found.secrets)].sort() : undefined,
       sourceUrn: pulumi.CustomResource.isInstance(source) ? source.urn : undefined,
-      protect: isProtected(options) || undefined,
+      protect: isProtected() || undefined,
       ignoreChanges: options.ignoreChanges ?? undefined,
       replaceOnChanges: options.replaceOnChanges ?? undefined,
       timeouts: timeouts ? { create: timeouts.create, update: timeouts.update, delete: timeouts.delete } : undefined,

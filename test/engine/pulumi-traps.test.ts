@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
 import { startProxmox } from "../../provider/testing";
-import { IMAGE } from "../sites/site";
+import { IMAGE, OTHER_IMAGE } from "../sites/site";
 import { needs } from "../support/needs";
 import { createStack } from "../support/stack";
 import { declaredStack } from "./declared";
@@ -25,7 +25,8 @@ test("values that don't exist yet raise no false alarm, and every output resolve
     const image = new DiskImport("image", { hypervisor, path: ${JSON.stringify(IMAGE)}, storage: "local-lvm", name: "${memory}" });
     const nics = [{ network: "vmbr0", ipv4: { address: "192.0.2.7/24" } }];
     const web = new ClonedVm("web", { hypervisor, source: "template", memory: image.size.apply(() => "${memory}"), nics, description: image.vmId as any });
-    const off = new ClonedVm("off", { hypervisor, source: image, cores: 1, memory: "1GiB", power: "unmanaged" });
+    const next = new DiskImport("next", { hypervisor, path: ${JSON.stringify(IMAGE)}, storage: "local-lvm", name: image.name });
+    const off = new ClonedVm("off", { hypervisor, source: next, cores: 1, memory: "1GiB", power: "unmanaged" });
     new PowerState("power", { hypervisor, vm: off.vmId, state: "stopped" });
     pulumi.all([web.name, web.ipv4]).apply((known) => console.log("known:", ...known));
     export const outputs = [off.name, off.vmId, off.node, off.powerState, off.ipv4, off.interfaces, off.pendingChanges, off.uuid];`;
@@ -139,4 +140,24 @@ test("an error in a transformation still points at its line", engine, async (t) 
     new ClonedVm("web", { hypervisor: proxmox() });`;
   const { text } = await (await createStack(t, { program })).run(["preview"], { expectFailure: true });
   assert.match(text, /at requireTags \(.*index\.js:4:/);
+});
+
+test("protect keeps a boot disk, also from a transformation, and an image's new name needs none", engine, async (t) => {
+  const { sim, hypervisor } = await simulator(t);
+  const program = `
+    const { ClonedVm, DiskImport } = require("pulumi-steadyvm");
+    require("@pulumi/pulumi").runtime.registerStackTransformation(({ name, props, opts }) => ({
+      props,
+      opts: { ...opts, protect: name === "web" },
+    }));
+    const hypervisor = ${JSON.stringify(hypervisor)};
+    const source = new DiskImport("image", { hypervisor, path: process.env.FILE, name: process.env.NAME });
+    new ClonedVm("web", { hypervisor, source, cores: 1, memory: "1GiB" });`;
+  const stack = await createStack(t, { program, env: { FILE: IMAGE, NAME: "first" } });
+  await stack.up();
+  const { scsi0 } = sim.vm("web").config;
+  const { messages } = await stack.preview({ env: { FILE: OTHER_IMAGE }, expectFailure: true });
+  assert.match(messages, /source: would erase a disk of a VM that has Pulumi's protect option/);
+  await stack.up({ env: { NAME: "second" }, preview: true });
+  assert.deepEqual([sim.vm("web").config.scsi0, sim.vm("web").starts], [scsi0, 1]);
 });

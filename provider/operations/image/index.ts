@@ -101,6 +101,7 @@ function recordOf(image: StoredImage, { id, memory }: PriorImage): OwnerRecord |
 async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Promise<Diff> {
   call.session.knownImages.set(`image:${prior.id}`, declaredContent(prior.spec));
   const move = reasonToMove(call, prior.spec);
+  if (move && fromState && !move.unknown) await foresee(call).catch(() => {});
   if (move) return replacement(move, false);
   const changed = changedOrigin(call.spec, prior.spec);
   if ((await contentKey(call.spec, changed ? undefined : prior.memory.content)) !== prior.memory.content) {

@@ -15,6 +15,7 @@ import { sourceNotes } from "../../plan/sources";
 import { type VmMemory, vmMemory } from "../../record/memory";
 import { isNew } from "../../record/record";
 import { decodeRecord, recordOn } from "../../record/record-format";
+import { isWithinAny } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, contextOf, vmOutputs } from "../common";
@@ -75,8 +76,10 @@ async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean):
   if (!record.vm) return diffHalfMade(declared.spec, prior.spec, vm);
 
   const driver = fromState ? undefined : (await declared.hypervisor()).driver;
+  // Under ignoreChanges the engine passes the old source, which nothing is going to import again.
+  const isHeldOver = isWithinAny("source", declared.hidden.ignoreChanges);
   const remembered: Resolver = async (key) => unresolved(key, key === record.source?.key ? record.source.id : key);
-  const [call, resolve] = withForeseenSource(declared, driver ? resolverFor(driver, true) : remembered);
+  const [call, resolve] = withForeseenSource(declared, driver ? resolverFor(driver, !isHeldOver) : remembered);
   const assessment = await assess(
     call,
     { vm, record, prior },

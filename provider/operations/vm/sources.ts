@@ -48,7 +48,7 @@ export function resolverFor(driver: Driver, previewing: boolean): Resolver {
       if (previewing) return unresolved(key);
       throw new SteadyError(
         "refused",
-        `${path}: that DiskImport is not on ${driver.label}. Give both the same hypervisor.`,
+        `${path}: that DiskImport is not on ${driver.label}. Give both the same hypervisor. If ignoreChanges holds an old image, use onSourceChange instead.`,
       );
     }
     const query: SourceQuery = image ? { image } : kind === "vm" ? { vm: parseVmId(name) } : { name };

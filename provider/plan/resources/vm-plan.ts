@@ -62,7 +62,7 @@ export function planVm(
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
     ...plan.problems,
-    ...protectionProblems(desired, hazards),
+    ...protectionProblems(desired, plan, hazards),
     ...(mayChangeSource
       ? [{ ...SOURCE_DENIED, message: SOURCE_DENIED.message.replace("has other", "may have other") }]
       : []),
