@@ -2,6 +2,7 @@ import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { explain } from "../log";
 import { ownDisks, planDestroy } from "../plan/destroy";
+import { withSourceAsAttached } from "../plan/sources";
 import { encodeRecord } from "../record/record-format";
 import { Executor, type Persistence } from "./executor";
 import { type Job, VmGone } from "./job";
@@ -19,6 +20,7 @@ export async function destroy(job: Job): Promise<void> {
     if (error instanceof VmGone) return;
     throw error;
   }
+  tracker.record = withSourceAsAttached(tracker.record, tracker.vm);
   const obstacle = await job.vms.validateDestroy(tracker.vm, ownDisks(tracker));
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
 

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import type { Seed } from "../cloud-init/seed";
 
 // What drivers and the planner say to each other about a VM. All of it is plain JSON.
@@ -25,6 +26,13 @@ export interface Disk {
   /** Counts from 0 on each bus. */
   slot: number;
   size: number;
+  /**
+   * Where it is kept, on a disk whose id is made from its volume's name. A move gives such a disk another id, and its
+   * old name may go to another disk.
+   */
+  home?: string;
+  /** The {@link keyTag} of the key that we made it for, where the disk itself can say so. */
+  madeFor?: string;
   /** Whether it is an overlay on its source, where the platform can tell. */
   linked?: boolean;
   settings: Settings;
@@ -32,6 +40,11 @@ export interface Disk {
 
 export function diskAddress({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
   return `${bus}${slot}`;
+}
+
+/** Stands for a disk's key where there is little room. */
+export function keyTag(key: string): string {
+  return createHash("sha256").update(key).digest("hex").slice(0, 6);
 }
 
 export interface Nic {
@@ -47,6 +60,8 @@ export interface VmConfig {
   /** The disk that it boots from comes first. */
   disks: Disk[];
   nics: Nic[];
+  /** The volumes that the VM holds in no slot, on a platform that lists them. */
+  detached?: string[];
   /** The attached cloud-init seed, in any form from which the driver can attach it again. Never a secret. */
   seed?: string;
 }

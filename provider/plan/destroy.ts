@@ -2,15 +2,18 @@ import type { Disk, Leftover } from "../drivers/model";
 import { newPendingUpdate, type OwnerRecord } from "../record/record";
 import { recordOn } from "../record/record-format";
 import type { Situation } from "./desired";
-import { findDisk } from "./differences/disks";
+import { findDisk, findProvenDisk, unkeyedDisks } from "./differences/disk-identity";
 import { stoppingUntil } from "./power";
 import { type Plan, type Progress, type Step, stepIf } from "./steps";
 
 /** The keyed disks, and those that came with a clone. A disk that someone else attached is never among them. */
 export function ownDisks({ vm, record }: Pick<Situation, "vm" | "record">): Disk[] {
-  const keyed = Object.keys(record.disks).flatMap((key) => findDisk(vm.stored, record, key) ?? []);
-  const cloned = (disk: Disk): boolean => !record.adopted && (record.inherited?.includes(disk.id ?? "") ?? true);
-  return vm.stored.disks.filter((disk) => keyed.includes(disk) || cloned(disk));
+  const keyed = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
+  const cloned = record.adopted ? [] : unkeyedDisks({ vm, record });
+  // Going back to a snapshot can bring back a disk that was waiting to be erased.
+  const trashed = record.trash?.flatMap((leftover) => ("disk" in leftover ? leftover.disk : [])) ?? [];
+  const isBack = (disk: Disk): boolean => trashed.some(({ id, volume }) => id === disk.id && volume === disk.volume);
+  return vm.stored.disks.filter((disk) => keyed.includes(disk) || cloned.includes(disk) || isBack(disk));
 }
 
 /** What unfinished changes have left detached. */

@@ -3,7 +3,7 @@ import { configsOf, type Leftover } from "../drivers/model";
 import { asJson, isWithin } from "../schema/paths";
 import type { Problem } from "../schema/problem";
 import type { Desired, Situation } from "./desired";
-import { findDisk } from "./differences/disks";
+import { findDisk } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
 import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";

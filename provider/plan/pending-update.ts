@@ -13,7 +13,7 @@ import { type Before, newPendingUpdate, type OpenSwap, type OwnerRecord, type Pe
 import { overlaps } from "../schema/paths";
 import type { Situation } from "./desired";
 import { plannerOf } from "./differences";
-import { findDisk, placeOf } from "./differences/disks";
+import { findDisk, placeOf } from "./differences/disk-identity";
 import { changedFields } from "./differences/fields";
 import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";

@@ -10,7 +10,7 @@ import {
 import { editedDevices, type OwnerRecord } from "../record/record";
 import { type Desired, onlyPower, type Situation } from "./desired";
 import { plannerOf } from "./differences";
-import { findDisk } from "./differences/disks";
+import { findDisk } from "./differences/disk-identity";
 import { leftoversSoFar } from "./erasure";
 import { isOff } from "./power";
 import type { Plan } from "./steps";

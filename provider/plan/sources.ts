@@ -2,6 +2,7 @@ import type { ObservedVm } from "../drivers/model";
 import { parseImageId } from "../record/ids";
 import type { Content, OwnerRecord, SourceRecord } from "../record/record";
 import type { Desired } from "./desired";
+import { placeOf } from "./differences/disk-identity";
 
 // An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
 
@@ -73,6 +74,9 @@ export function withSourceAsAttached(record: OwnerRecord, vm: ObservedVm): Owner
   const boot = vm.stored.disks.find(({ volume = "" }) => record.bootVolumes?.[volume]);
   const source = boot && record.bootVolumes[boot.volume ?? ""];
   if (!source || boot.volume === record.disks.boot?.volume) return record;
-  const { id, volume, bus, slot } = boot;
-  return withSource({ ...record, disks: { ...record.disks, boot: { id, volume, bus, slot } } }, source);
+  // The boot disk that it displaced is still ours.
+  const previous = vm.stored.detached?.find((volume) => volume === record.disks.boot?.volume);
+  const displaced = previous ? [{ swap: { part: "boot" as const, generation: record.generation, previous } }] : [];
+  const trash = displaced.length > 0 ? [...(record.trash ?? []), ...displaced] : record.trash;
+  return withSource({ ...record, trash, disks: { ...record.disks, boot: placeOf(boot) } }, source);
 }

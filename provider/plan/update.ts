@@ -2,7 +2,7 @@ import { isSwap, type ObservedVm } from "../drivers/model";
 import { isStored } from "../record/record-format";
 import type { Situation } from "./desired";
 import { type Difference, differences, erasesDisk } from "./differences";
-import { withDisksBound } from "./differences/disks";
+import { withDisksBound } from "./differences/disk-identity";
 import { erasing, leftoversSoFar } from "./erasure";
 import { withJournal, withoutIdleSwaps, withPending, withUpdateClosed } from "./pending-update";
 import { planPower, powerFound, type PowerPlan, stoppingUntil } from "./power";

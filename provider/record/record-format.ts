@@ -44,6 +44,7 @@ const format1 = z.object({
   generation: z.number(),
   disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional() })),
   inherited: texts.optional(),
+  unkeyed: z.array(storedPlace).optional(),
   nics: z.record(z.string(), z.string()),
   tags: texts,
   managesPower: z.boolean(),

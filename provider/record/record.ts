@@ -43,8 +43,10 @@ export interface OwnerRecord {
   generation: number;
   /** The disks that have a key, written before they are made. */
   disks: Record<string, DiskPlace>;
-  /** The ids of all the disks that it had when it became ours. */
+  /** The ids of the disks that it had when it became ours, where ids last. */
   inherited?: string[];
+  /** The other disks that it had then, as long as they have no key. */
+  unkeyed?: DiskPlace[];
   /** The MACs of the NICs that we added, by declared slot. */
   nics: Record<string, string>;
   /** The tags that we added, in lower case. */
@@ -73,7 +75,7 @@ export interface Content {
   origin?: string;
 }
 
-export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot"> & { source?: string };
+export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot" | "home"> & { size?: number; source?: string };
 
 /** A change under way, with all that it takes to undo it. */
 export interface PendingUpdate {

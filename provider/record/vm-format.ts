@@ -10,6 +10,8 @@ export const storedPlace = z.object({
   volume: z.string().optional(),
   bus: z.string(),
   slot: z.number(),
+  size: z.number().optional(),
+  home: z.string().optional(),
 });
 export const storedDisk = storedPlace.extend({ size: z.number(), linked: z.boolean().optional(), settings });
 export const storedNic = z.object({ slot: z.number(), mac: z.string(), settings });
@@ -19,6 +21,7 @@ const config = z.object({
   settings,
   disks: z.array(storedDisk),
   nics: z.array(storedNic),
+  detached: z.array(z.string()).optional(),
   seed: z.string().optional(),
 });
 

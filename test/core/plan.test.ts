@@ -3,7 +3,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import type { ObservedVm, VmConfig } from "../../provider/drivers/model";
 import { type Desired, desiredHardware, type Situation } from "../../provider/plan/desired";
-import { findDisk } from "../../provider/plan/differences/disks";
+import { findDisk } from "../../provider/plan/differences/disk-identity";
 import { withPending, withSwapDone } from "../../provider/plan/pending-update";
 import { planUpdate } from "../../provider/plan/update";
 import { newRecord } from "../../provider/record/record";

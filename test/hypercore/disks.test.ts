@@ -128,3 +128,15 @@ onBoth("a disk that was deleted by hand is made again, once", async ({ program, 
   );
   await program.assertSettled();
 });
+
+onBoth("a VM that was kept and is adopted again gets no second copy of its disks", async ({ program, web }) => {
+  const args = { disks: { data: { size: "1GiB" } }, onDelete: "keep" };
+  const vm = await web(args);
+  const before = vm.stored.disks.map(({ uuid }) => uuid);
+  await program.destroy();
+  await web({ ...args, source: undefined, adopt: "web" });
+  assert.deepEqual(
+    vm.stored.disks.map(({ uuid }) => uuid),
+    before,
+  );
+});

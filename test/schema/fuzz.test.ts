@@ -136,7 +136,7 @@ test("any Proxmox property string can be read, and a well-formed one is written 
   const noise = fc.oneof(text, fc.string({ unit: parts }));
   const readable = fc.property(noise, (value) => {
     assert.ok(Object.values(parseProperties(value, "scsi0")).every((part) => value.includes(part!)));
-    assert.equal(readDisks({ scsi0: value }, "100").length, 1);
+    assert.equal(readDisks({ scsi0: value }, { node: "pve1", vmId: "100" }).length, 1);
     assert.equal(readNics({ net0: value }).length, 1);
   });
   fc.assert(readable, runs);

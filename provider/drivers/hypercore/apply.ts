@@ -30,7 +30,7 @@ async function changeDevice(site: Site, vm: VmRef, change: Change): Promise<void
       return changeNic(site, vm, change);
     case "disk": {
       const { from, to } = change;
-      if (!from) return to && disks.add(to, change.source);
+      if (!from) return to && disks.add(change.key, to, change.source);
       if (!to) return disks.setAside(from);
       return editDisk(site, vm, from, () => lacking(diskFields(from), diskFields(to)) ?? {});
     }

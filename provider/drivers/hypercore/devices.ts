@@ -1,4 +1,4 @@
-import { type Disk, diskAddress, type Nic, type Settings } from "../model";
+import { type Disk, diskAddress, keyTag, type Nic, type Settings, type Swap } from "../model";
 import { DISK_SETTINGS, NIC_SETTINGS, readDeviceSettings, writeDeviceSettings } from "./device-settings";
 import type { BlockDevice, Domain, NetDevice } from "./wire";
 
@@ -13,6 +13,23 @@ export function nameStandingFor(id: string): string {
   return STANDS_FOR + id;
 }
 
+const MADE_FOR = "steadyvm-key-";
+const NEW_BOOT = "steadyvm-boot-";
+
+/** The name of a disk that we add. */
+export function nameForKey(key: string): string {
+  return MADE_FOR + keyTag(key);
+}
+
+export function newBootName({ generation }: Swap): string {
+  return NEW_BOOT + generation;
+}
+
+function keyTagIn(name = ""): string | undefined {
+  if (name.startsWith(NEW_BOOT)) return keyTag("boot");
+  return name.startsWith(MADE_FOR) ? name.slice(MADE_FOR.length) : undefined;
+}
+
 export function idOf({ uuid, name }: BlockDevice): string {
   return name?.startsWith(STANDS_FOR) ? name.slice(STANDS_FOR.length) : uuid;
 }
@@ -21,7 +38,8 @@ export function toDisk(device: BlockDevice): Disk {
   const { type, slot, capacity } = device;
   const settings = readDeviceSettings<BlockDevice>(DISK_SETTINGS, device);
   const bus = Object.keys(DISK_TYPES).find((each) => DISK_TYPES[each] === type) ?? type;
-  return { id: idOf(device), volume: idOf(device), bus, slot, size: capacity, settings };
+  const madeFor = keyTagIn(device.name);
+  return { id: idOf(device), volume: idOf(device), bus, slot, size: capacity, settings, ...(madeFor && { madeFor }) };
 }
 
 /** The disks that hold data, with the one that it boots from first. */

@@ -8,7 +8,7 @@ import {
   type Swap,
   type VmRef,
 } from "../model";
-import { dataDisks, diskAt, diskWithId, idOf, nameStandingFor } from "./devices";
+import { dataDisks, diskAt, diskWithId, idOf, nameForKey, nameStandingFor, newBootName } from "./devices";
 import { type Filling, Hardware } from "./hardware";
 import type { Site } from "./site";
 import { Snapshots } from "./snapshots";
@@ -33,13 +33,13 @@ export class Disks {
   }
 
   /** A disk that was set aside comes back with its data. */
-  async add(disk: Disk, source: Source | undefined): Promise<void> {
+  async add(key: string, disk: Disk, source: Source | undefined): Promise<void> {
     const kept = disk.id ? await this.kept(disk.id) : undefined;
     // An image's content never changes, so one snapshot of it serves every disk, and goes when the image does.
     const filling = kept?.filling ?? (source && (await this.copyOf(source, "steadyvm-content")));
     const unordered = (await this.site.current(this.vm)).bootDevices.length === 0;
     if (unordered) await this.hardware.ensureBootOrder();
-    await this.hardware.addDisk(disk, disk.id && nameStandingFor(disk.id), filling);
+    await this.hardware.addDisk(disk, disk.id ? nameStandingFor(disk.id) : nameForKey(key), filling);
     if (unordered) await this.hardware.ensureBootOrder();
     if (kept) await this.snapshots.delete(keeping(disk.id), this.vm.uuid);
   }
@@ -127,10 +127,6 @@ interface Kept {
   snapshot: Snapshot;
   device: BlockDevice;
   filling: Filling;
-}
-
-function newBootName({ generation }: Swap): string {
-  return `steadyvm-boot-${generation}`;
 }
 
 function slotTaken(disk: Disk): SteadyError {

@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { SteadyError } from "../../errors";
 import { GIB, KIB, MIB } from "../../schema/scalars";
 import type { Reporter } from "../contract";
@@ -16,14 +15,16 @@ import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { stagingSlotFor, deliver, reimage, restoreBootDisk } from "./delivery";
-import { bootKeys, printBoot, printDisk, printNic, readDisks } from "./devices";
+import { bootKeys, newDiskId, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
 import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
 import { migrate } from "./migrate";
 import { joinNotes } from "./notes";
 import { type ProxmoxVm, readConfigs } from "./observe";
+import { RAW } from "./raw-settings";
 import { VOLUME } from "./replies";
 import { reseed, restoreSeed } from "./seeds";
+import { asText } from "./setting";
 import { writeSettings } from "./settings";
 import { formatForCopy, type ProxmoxSource } from "./sources";
 
@@ -68,6 +69,8 @@ class Application {
     if (settings.node) await this.changeNode(String(settings.node));
     if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"]?.toString());
     for (const change of this.diskChanges) await this.changeStorage(change);
+    // Protection blocks a removal even in the write that lifts it.
+    if (`${RAW}protection` in settings && !isOn(asText(settings[`${RAW}protection`] ?? false))) await editor.write({ protection: undefined });
     await this.write(await this.edits(), when);
     if (settings.name) editor.cluster.forget(editor.vm.node);
 
@@ -96,7 +99,7 @@ class Application {
     const params = { disk: key, size: `${Math.ceil(to / KIB)}K`, digest: editor.digest };
     await editor.task("PUT", "/resize", params, "the disk to grow");
     // A resize leaves the old `size=` in a staged drive, and a second resize doesn't correct it.
-    const listed = readDisks(editor.stored, editor.vm.vmId).find((each) => diskAddress(each) === key);
+    const listed = readDisks(editor.stored, editor.vm).find((each) => diskAddress(each) === key);
     if (listed && listed.size < to) await editor.refreshSize(key);
   }
 
@@ -147,9 +150,11 @@ class Application {
     for (const { from } of diskChanges) if (from) edits[diskAddress(from)] = undefined;
     for (const change of diskChanges) {
       const { from, to } = change;
-      if (from && to)
-        edits[diskAddress(to)] = printDisk(to, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
-      else if (to) Object.assign(edits, await this.attachment(change, to));
+      if (from && to) {
+        // In another slot it has another name in the guest anyway, so it can take its id as a serial number.
+        const disk = diskAddress(from) === diskAddress(to) ? to : { ...to, home: undefined };
+        edits[diskAddress(to)] = printDisk(disk, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
+      }       else if (to) Object.assign(edits, await this.attachment(change, to));
     }
 
     Object.assign(edits, this.bootOrderFollowing(edits), await this.firmwareVolumes());
@@ -170,21 +175,16 @@ class Application {
     return { boot: printBoot(after.filter((key) => (key in edits ? edits[key] : true))) };
   }
 
-  private async attachment({ source }: DiskChange<ProxmoxSource>, disk: Disk): Promise<Config> {
+  private async attachment({ key: name, source }: DiskChange<ProxmoxSource>, disk: Disk): Promise<Config> {
     const { editor } = this;
     const { cluster, vm, current, stored } = editor;
     const { id, volume, settings } = disk;
     const key = diskAddress(disk);
     const holder = volume && keyOf(stored, volume, DRIVE_KEY);
-    if (holder && DRIVE_KEY.test(id ?? "")) {
-      // Someone moved a disk whose id is its slot. It gets its id back where it is now.
-      const moved = readDisks(stored, vm.vmId).find((each) => each.volume === volume);
-      return moved ? { [holder]: printDisk({ ...moved, id }, volume) } : {};
-    }
     const detached = keyOf(current, volume, /^(unused|ide|sata|scsi|virtio)\d+$/) ?? ownerOf(volume) !== vm.vmId;
     if (volume && !holder && detached) return { [key]: printDisk(disk, volume) };
 
-    const fresh = { ...disk, id: id ?? randomBytes(6).toString("hex"), volume: undefined };
+    const fresh = { ...disk, id: id ?? newDiskId(name), volume: undefined, home: undefined };
     const storage = String(settings.storage ?? (await cluster.defaultStorage(vm.node)));
     const format = settings["proxmox.format"]?.toString();
     const allocate = (what: string, as: string | undefined): Config => ({
@@ -200,7 +200,7 @@ class Application {
         ),
       };
     }
-    const original = readDisks((await readConfigs(cluster, source)).current, source.vmId)[0]?.volume;
+    const original = readDisks((await readConfigs(cluster, source)).current, source)[0]?.volume;
     return allocate(`0,import-from=${original}`, format ?? (await formatForCopy(cluster, vm.node, original, storage)));
   }
 

@@ -2,10 +2,12 @@ import { failedAs } from "../../errors";
 import type { Clock } from "../../time";
 import { Listing, listings } from "../listing";
 import { Api, route } from "./api";
+import type { Config } from "./config";
 import type { ProxmoxConnection } from "./connection";
 import { ignoring, refusal } from "./failures";
 import * as replies from "./replies";
 import type { Grants, GuestRow, MemberRow, NodeRow, StorageRow, TaskRow, VmRow } from "./replies";
+import { readHoldings } from "./snapshots";
 import { Tasks } from "./tasks";
 
 /** Where a VM's API is. It moves when the VM does. */
@@ -37,6 +39,8 @@ export class Cluster {
   readonly storagesOn: (node: string) => Listing<StorageRow[]>;
   readonly bridgesOn: (node: string) => Listing<{ iface: string }[]>;
   readonly machinesOn: (node: string) => Listing<{ version: string }[]>;
+  /** By a VM's path, every config through which it can refer to a volume. */
+  readonly holdingsOf: (path: string) => Listing<Config[]>;
   /** Privileges by path. The empty path gives every path at which the login has any. */
   readonly grantsAt: (path: string) => Listing<Grants>;
   /** The ids that this process has tried to make a VM under. */
@@ -66,6 +70,7 @@ export class Cluster {
     this.machinesOn = listings(clock, (node) =>
       api.get(route`/nodes/${node}/capabilities/qemu/machines`, replies.MACHINES),
     );
+    this.holdingsOf = listings(clock, (path) => readHoldings(api, path));
     this.grantsAt = listings(clock, (path) =>
       api.get("/access/permissions", replies.GRANTS, { path: path || undefined }),
     );

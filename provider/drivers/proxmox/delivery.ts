@@ -88,7 +88,7 @@ async function carry(
     const { pool } = (await cluster.guests.recent()).get(vm.vmId) ?? {};
     carrier ??= await makeClone(cluster, cloning, { ...carrierOf(editor, stagingSlot), pool }, reporter);
     await finishClone(carrier, cloning);
-    const [disk] = readDisks(carrier.current, carrier.vm.vmId);
+    const [disk] = readDisks(carrier.current, carrier.vm);
     if (!disk) throw refusal(`source: ${source.name} has no disk.`);
     const params = {
       disk: diskAddress(disk),
@@ -129,7 +129,7 @@ export async function reimage(editor: Editor, change: ReimageChange<ProxmoxSourc
   const volume = await prepareBootDisk(editor, change);
   if (!volume) return;
   const { previous } = change.swap;
-  const old = readDisks(editor.current, editor.vm.vmId).find((disk) => disk.volume === previous);
+  const old = readDisks(editor.current, editor.vm).find((disk) => disk.volume === previous);
   if (!old) throw refusal(`source: the boot disk, ${previous}, was moved or removed during the swap.`);
   await editor.write({ [diskAddress(old)]: printDisk(old, volume) });
 }

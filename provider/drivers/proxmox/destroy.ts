@@ -4,28 +4,16 @@ import { route } from "./api";
 import { detachedTpmState } from "./apply";
 import { type Cluster, vmPath } from "./cluster";
 import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
-import { stagingSlotFor, cancelDelivery, eraseNotedVolume, isStagingSlot } from "./delivery";
+import { isStagingSlot } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
+import { disksOf } from "./leftovers";
 import { liveRows, type ProxmoxVm } from "./observe";
 import { VOLUMES } from "./replies";
-import { EMPTY_CD, removeUnusedSeeds, seedPrefix, uploadedSeed } from "./seeds";
+import { EMPTY_CD, seedPrefix, uploadedSeed } from "./seeds";
 import { RAW } from "./raw-settings";
-
-export async function erase(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover[]): Promise<void> {
-  const editor = await Editor.open(cluster, vm);
-  for (const leftover of leftovers) {
-    if ("disk" in leftover) {
-      const { disk } = leftover;
-      await (disk.volume ? editor.erase(disk.volume) : cancelDelivery(editor, stagingSlotFor(disk)));
-    } else if (leftover.swap.part === "boot") {
-      await cancelDelivery(editor, stagingSlotFor(leftover.swap));
-      await eraseNotedVolume(editor);
-      await editor.erase(leftover.swap.previous);
-    } else await removeUnusedSeeds(editor);
-  }
-}
+import { otherUsers } from "./usage";
 
 /** Proxmox erases every volume that is named after the VM and listed in its config, whoever put it there. */
 function foreignDisksAtRisk({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
@@ -60,20 +48,24 @@ export async function linkedClones(cluster: Cluster, node: string, disks: Disk[]
   return ids.map((id) => `${vms.find(({ vmid }) => String(vmid) === id)?.name ?? "VM"} (${id})`);
 }
 
-export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], reporter: Reporter): Promise<void> {
+export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], reporter: Reporter, leftovers: Leftover[] = []): Promise<void> {
   await cluster.tasks.idle(vm, reporter);
   const editor = await Editor.open(cluster, vm, reporter);
   const seed = uploadedSeed(editor.stored);
   // A hibernated VM takes no writes.
   if (vm.power !== "saved") {
-    await spareForeignDisks(editor, vm, ours);
+    await spareForeignDisks(editor, vm, ours, leftovers);
     // Eject the seed before it is deleted. If the destroy then fails, the VM can still start.
     if (seed) await editor.write({ [seed.key]: EMPTY_CD });
   }
   // An empty drive may have held a seed, on any node that the VM has been on.
   const ejected = Object.values(editor.stored).includes(EMPTY_CD);
-  for (const node of seed ? [vm.node] : ejected ? await cluster.onlineNodes() : []) {
-    await removeFiles(cluster, node, await filesNamed(cluster, node, "iso", seedPrefix(vm)));
+  for (const node of ejected && !seed ? await cluster.onlineNodes() : seed || leftovers.length > 0 ? [vm.node] : []) {
+    for (const file of await filesNamed(cluster, node, "iso", seedPrefix(vm))) {
+      const users = await otherUsers(cluster, vm, [file]);
+      if (users.length === 0) await removeFiles(cluster, node, [file]);
+      else reporter.warn(`left its seed, ${file}, which ${users.join(", ")} needs to start. Delete it once that has ejected it.`);
+    }
   }
   try {
     // Without `purge`, a VM under HA can't be removed, and its backup jobs would apply to the next VM with its id.
@@ -89,10 +81,11 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
  * Detaching a volume lists it as unused, and deleting that entry erases it. Overwriting the entry with a volume of our
  * own is the one way to make the VM forget it.
  */
-async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[]): Promise<void> {
+async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[], leftovers: Leftover[]): Promise<void> {
   const tpmState = await detachedTpmState(editor);
   await editor.write(Object.fromEntries(foreignDisksAtRisk(vm, ours).map((disk) => [diskAddress(disk), undefined])));
-  const own = ours.map(({ volume }) => volume);
+  // A leftover that is still here is held by a snapshot, and goes together with that.
+  const own = [...ours.map(({ volume }) => volume), ...leftovers.flatMap((leftover) => disksOf(editor, leftover))];
   const { current } = editor;
   const unused = keysLike(current, UNUSED_KEY).filter(
     (key) => !isStagingSlot(key) && !own.includes(volumeIn(current, key)),

@@ -1,4 +1,5 @@
-import { type Disk, diskAddress, type Nic } from "../model";
+import { createHash, randomBytes } from "node:crypto";
+import { type Disk, diskAddress, keyTag, type Nic } from "../model";
 import {
   type Config,
   DRIVE_KEY,
@@ -8,6 +9,7 @@ import {
   ownerOf,
   parseProperties,
   printProperties,
+  storageOf,
   volumeIn,
 } from "./config";
 import { DISK_SETTINGS, NIC_SETTINGS, readDeviceSettings, writeDeviceSettings } from "./device-settings";
@@ -19,9 +21,9 @@ export const SLOTS: Record<string, number> = { ide: 4, scsi: 31, virtio: 16, sat
 export const SEED_PREFIX = "steadyvm-seed-";
 
 /**
- * A volume is renamed when it moves or becomes a template's, so its name can't be its id. A disk that we add has its id
- * in its serial number. For a disk that came with the VM, the id is its slot, because a new serial number would change
- * its name inside the guest. Such a disk gets a serial number only when we move it to another slot.
+ * A volume is renamed when it moves, so a disk that we add has its id in its serial number. A disk that came with the VM
+ * is known by its volume, because a new serial number would change its name inside the guest. Such a disk gets a serial
+ * number only when we move it to another slot.
  */
 const SERIAL_PREFIX = "svm-";
 const MAC = /^([\da-f]{2}:){5}[\da-f]{2}$/i;
@@ -50,14 +52,33 @@ function idIn(serial: string | undefined): string | undefined {
   return serial?.startsWith(SERIAL_PREFIX) ? serial.slice(SERIAL_PREFIX.length) : undefined;
 }
 
-function readDisk(config: Config, key: string, vmId: string, idsInSerials: (string | undefined)[]): Disk {
+/** Making a template renames `vm-…` to `base-…`, and the id stays. */
+function idFromName(volume: string): string {
+  const name = volume.replace(/base-(?=[^/]+$)/, "vm-");
+  return createHash("sha256").update(name).digest("hex").slice(0, 12);
+}
+
+/** The id of a disk that we add. With its prefix, it fills the 20 characters of a serial number. */
+export function newDiskId(key: string): string {
+  return `${keyTag(key)}-${randomBytes(5).toString("hex").slice(0, 9)}`;
+}
+
+/** The VM that a config belongs to. */
+interface Owner {
+  node: string;
+  vmId: string;
+}
+
+function readDisk(config: Config, key: string, { node, vmId }: Owner, idsInSerials: (string | undefined)[]): Disk {
   const [, bus = "", slot] = DRIVE_KEY.exec(key) ?? [];
   const { size, ...properties } = parseProperties(config[key], key);
   const { "": volume = "", serial } = properties;
   const id = idIn(serial);
-  const own = ownerOf(volume) === vmId;
+  const byName = ownerOf(volume) === vmId ? idFromName(volume) : undefined;
   return {
-    id: id ?? (own && !idsInSerials.includes(key) ? key : volume),
+    id: id ?? (byName && !idsInSerials.includes(byName) ? byName : volume),
+    ...(!id && byName && { home: `${storageOf(volume)} on ${node}` }),
+    ...(id?.includes("-") && { madeFor: id.split("-")[0] }),
     volume,
     bus,
     slot: Number(slot),
@@ -68,12 +89,12 @@ function readDisk(config: Config, key: string, vmId: string, idsInSerials: (stri
 }
 
 /** The one that it boots from comes first. */
-export function readDisks(config: Config, vmId: string): Disk[] {
+export function readDisks(config: Config, vm: Owner): Disk[] {
   const keys = diskKeys(config);
   const idsInSerials = keys.map((key) => idIn(parseProperties(config[key], key).serial));
   const boot = bootKeys(config).find((key) => keys.includes(key));
   const ordered = boot ? [boot, ...keys.filter((key) => key !== boot)] : keys;
-  return ordered.map((key) => readDisk(config, key, vmId, idsInSerials));
+  return ordered.map((key) => readDisk(config, key, vm, idsInSerials));
 }
 
 function diskKeys(config: Config): string[] {
@@ -84,7 +105,8 @@ function diskKeys(config: Config): string[] {
 /** `volume` may also ask for a new one, as in "local-lvm:32". */
 export function printDisk(disk: Disk, volume: string): string {
   const { id, settings } = disk;
-  const needsSerial = id && id !== diskAddress(disk) && id !== disk.volume;
+  // Release 0.1.0 gave a disk with no serial number its slot for an id.
+  const needsSerial = id && !disk.home && id !== diskAddress(disk) && id !== disk.volume;
   return printProperties({
     "": volume,
     ...writeDeviceSettings(DISK_SETTINGS, settings),

@@ -5,9 +5,10 @@ import { Cluster } from "./cluster";
 import type { ProxmoxConnection } from "./connection";
 import { create, draft } from "./create";
 import { prepareBootDisk } from "./delivery";
-import { destroy, erase, validateDestroy } from "./destroy";
+import { destroy, validateDestroy } from "./destroy";
 import { Editor, retryWhileBusy, writeRecord } from "./editor";
 import { Images } from "./images";
+import { erase, usersOf } from "./leftovers";
 import { find, list, observe, type ProxmoxVm } from "./observe";
 import { Power } from "./power";
 import { rules } from "./rules";
@@ -46,6 +47,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
       if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
     },
     apply: (vm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
+    usersOf: (vm, leftover) => retryWhileBusy(cluster, () => usersOf(cluster, vm, leftover)),
     erase: (vm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
 
     start: (vm, reporter) => power.start(vm, reporter),
@@ -55,6 +57,6 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     addresses: (vm) => power.addresses(vm),
 
     validateDestroy: (vm, ours) => validateDestroy(cluster, vm, ours),
-    destroy: (vm, ours, reporter) => destroy(cluster, vm, ours, reporter),
+    destroy: (vm, ours, reporter, leftovers) => destroy(cluster, vm, ours, reporter, leftovers),
   };
 }

@@ -3,10 +3,9 @@ import { NotYet } from "../../time";
 import { vmPath } from "./cluster";
 import { storageOf } from "./config";
 import type { Editor } from "./editor";
-import { removeFiles } from "./files";
 import { askHa, untilSeen } from "./ha";
 import type { ProxmoxVm } from "./observe";
-import { EMPTY_CD, seedPrefix, uploadedSeed } from "./seeds";
+import { EMPTY_CD, removeUnusedSeeds, seedPrefix, uploadedSeed } from "./seeds";
 import { LONGEST_TASK } from "./tasks";
 
 export interface Destination {
@@ -52,7 +51,7 @@ export async function migrate(
   await editor.reload();
   if (!seed?.volume.includes(seedPrefix(vm))) return;
   reporter?.warn(`its cloud-init seed was on ${vm.node} alone, and was ejected. The guest keeps its configuration.`);
-  await removeFiles(cluster, vm.node, [seed.volume]);
+  await removeUnusedSeeds(editor, vm.node);
 }
 
 /** Proxmox won't move a VM whose CD is on a local storage, and has no call to copy an ISO. */

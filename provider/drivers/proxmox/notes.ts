@@ -1,4 +1,8 @@
 // A VM's notes hold people's text, the record, and our own marks.
+import { deflateRawSync } from "node:zlib";
+import type { Problem } from "../../schema/problem";
+import { type Change, isSwap, type ObservedVm } from "../model";
+import { settingsIn } from "../setting-table";
 import { joinDescription, splitDescription } from "../shared-text";
 
 export interface Notes {
@@ -23,4 +27,26 @@ export function splitNotes(field = ""): Notes {
 export function joinNotes({ toErase, tpm, ...shared }: Notes): string | undefined {
   const marks = [toErase && `<!-- steadyvm-erase:${toErase} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
   return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
+}
+
+const MAX_NOTES = 8192;
+/** For a VM that has no record yet. */
+const FIRST_RECORD = 600;
+/** What any unfinished update adds to the record, and our marks beside it. */
+const UPDATE_OVERHEAD = 350;
+
+/** While an update is under way, the record also holds what it takes to undo each change. */
+export function crowdedNotes({ stored, record }: ObservedVm, changes: Change[]): Problem[] {
+  const noted = changes.map((change) => {
+    if (isSwap(change)) return change.swap;
+    return change.kind === "setting" && change.key === "description" ? undefined : change;
+  });
+  const undo = deflateRawSync(JSON.stringify(noted)).toString("base64url");
+  const room = MAX_NOTES - (record?.length ?? FIRST_RECORD) - UPDATE_OVERHEAD - undo.length;
+  // The record is written before a new description is, so it has to fit beside both.
+  const texts = [stored.settings.description, settingsIn(changes).description];
+  const excess = Math.max(...texts.map((text) => String(text ?? "").length)) - room;
+  if (excess <= 0) return [];
+  const problem = `the VM's notes leave no room for our record in the ${MAX_NOTES} characters that Proxmox takes`;
+  return [{ path: "description", message: `${problem}. Shorten them there by ${excess} characters` }];
 }

@@ -7,10 +7,11 @@ import { lazily } from "../listing";
 import type { ObservedVm, Power, VmConfig, VmRef } from "../model";
 import { route } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
-import { type Config, parseProperties, storageOf, volumeIn } from "./config";
-import { isCloudInitDrive, readDisks, readNics, seedKey } from "./devices";
+import { type Config, keysLike, parseProperties, storageOf, UNUSED_KEY, volumeIn } from "./config";
+import { readDisks, readNics, seedKey } from "./devices";
 import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
 import { splitNotes } from "./notes";
+import { hasOwnDrive, savedAddresses } from "./own-drive";
 import type { VmFacts } from "./platform";
 import { type GuestRow, PENDING, type Status, STATUS, type VmRow, VMS } from "./replies";
 import { readSettings } from "./settings";
@@ -74,17 +75,19 @@ export function uuidOf(config: Config, vmId: string): string {
   return uuid ?? hash().replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, "$1-$2-$3-$4-$5");
 }
 
-/** As `key=volume`. Proxmox's own drive is given as the request that makes it again. */
+/** As `key=volume`. Proxmox's own drive is given as the request that makes it again, a space, and its addresses. */
 function seedIn(config: Config): string | undefined {
   const key = seedKey(config);
-  const volume = key && volumeIn(config, key);
-  return key && `${key}=${isCloudInitDrive(volume) ? `${storageOf(volume)}:cloudinit` : volume}`;
+  if (!key) return undefined;
+  const volume = volumeIn(config, key);
+  return `${key}=${hasOwnDrive(config) ? `${storageOf(volume)}:cloudinit ${savedAddresses(config)}` : volume}`;
 }
 
 export function modelOf(config: Config, { node, vmId }: Place, pool?: string): VmConfig {
   const seed = seedIn(config);
-  const devices = { disks: readDisks(config, vmId), nics: readNics(config) };
-  return { settings: readSettings(config, { node, vmId, pool }), ...devices, ...(seed && { seed }) };
+  const devices = { disks: readDisks(config, { node, vmId }), nics: readNics(config) };
+  const detached = keysLike(config, UNUSED_KEY).flatMap((key) => volumeIn(config, key) ?? []);
+  return { settings: readSettings(config, { node, vmId, pool }), ...devices, ...(seed && { seed }), ...(detached.length > 0 && { detached }) };
 }
 
 function powerOf(vmId: string, { status, qmpstatus = status, ha }: Status, { lock }: Config): Power {

@@ -72,6 +72,8 @@ export const VMS = z.array(
 export const PENDING = z.array(
   z.object({ key: text, value: optional(text), pending: optional(text), delete: optional(number) }),
 );
+export const SNAPSHOTS = z.array(z.object({ name: text }));
+export const SNAPSHOT_CONFIG = z.record(z.string(), optional(text));
 export const AGENT_INTERFACES = z.object({
   result: optional(
     z.array(

@@ -1,5 +1,6 @@
 import type { VmRules } from "../contract";
 import {
+  type Change,
   diskAddress,
   type DiskChange,
   type Effect,
@@ -10,13 +11,16 @@ import {
   OFFLINE,
   STAGED,
 } from "../model";
-import { sameMeaning } from "./config";
+import { settingsIn } from "../setting-table";
+import { DRIVE_KEY, isOn, sameMeaning } from "./config";
 import { changesLive, deviceProblem, DISK_SETTINGS, NIC_SETTINGS, OTHER } from "./device-settings";
 import { SLOTS } from "./devices";
 import type { VmFacts } from "./platform";
 import { RAW } from "./raw-settings";
 import { asText, hotplugs } from "./setting";
-import { REPLACE, settingEffect } from "./settings";
+import { configKeyOf, REPLACE, settingEffect } from "./settings";
+
+const PROTECTED = `takes a drive away, and the VM is protected. Set ${RAW}protection to false, or turn that off under its Options`;
 
 export const rules: VmRules<ObservedVm & VmFacts> = {
   macPrefix: "bc:24:11",
@@ -25,6 +29,7 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
 
   classify(change, vm, all) {
     const { template } = vm.stored.settings;
+    if (takesDriveAway(change) && staysProtected(vm, all)) return never(PROTECTED);
     switch (change.kind) {
       case "setting":
         return settingEffect(change, vm, all);
@@ -67,6 +72,18 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
     return { bus, slot, size: wanted.size, settings: { ...(storage && { storage }), ...wanted.settings } };
   },
 };
+
+/** A disk that changes slot is removed from its old one. */
+function takesDriveAway(change: Change): boolean {
+  if (change.kind === "disk") return change.from !== undefined && (!change.to || diskAddress(change.from) !== diskAddress(change.to));
+  if (change.kind !== "setting") return change.kind === "reimage";
+  return change.key === "tpm" ? !change.to : change.to === undefined && DRIVE_KEY.test(configKeyOf(change.key) ?? "");
+}
+
+function staysProtected({ stored }: ObservedVm, all: Change[]): boolean {
+  const [before, after] = [stored.settings, { ...stored.settings, ...settingsIn(all) }];
+  return [before, after].every((settings) => isOn(asText(settings[`${RAW}protection`] ?? false)));
+}
 
 function holdsCd(vm: ObservedVm, address: string): boolean {
   return vm.stored.settings[RAW + address] !== undefined;

@@ -1,11 +1,13 @@
 import { seedFiles } from "../../cloud-init/files";
 import { buildSeedIso } from "../../cloud-init/iso";
 import type { ReseedChange, Swap, VmRef } from "../model";
-import { type Config, DRIVE_KEY, keyOf, volumeIn } from "./config";
+import { type Config, DRIVE_KEY, isOn, keyOf, volumeIn } from "./config";
 import { SEED_PREFIX, seedKey } from "./devices";
 import type { Editor } from "./editor";
 import { refusal } from "./failures";
 import { filesNamed, removeFiles, storageForFile, upload } from "./files";
+import { addressEdits, fitsOwnDrive, hasOwnDrive, restoringAddresses } from "./own-drive";
+import { usersOfVolumes } from "./usage";
 
 // A seed is an uploaded ISO, since the API takes no snippets. It goes into the slot of Proxmox's own cloud-init drive,
 // so that the guest never finds two. Proxmox builds that drive from config keys. They stay, so a rollback can
@@ -31,6 +33,7 @@ function freeSlot(config: Config): string {
 
 export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Promise<void> {
   const { cluster, vm, reporter } = editor;
+  if (fitsOwnDrive(seed, editor.stored)) return editor.write(addressEdits(seed, editor.stored));
   const name = nameFor(vm, swap);
   const key = seedKey(editor.stored) ?? freeSlot(editor.stored);
   if (volumeIn(editor.stored, key)?.endsWith(name)) return;
@@ -41,19 +44,35 @@ export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Prom
   await editor.write({ [key]: `${await upload(cluster, [vm.node, storage], "iso", file, reporter)},media=cdrom` });
 }
 
-export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
-  const key = seedKey(editor.stored);
-  if (!key || !volumeIn(editor.stored, key)?.endsWith(nameFor(editor.vm, swap))) return;
-  const previous = swap.previous?.replace(/^\w+=/, "");
-  await editor.write({ [key]: previous && (previous.endsWith(":cloudinit") ? previous : `${previous},media=cdrom`) });
+function previousOf({ previous }: Swap): { volume?: string; addresses?: string } {
+  const [volume, addresses] = previous?.replace(/^\w+=/, "").split(" ") ?? [];
+  return { volume, addresses };
 }
 
-/** Removes this VM's seeds that are in none of its drives. */
+export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
+  const { stored, vm } = editor;
+  const { volume, addresses } = previousOf(swap);
+  if (hasOwnDrive(stored) && addresses !== undefined) return editor.write(restoringAddresses(addresses, stored));
+  const key = seedKey(stored);
+  if (!key || !volumeIn(stored, key)?.endsWith(nameFor(vm, swap))) return;
+  // A protected VM can't lose a drive.
+  const none = isOn(stored.protection) ? EMPTY_CD : undefined;
+  await editor.write({ [key]: volume ? (volume.endsWith(":cloudinit") ? volume : `${volume},media=cdrom`) : none });
+}
+
+/** The seed of ours that a swap replaced, unless it is back in its drive. */
+export function seedsOf({ vm, stored }: Editor, swap: Swap): string[] {
+  const { volume } = previousOf(swap);
+  return volume?.includes(seedPrefix(vm)) && !keyOf(stored, volume, DRIVE_KEY) ? [volume] : [];
+}
+
+/** Removes this VM's seeds that are in none of its drives, and that no snapshot or other VM needs. */
 export async function removeUnusedSeeds(editor: Editor, node = editor.vm.node): Promise<void> {
   const { cluster, vm, stored, current } = editor;
-  const seeds = await filesNamed(cluster, node, "iso", seedPrefix(vm));
-  const loose = seeds.filter((volume) => ![stored, current].some((config) => keyOf(config, volume, DRIVE_KEY)));
-  await removeFiles(cluster, node, loose);
+  for (const seed of await filesNamed(cluster, node, "iso", seedPrefix(vm))) {
+    if ([stored, current].some((config) => keyOf(config, seed, DRIVE_KEY))) continue;
+    if ((await usersOfVolumes(cluster, vm, [seed])).length === 0) await removeFiles(cluster, node, [seed]);
+  }
 }
 
 /** The drive that holds an ISO of ours: this VM's seed, or on a fresh clone its source's. */

@@ -67,7 +67,7 @@ export async function routeFor(cluster: Cluster, source: ProxmoxSource, wanted: 
   const direct =
     node === source.node || [...sourceStorages, ...(storage ? [storage] : [])].every((name) => rowOf(name)?.shared);
 
-  const disks = readDisks(config, source.vmId);
+  const disks = readDisks(config, source);
   const based = drives.filter(
     (key) => key !== "tpmstate0" && !isCd(key, config[key]) && !isCloudInitDrive(volumeIn(config, key)),
   );

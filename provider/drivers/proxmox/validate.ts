@@ -8,16 +8,19 @@ import {
   pathOf,
   type SettingChange,
 } from "../model";
-import { type Cluster, unlessDenied } from "./cluster";
-import { DRAFT, isOn, isVmdk, NATURAL_ORDER, storageOf } from "./config";
+import { type Cluster, unlessDenied, vmPath } from "./cluster";
+import { DRAFT, isVmdk, NATURAL_ORDER, storageOf } from "./config";
 import { DEFAULT_BRIDGE } from "./device-settings";
 import { noStorageFor } from "./files";
 import { migrationObstacle } from "./migration-checks";
+import { crowdedNotes } from "./notes";
 import type { ProxmoxVm } from "./observe";
 import { missingPrivileges, writersPrivileges } from "./privileges";
-import { isHostDevice, RAW } from "./raw-settings";
+import { isHostDevice } from "./raw-settings";
 import { configKeyOf } from "./settings";
+import { describeSnapshot, readSnapshots } from "./snapshots";
 import { type ProxmoxSource, routeFor } from "./sources";
+import { snapshotsHolding } from "./usage";
 
 // Look-ups that tell in preview what would fail in `up`. They need only read rights.
 
@@ -72,7 +75,8 @@ export async function validate(cluster: Cluster, vm: ProxmoxVm, changes: Change<
     const [message, field] = (await check.of(change)) ?? [];
     return message ? [{ path: field ? `${pathOf(change)}.${field}` : pathOf(change), message }] : [];
   });
-  return (await Promise.all([...found, missingPrivileges(cluster, vm, changes)])).flat();
+  const problems = (await Promise.all([...found, missingPrivileges(cluster, vm, changes)])).flat();
+  return [...problems, ...crowdedNotes(vm, changes)];
 }
 
 type Finding = [message: string | undefined, field?: string] | undefined;
@@ -94,7 +98,7 @@ class Check {
       case "nic":
         return [await this.nic(change), "network"];
       case "disk":
-        return change.to ? [await this.disk(change), "storage"] : [this.protection()];
+        return change.to && [await this.disk(change), "storage"];
       case "grow":
         return [this.growth(change)];
       case "reseed":
@@ -104,7 +108,7 @@ class Check {
       case "reimage":
         // An image that is yet to be imported is on no node.
         if ("node" in change.source) await routeFor(cluster, change.source, { ...change, node });
-        return [this.protection() ?? (change.storage && (await storageProblem(cluster, node, change.storage)))];
+        return [change.storage && (await storageProblem(cluster, node, change.storage))];
       default:
         return undefined;
     }
@@ -124,17 +128,30 @@ class Check {
     return `Proxmox can't grow a vmdk. Convert it with \`${command}\` on ${vm.node}, which keeps the old file as an unused disk`;
   }
 
-  private protection(): string | undefined {
-    const key = `${RAW}protection`;
-    const lifted = this.all.some((change) => pathOf(change) === key);
-    if (lifted || !isOn(this.vm.stored.settings[key]?.toString())) return undefined;
-    return `takes a disk away, and the VM is protected. Set ${key} to false first`;
+  /** Proxmox moves no disk that a snapshot holds, and makes no template of a VM that has one. */
+  private async snapshotsInTheWay(volumes?: string[]): Promise<string | undefined> {
+    const { cluster, vm } = this;
+    if (vm.uuid === DRAFT) return undefined;
+    const snapshots = await readSnapshots(cluster.api, vmPath(vm));
+    const names = volumes ? snapshotsHolding(snapshots, volumes) : snapshots.map(describeSnapshot);
+    return names.length > 0 ? `can't change while the VM has ${names.join(", ")}. Delete that first` : undefined;
+  }
+
+  /** Only a replicated ZFS volume keeps its snapshots through a live migration. */
+  private async snapshotsKeepItHere(): Promise<string | undefined> {
+    const { cluster, vm } = this;
+    const storages = await cluster.storagesOn(vm.node).recent();
+    const stuck = storages.filter(({ shared, type }) => !shared && type !== "zfspool").map(({ storage }) => storage);
+    const disks = vm.stored.disks.filter(({ volume }) => stuck.includes(storageOf(volume) ?? ""));
+    const volumes = disks.flatMap(({ volume = "" }) => (vm.running || !volume.endsWith(".qcow2") ? volume : []));
+    return volumes.length > 0 ? this.snapshotsInTheWay(volumes) : undefined;
   }
 
   private async setting(change: SettingChange): Promise<string | undefined> {
     const { cluster, node } = this;
     const { key, to } = change;
     if (key === "node") return this.destination();
+    if (key === "template") return this.snapshotsInTheWay();
     if (key === "proxmox.pool") return to === undefined ? undefined : poolProblem(cluster, String(to));
     if (configKeyOf(key) === "machine") return this.machine(String(to));
     if (key !== "cores") return this.rootOnly(change);
@@ -165,7 +182,7 @@ class Check {
       ),
     );
     const checks = [
-      ...(vm.uuid === DRAFT || node === vm.node ? [] : [migrationObstacle(cluster, vm, all)]),
+      ...(vm.uuid === DRAFT || node === vm.node ? [] : [migrationObstacle(cluster, vm, all), this.snapshotsKeepItHere()]),
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))
         .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
@@ -200,6 +217,8 @@ class Check {
     const { cluster, node } = this;
     const { storage, "proxmox.format": format } = to?.settings ?? {};
     if (from && from.settings.storage === storage) return undefined;
+    const held = from?.volume && (await this.snapshotsInTheWay([from.volume]));
+    if (held) return held;
     const name = String(storage ?? (await cluster.defaultStorage(node)));
     return storageProblem(cluster, node, name, format === from?.settings["proxmox.format"] ? undefined : format);
   }

@@ -2,7 +2,7 @@ import type { Driver, SourceQuery } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
 import { failedAs, SteadyError } from "../../errors";
 import type { Desired, DesiredSource } from "../../plan/desired";
-import { findDisk } from "../../plan/differences/disks";
+import { findDisk } from "../../plan/differences/disk-identity";
 import { sourceKey } from "../../plan/resources/vm";
 import { splitSourceKey } from "../../plan/sources";
 import { imageIdOf, parseImageId, parseVmId } from "../../record/ids";

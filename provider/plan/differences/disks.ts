@@ -7,55 +7,14 @@ import {
   type GrowChange,
   type VmConfig,
 } from "../../drivers/model";
-import type { DiskPlace, OwnerRecord } from "../../record/record";
 import { isWithinAny, overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import { formatSize } from "../../schema/scalars";
 import type { DesiredDisk, Situation } from "../desired";
 import { hasSameContent } from "../sources";
 import type { DevicePlanner } from "./device-planner";
+import { doubtAbout, findDisk, placeOf } from "./disk-identity";
 import { changedFields, wantedFields } from "./fields";
-
-export function placeOf({ id, volume, bus, slot }: Disk): DiskPlace {
-  return { id, volume, bus, slot };
-}
-
-/** By its id. A disk that is being made or swapped has none that we know, and is found by its place. */
-export function findDisk(config: VmConfig, record: OwnerRecord, key: string): Disk | undefined {
-  const place = record.disks[key];
-  if (!place) return undefined;
-  const swapping = key === "boot" && record.pendingUpdate?.swaps.some(({ part }) => part === "boot");
-  const byId = config.disks.find(({ id }) => id !== undefined && id === place.id);
-  if (byId || (place.id && !swapping)) return byId;
-  return config.disks.find((disk) => diskAddress(disk) === diskAddress(place) && !hasKey(disk, record));
-}
-
-function hasKey(disk: Disk, record: OwnerRecord): boolean {
-  return Object.values(record.disks).some(({ id }) => id !== undefined && id === disk.id);
-}
-
-/** The record, knowing each keyed disk as it is now, and with keys given to the disks that came with the VM. */
-export function withDisksBound({ desired, record, vm, rules }: Situation): OwnerRecord {
-  const inherited = record.inherited ?? vm.stored.disks.flatMap(({ id }) => id ?? []);
-  const bound = { ...record, inherited, disks: { ...record.disks } };
-  const cameWithIt = (disk: Disk): boolean => inherited.includes(disk.id ?? "") && !hasKey(disk, bound);
-
-  for (const key of new Set([...Object.keys(record.disks), "boot", ...Object.keys(desired.disks)])) {
-    const { bus, slot, source } = desired.disks[key] ?? {};
-    const declaredHere = (disk: Disk): boolean => disk.slot === slot && disk.bus === (bus ?? vm.stored.disks[0]?.bus);
-    // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
-    const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
-      volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
-    const candidates = (): Disk[] =>
-      key === "boot"
-        ? vm.stored.disks.slice(0, 1)
-        : [...vm.stored.disks.filter(namedAfterKey), ...vm.stored.disks.filter(declaredHere)];
-    const disk = key in record.disks ? findDisk(vm.stored, record, key) : candidates().find(cameWithIt);
-    if (disk)
-      bound.disks[key] = { ...placeOf(disk), source: key in record.disks ? record.disks[key]?.source : source?.key };
-  }
-  return bound;
-}
 
 interface DiskPlan {
   changes: (DiskChange | GrowChange)[];
@@ -78,6 +37,7 @@ export function diskChanges(situation: Situation, config: VmConfig, swappingBoot
     if (isUnwanted(situation, key)) remove(situation, plan, key, found);
     else if (found) edit(situation, plan, key, found);
     else if (declared ?? before?.was) add(situation, plan, key, config);
+    if (plan.changes.some((change) => change.key === key)) plan.problems.push(...doubtAbout(situation, key));
   }
   return plan;
 }
@@ -166,7 +126,10 @@ function newDisk({ desired, record, rules, vm }: Situation, plan: DiskPlan, key:
     slot: declared.slot ?? (declared.bus && declared.bus !== free?.bus ? undefined : free?.slot),
     settings: { ...(desired.storage && { storage: desired.storage }), ...declared.settings },
   };
-  return { ...rules.placeDisk(key, wanted, vm, taken), ...(known?.id && { id: known.id, volume: known.volume }) };
+  return {
+    ...rules.placeDisk(key, wanted, vm, taken),
+    ...(known?.id && { id: known.id, volume: known.volume, home: known.home }),
+  };
 }
 
 function refuseTakenPlace(plan: DiskPlan, key: string, to: Disk, config: VmConfig): void {

@@ -42,6 +42,8 @@ export function settingChanges(
     .filter(({ key, from, to }) => {
       if (isWithinAny(key, desired.untouched) || isDeepStrictEqual(from, to)) return false;
       if (key === "tags") return !sameTags(tagsOf(vm.stored), (to as string[] | undefined) ?? []);
+      // A value goes back exactly as it was, though the newer one may pass for it.
+      if (isDeepStrictEqual(record.pendingUpdate?.settings[key], to)) return true;
       return to === undefined || !rules.equivalent?.(key, to, from);
     });
   return { changes, problems };

@@ -5,7 +5,8 @@ import type { Problem } from "../../schema/problem";
 import type { Desired, Situation } from "../desired";
 import { seedFor } from "../seed";
 import { declaredSource, isSameSource } from "../sources";
-import { findDisk, smallerThanSource } from "./disks";
+import { doubtAbout, findDisk } from "./disk-identity";
+import { smallerThanSource } from "./disks";
 import { nicAfter } from "./nics";
 
 function hasNewSource(desired: Desired, record: OwnerRecord): boolean {
@@ -55,7 +56,8 @@ export function swapChanges(situation: Situation): { changes: SwapChange[]; prob
       changes.push({ kind: "reimage", swap, source: desired.source.resolved, clone: desired.clone, storage });
     }
   }
-  return { changes, problems: refusals(situation, targets) };
+  const doubts = changes.some(({ kind }) => kind === "reimage") ? doubtAbout(situation, "boot", "source") : [];
+  return { changes, problems: [...refusals(situation, targets), ...doubts] };
 }
 
 export const SOURCE_DENIED: Problem = {

@@ -5,7 +5,7 @@ import type { Problem } from "../../schema/problem";
 import { formatSize } from "../../schema/scalars";
 import type { VmSpec } from "../../schema/vm";
 import type { Desired } from "../desired";
-import { findDisk } from "../differences/disks";
+import { findDisk } from "../differences/disk-identity";
 import type { Plan } from "../steps";
 
 /** The edits since the last applied arguments that would otherwise be accepted and have no effect. */

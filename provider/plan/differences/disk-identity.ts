@@ -1,0 +1,170 @@
+// Which of a VM's disks the record means. A disk is known by its id or its volume. Its slot is only a hint.
+import { type Disk, diskAddress, keyTag, type VmConfig } from "../../drivers/model";
+import type { DiskPlace, OwnerRecord } from "../../record/record";
+import type { Problem } from "../../schema/problem";
+import type { Situation } from "../desired";
+
+interface Match {
+  disk: Disk;
+  /** Without proof the disk keeps its key, so that no blank one is made beside it. It is not changed or erased. */
+  proven: boolean;
+}
+
+/** Its size helps to follow a disk that can lose its id. */
+export function placeOf({ id, volume, bus, slot, home, madeFor, size }: Disk): DiskPlace {
+  return { id, volume, bus, slot, ...((home ?? madeFor) && { size }), ...(home && { home }) };
+}
+
+/** Release 0.1.0 gave such a disk its slot for an id, and noted no home. */
+function isKnownByName(place: DiskPlace): boolean {
+  return place.home !== undefined || place.id === diskAddress(place);
+}
+
+function isNamedBy(place: DiskPlace, disk: Disk): boolean {
+  if (place.id === undefined) return false;
+  return disk.id === place.id || (disk.home !== undefined && disk.volume === place.volume);
+}
+
+function hasKey(disk: Disk, record: OwnerRecord): boolean {
+  return Object.values(record.disks).some((place) => isNamedBy(place, disk));
+}
+
+/** Whether a disk is what a move to another storage or node would have made of the one at `place`. */
+function looksMoved({ home, volume, size }: DiskPlace, disk: Disk): boolean {
+  const elsewhere = home ? disk.home !== home : !volume?.startsWith(`${String(disk.settings.storage)}:`);
+  return elsewhere && disk.size === (size ?? disk.size);
+}
+
+/** `weMoveIt` says that an update of ours is moving it, which gives its volume another name. */
+function matchByName(config: VmConfig, record: OwnerRecord, place: DiskPlace, weMoveIt: boolean): Match | undefined {
+  const named = config.disks.find((disk) => isNamedBy(place, disk));
+  const inSlot = config.disks.find((disk) => disk.home && diskAddress(disk) === diskAddress(place));
+  if (named && !named.home) return { disk: named, proven: true };
+
+  // A migration numbers the volumes anew, so two disks can end up with each other's names.
+  const mayBeRenumbered = named && named !== inSlot && place.home !== undefined && named.home !== place.home;
+  if (mayBeRenumbered) {
+    const isClear = inSlot && (weMoveIt || (looksMoved(place, inSlot) && named.size !== place.size));
+    return isClear
+      ? { disk: inSlot, proven: true }
+      : { disk: named, proven: named.size === place.size && inSlot?.size !== place.size };
+  }
+  // A disk can't shrink, so a smaller one has taken the name.
+  if (named) return { disk: named, proven: named.size >= (place.size ?? 0) };
+
+  if (!inSlot) return undefined;
+  const isLeftBehind = config.detached?.includes(place.volume ?? "") ?? false;
+  const proven = !isLeftBehind && (weMoveIt || looksMoved(place, inSlot));
+  const isAnother = [...Object.values(record.disks), ...(record.unkeyed ?? [])].some(
+    (other) => isNamedBy(other, inSlot) && (other.home ?? inSlot.home) === inSlot.home,
+  );
+  return isAnother ? undefined : { disk: inSlot, proven };
+}
+
+/** Detaching a disk by hand drops the options that hold its id. So does erasing it and making another in its slot. */
+function matchById(config: VmConfig, place: DiskPlace): Match | undefined {
+  const byId = config.disks.find(({ id }) => id === place.id);
+  if (byId) return { disk: byId, proven: true };
+  const named = config.disks.find((disk) => isNamedBy(place, disk) && disk.size === (place.size ?? disk.size));
+  return named && { disk: named, proven: diskAddress(named) !== diskAddress(place) };
+}
+
+function matchKey(config: VmConfig, record: OwnerRecord, key: string): Match | undefined {
+  const place = record.disks[key];
+  if (!place) return undefined;
+  const { swaps = [], settings = {}, devices } = record.pendingUpdate ?? {};
+  const weMoveIt = "node" in settings || (devices?.disk[key]?.fields.includes("storage") ?? false);
+  const known = isKnownByName(place) ? matchByName(config, record, place, weMoveIt) : matchById(config, place);
+  const isBeingMade = !place.id || (key === "boot" && swaps.some(({ part }) => part === "boot"));
+  if (!isBeingMade) return known;
+  if (place.id && known?.proven) return known;
+
+  // A disk that we are making or swapping has no id that we know yet. The record has reserved its slot.
+  const disk = config.disks.find((each) => diskAddress(each) === diskAddress(place) && !hasKey(each, record));
+  return disk && { disk, proven: true };
+}
+
+export function findDisk(config: VmConfig, record: OwnerRecord, key: string): Disk | undefined {
+  return matchKey(config, record, key)?.disk;
+}
+
+/** The disk under a key, if it is certain that the record means this one. */
+export function findProvenDisk(config: VmConfig, record: OwnerRecord, key: string): Disk | undefined {
+  const match = matchKey(config, record, key);
+  return match?.proven ? match.disk : undefined;
+}
+
+/** Why the disk under a key may not be changed, if it may be someone else's. */
+export function doubtAbout({ vm, record }: Situation, key: string, path = `disks.${key}`): Problem[] {
+  const match = matchKey(vm.stored, record, key);
+  if (!match || match.proven) return [];
+  const doubt = `${diskAddress(match.disk)} holds ${match.disk.volume}, and nothing shows that this is the disk that we knew as ${record.disks[key]?.volume}`;
+  const remedy = `If it is a copy, remove the old volume. Or put that back, or let the VM go with onDelete: "keep" and adopt it again as it is`;
+  return [{ path, message: `${doubt}. ${remedy}` }];
+}
+
+/** The disks that the VM had when it became ours, and that have no key. */
+export function unkeyedDisks({ vm: { stored }, record }: Pick<Situation, "vm" | "record">): Disk[] {
+  const { inherited, unkeyed = [], pendingUpdate } = record;
+  const keyed = Object.keys(record.disks).map((key) => findDisk(stored, record, key));
+  const weMoveIt = "node" in (pendingUpdate?.settings ?? {});
+  const followed = unkeyed.map((place) => matchByName(stored, record, place, weMoveIt));
+  const isListed = (disk: Disk): boolean => {
+    // Release 0.1.0 listed a disk that is known by its name under its slot.
+    const id = disk.home ? diskAddress(disk) : (disk.id ?? "");
+    return !inherited || (inherited.includes(id) && !Object.values(record.disks).some((place) => place.id === id));
+  };
+  const isFollowed = (disk: Disk): boolean => followed.some((match) => match?.proven && match.disk === disk);
+  return stored.disks.filter((disk) => !keyed.includes(disk) && (isListed(disk) || isFollowed(disk)));
+}
+
+/** Those that a new key may mean, with the likeliest first. */
+function candidatesFor({ desired, record, vm, rules }: Situation, key: string): Disk[] {
+  const { disks } = vm.stored;
+  if (key === "boot") return disks.slice(0, 1);
+  const { bus = disks[0]?.bus, slot } = desired.disks[key] ?? {};
+  // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
+  const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
+    volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
+  return [
+    ...disks.filter(namedAfterKey),
+    ...disks.filter((disk) => disk.slot === slot && disk.bus === bus),
+    ...disks.filter(({ madeFor }) => record.adopted && madeFor === keyTag(key)),
+  ];
+}
+
+/** The record, knowing each disk as it is now, and with keys given to the disks that came with the VM. */
+export function withDisksBound(situation: Situation): OwnerRecord {
+  const { desired, record, vm } = situation;
+  const disks = { ...record.disks };
+  let free = unkeyedDisks(situation);
+  // A size or a home that has changed by itself is no reason for an update, so it is noted along with the next one.
+  const placeFor = (disk: Disk, noted: DiskPlace[]): DiskPlace => {
+    const same = noted.find(
+      (place) => isNamedBy(place, disk) && place.volume === disk.volume && diskAddress(place) === diskAddress(disk),
+    );
+    return same && !record.pendingUpdate ? same : placeOf(disk);
+  };
+  for (const key of new Set([...Object.keys(record.disks), "boot", ...Object.keys(desired.disks)])) {
+    const isKnown = key in record.disks;
+    const disk = isKnown
+      ? findProvenDisk(vm.stored, record, key)
+      : candidatesFor(situation, key).find((each) => free.includes(each));
+    if (!disk) continue;
+    disks[key] = {
+      ...placeFor(disk, Object.values(record.disks)),
+      source: isKnown ? record.disks[key]?.source : desired.disks[key]?.source?.key,
+    };
+    free = free.filter((each) => each !== disk);
+  }
+
+  const detached = record.unkeyed?.filter(({ volume = "" }) => vm.stored.detached?.includes(volume)) ?? [];
+  const unkeyed = [...free.filter(({ home }) => home).map((disk) => placeFor(disk, record.unkeyed ?? [])), ...detached];
+  // A slot that release 0.1.0 listed is dropped once the record has something better.
+  const slots = [...vm.stored.disks, ...Object.values(record.disks)].filter(isKnownByName).map(diskAddress);
+  const isStillNeeded = (id: string): boolean =>
+    !slots.includes(id) || Object.values(disks).some((place) => place.id === id);
+  const inherited =
+    record.inherited?.filter(isStillNeeded) ?? vm.stored.disks.flatMap(({ id, home }) => (id && !home ? id : []));
+  return { ...record, disks, inherited, unkeyed: unkeyed.length > 0 ? unkeyed : undefined };
+}
