@@ -70,6 +70,16 @@ export function contractSuite(title: string, open: () => Promise<Site>, { skip, 
       await program.assertSettled();
     });
 
+    holds("pinned MACs pass from one NIC to another", {}, async ({ program, facts, site }) => {
+      const [a, b] = ["52:54:00:00:00:0a", "52:54:00:00:00:0b"];
+      for (const macs of [[a, b], [b, a], [a]]) {
+        await program.edit("web", { nics: macs.map((mac) => ({ ...site.args.nic, mac })) }).up();
+        const now = await facts();
+        assert.deepEqual([now.macs, now.stored.macs], [macs, macs]);
+        await program.assertSettled();
+      }
+    });
+
     holds("many changes together cost one restart, and text costs none", {}, async ({ program, facts, site }) => {
       const before = await facts();
       const disks = { data: { size: "2GiB" }, logs: { size: "1GiB" } };

@@ -4,7 +4,11 @@ import { execFileSync } from "node:child_process";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { before, describe, test, type TestContext } from "node:test";
+import { connectionFor } from "../../provider/drivers/libvirt/connection";
+import { Host } from "../../provider/drivers/libvirt/host";
+import { Client } from "../../provider/drivers/libvirt/rpc/client";
 import { withLog } from "../../provider/log";
+import { systemClock } from "../../provider/time";
 import { createPool, eventually, lab, type Pool, restartDaemon, virsh } from "../lab/libvirt";
 import { IMAGE } from "../sites/site";
 import { needs } from "../support/needs";
@@ -24,9 +28,9 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     await restartDaemon({ LOCPATH: bin, LC_ALL: "de_DE.UTF-8", LANGUAGE: "de", PATH: `${bin}:${process.env.PATH}` });
   });
 
-  /** Copies a volume of the pool until the daemon has refused one call of the program's with that name. */
-  async function upDuringCopy(t: TestContext, program: Program, pool: Pool, volume: string, call: string) {
-    const log = path.join(bin, `${call}.log`);
+  /** Copies a volume of the pool until the daemon has refused one call of `work`'s with that name. */
+  async function duringCopy(t: TestContext, work: () => Promise<unknown>, pool: Pool, volume: string, call: string) {
+    const log = path.join(bin, `${pool.name}.log`);
     const copy = path.join(bin, "copy.xml");
     writeFileSync(
       copy,
@@ -41,15 +45,15 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     const release = eventually(() => assert.match(readFileSync(log, "utf8"), refusal), 60_000).finally(() =>
       rmSync(hold),
     );
-    const up = withLog({ STEADYVM_LOG: log }, { subject: "up", redact: String }, () => program.up());
-    await Promise.all([up, release, copying]);
+    const working = withLog({ STEADYVM_LOG: log }, { subject: "up", redact: String }, work);
+    await Promise.all([working, release, copying]);
   }
 
   test("an import waits for a busy pool", async (t) => {
     const [pool, program] = [await createPool(), new Program()];
     await virsh("vol-create-as", pool.name, "theirs", "1M");
     program.image("base", { hypervisor, path: IMAGE, storage: pool.name });
-    await upDuringCopy(t, program, pool, "theirs", "refreshPool");
+    await duringCopy(t, () => program.up(), pool, "theirs", "refreshPool");
     assert.deepEqual(await pool.volumes(), [program.outputs("base").name, "copy", "theirs"]);
   });
 
@@ -58,7 +62,16 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     program.image("base", { hypervisor, path: IMAGE, storage: pool.name });
     await program.up();
     const { name } = program.outputs("base");
-    await upDuringCopy(t, program.remove("base"), pool, name, "deleteVolume");
+    await duringCopy(t, () => program.remove("base").up(), pool, name, "refreshPool");
+    assert.deepEqual(await pool.volumes(), ["copy"]);
+  });
+
+  test("so does a deletion that had looked at the pools before the copy began", async (t) => {
+    const pool = await createPool();
+    await virsh("vol-create-as", pool.name, "ours", "1M");
+    const client = new Client(connectionFor({ platform: "libvirt" }, { LIBVIRT_DEFAULT_URI: lab.uri }), systemClock);
+    t.after(() => client.close());
+    await duringCopy(t, () => new Host(client).storage.delete(`${pool.name}/ours`), pool, "ours", "deleteVolume");
     assert.deepEqual(await pool.volumes(), ["copy"]);
   });
 

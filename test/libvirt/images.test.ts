@@ -97,10 +97,9 @@ test("an image that a VM depends on is never deleted, and one that was lost is p
   assert.deepEqual((await program.up()).changes, ["update base"]);
   assert.deepEqual(await pool.volumes(), volumes);
 
-  const { error } = await program
-    .edit("web", { source: imageId, disks: { copy: {} } })
-    .remove("base")
-    .up({ expectFailure: true });
-  assert.match(error, /Could not delete image "base"\. It is kept, because these depend on it: volume .*web-/);
+  const { messages } = await program.edit("web", { source: imageId, disks: { copy: {} } }).remove("base").up();
+  assert.match(messages, /kept for now, since it may be needed by "web"/);
   assert.deepEqual(await pool.volumes(), volumes);
+  await program.destroy();
+  assert.deepEqual(await pool.volumes(), []);
 });
