@@ -97,7 +97,10 @@ test("an image that a VM depends on is never deleted, and one that was lost is p
   assert.deepEqual((await program.up()).changes, ["update base"]);
   assert.deepEqual(await pool.volumes(), volumes);
 
-  const { messages } = await program.edit("web", { source: imageId, disks: { copy: {} } }).remove("base").up();
+  const { messages } = await program
+    .edit("web", { source: imageId, disks: { copy: {} } })
+    .remove("base")
+    .up();
   assert.match(messages, /kept for now, since it may be needed by "web"/);
   assert.deepEqual(await pool.volumes(), volumes);
   await program.destroy();

@@ -1,7 +1,7 @@
 import { SteadyError } from "../../errors";
 import { type Change, type Disk, diskAddress, type NicChange, type Settings, type VmRef } from "../model";
 import { settingsIn } from "../setting-table";
-import { diskAt, diskFields, diskWithId, nicFields, nicWithMac } from "./devices";
+import { diskAt, diskFields, diskWithId, macOf, nicFields, nicWithMac } from "./devices";
 import { Disks } from "./disks";
 import { Hardware } from "./hardware";
 import { machineTypeFor, stateDevices } from "./machine-types";
@@ -61,8 +61,11 @@ async function changeNic(site: Site, vm: VmRef, { key, from, to }: NicChange): P
   const slot = Number(key);
   const hardware = new Hardware(site, vm);
   const noun = `NIC ${slot}`;
-  if (to && !from) return hardware.add(noun, nicFields(to.mac, to.settings), (domain) => nicWithMac(domain, to.mac));
-  const device = from && nicWithMac(await site.current(vm), from.mac);
+  if (to && !from) return hardware.add(noun, nicFields(to.mac, to.settings), (made) => nicWithMac(made, to.mac));
+  const domain = await site.current(vm);
+  // Halfway through a swap of MACs, two NICs have this one. The NIC that is still in its place is meant.
+  const inPlace = from && domain.netDevs.find((each, index) => index === from.slot && macOf(each) === from.mac);
+  const device = from && (inPlace ?? nicWithMac(domain, from.mac));
   if (!device) return;
   if (!to) return hardware.remove(noun, device);
   await hardware.edit(noun, device, lacking(nicFields(from.mac, from.settings), nicFields(to.mac, to.settings)) ?? {});
