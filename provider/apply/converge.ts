@@ -88,7 +88,10 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
   const last = executor.lastPlan;
   const kept = notUndone(found, tracker, job.desired, last);
   if (kept.length > 0) notes.push(`This could not be undone: ${kept.join(", ")}.`);
-  return { settings: last?.differences.length === 0 ? " on its old settings" : "", notes };
+  const keepsSwaps = Boolean(job.desired.keepSwaps?.length);
+  if (keepsSwaps)
+    notes.push("An earlier run made that change, and the guest may have used it. Revert the program to go back.");
+  return { settings: !keepsSwaps && last?.differences.length === 0 ? " on its old settings" : "", notes };
 }
 
 /** Rolls back a VM that is meant to run, and says what state it is in then. */

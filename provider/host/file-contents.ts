@@ -21,19 +21,27 @@ export async function fileProblems(inputs: Values, earlier: Values): Promise<Pro
   return problems.flat();
 }
 
+/** Mistakes that come from how a text got into the program. */
+const SLIPS: [RegExp, string][] = [
+  [/^\s*```/, "begins with a Markdown code fence: leave the fences out"],
+  [/^#cloud-config\\n.*\s*$/, 'is one line with "\\n" in it: give it real line breaks'],
+  [/^[\w.~\\/-]+\.(ya?ml|json|cfg)\s*$/i, "must be the text of a file, not a path to one"],
+];
+
+/** Debian's format, which Cloudbase-Init also reads. It is no YAML. */
+const INTERFACES_FILE = /^\s*iface\s/m;
+
 async function cloudInitProblems(inputs: Values, earlier: Values): Promise<Problem[]> {
-  const changed = ["userData", "networkConfig"].flatMap((key) => {
+  const changed = ["userData", "metaData", "networkConfig"].flatMap((key) => {
     const text = fileIn(inputs, key);
     return text === undefined || text === fileIn(earlier, key) ? [] : [{ key, text }];
   });
   if (changed.length === 0) return [];
   const { cloudConfigFault, yamlFault } = await import("../cloud-init/user-data.js");
   return changed.flatMap(({ key, text }) => {
-    const isFenced = text.trimStart().startsWith("```");
-    // Cloudbase-Init also reads Debian's `interfaces` format, which is no YAML.
-    const isYaml = key === "networkConfig" && /^\s*(network|version):/m.test(text);
-    const fault = isYaml ? yamlFault(text) : cloudConfigFault(text);
-    const message = isFenced ? "begins with a Markdown code fence: leave the fences out" : fault;
+    const isYaml = key === "metaData" || (key === "networkConfig" && !INTERFACES_FILE.test(text));
+    const message =
+      SLIPS.find(([pattern]) => pattern.test(text))?.[1] ?? (isYaml ? yamlFault(text) : cloudConfigFault(text));
     return message ? [{ path: `cloudInit.${key}`, message }] : [];
   });
 }

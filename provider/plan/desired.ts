@@ -41,7 +41,7 @@ export interface Desired {
   protect?: boolean;
   /** What has to stay in the record's trash for now. */
   keepLeftovers?: Leftover[];
-  /** Keys that aren't in `disks`, and whose disks are to be detached but kept. */
+  /** Keys that aren't in `disks`, and whose disks are to be detached. Only one that the update made is then erased. */
   detachDisks?: string[];
   /** The unfinished swaps that are to stay as they are. */
   keepSwaps?: Swap[];

@@ -66,7 +66,7 @@ function aimAtOldDevices(target: Desired, kind: DeviceKind, found: Situation, re
     let device = key in inherited && !isOff(vm) ? foundIn(vm.running ?? vm.stored) : (was ?? undefined);
     // A disk that an earlier run added may hold data by now, and one that it detached still does.
     if (key in inherited && traitsOf(kind).holdsData) device ??= foundIn(vm.stored) ?? was ?? undefined;
-    planner.aimAt(target, record, key, device);
+    planner.aimAt(target, key, device);
   }
   const others = planner.keys(record).filter((key) => !edited.some((each) => each.key === key));
   target.untouched.push(...others.map((key) => traitsOf(kind).path(key)));

@@ -58,7 +58,9 @@ export function sourceNotes(desired: Desired, { source }: OwnerRecord): string[]
 export function withSource(record: OwnerRecord, source: SourceRecord): OwnerRecord {
   const keys = new Set([...(record.formerSources ?? []), record.source?.key ?? source.key]);
   const former = [...keys].filter((key) => key !== source.key && splitSourceKey(key)[0] === "image");
-  return { ...record, source, formerSources: former.length > 0 ? former.slice(-MAX_FORMER_SOURCES) : undefined };
+  // A linked clone needs its first image for as long as it is not reimaged, however often that is renamed.
+  const kept = [...new Set([...former.slice(0, MAX_FORMER_SOURCES / 2), ...former.slice(-MAX_FORMER_SOURCES / 2)])];
+  return { ...record, source, formerSources: kept.length > 0 ? kept : undefined };
 }
 
 /** The keys of all the sources that a VM's disks may depend on. */

@@ -13,6 +13,7 @@ const file = prose(MIB).transform((text) => `${text.trimEnd()}\n`);
  */
 const SURELY_WRONG: [RegExp, string][] = [
   [/^\s*$/, "is empty"],
+  [/^(?:I2Nsb3VkLWNvbmZp|IyE)[A-Za-z0-9+/=\n]+$/, "is in base64: pass the text itself"],
   [/^(?:[a-z]:)?[\w.~\\/-]+\n$/i, "must be the text of a file, not a path to one"],
   [/^\s*(?:# +cloud[-_ ]?config|#cloud[_ ]?config|cloud-config) *\n/i, 'must spell its first line "#cloud-config"'],
   [/^(?:(?:---|# .*)?\n)+#cloud-config *\n/, 'must have "#cloud-config" as its first line'],

@@ -115,5 +115,8 @@ test("a network config that is no YAML, and user-data pasted with its fences, fa
     /networkConfig: line 3 .*tab/,
   );
   assert.match(await problemsOf({ userData: "```yaml\n#cloud-config\n```\n" }), /userData: .*code fence/);
+  assert.match(await problemsOf({ userData: "#cloud-config\\npackages: [vim]" }), /userData: .*real line breaks/);
+  assert.match(await problemsOf({ metaData: "./meta-data.yaml" }), /metaData: .*not a path/);
+  assert.throws(() => cloudInitBlock.parse({ userData: btoa("#cloud-config\n") }), /base64/);
   assert.equal(await problemsOf({ networkConfig: "auto eth0\niface eth0 inet dhcp\n" }), "");
 });

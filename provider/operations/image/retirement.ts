@@ -1,5 +1,5 @@
 import pLimit from "p-limit";
-import type { Driver, Reporter, StoredImage } from "../../drivers/contract";
+import type { Driver, ImageDriver, Reporter, StoredImage } from "../../drivers/contract";
 import { nameOf, type ObservedVm } from "../../drivers/model";
 import { failedAs } from "../../errors";
 import { explain } from "../../log";
@@ -39,23 +39,37 @@ function namesImage(vm: ObservedVm, id: string): boolean {
   return record !== undefined && sourcesIn(record).includes(`image:${id}`);
 }
 
-/** After a VM has lost a disk, or has gone. The driver refuses to delete an image that anything still needs. */
-export async function eraseRetiredImages(
-  { hypervisor, reporter, session: { clock } }: Call<unknown>,
-  record: OwnerRecord | undefined,
-): Promise<void> {
-  const { images } = (await hypervisor()).driver;
-  for (const [kind, id] of (record ? sourcesIn(record) : []).map(splitSourceKey)) {
-    if (kind !== "image") continue;
+async function retiredImagesOf(images: ImageDriver, record: OwnerRecord | undefined): Promise<StoredImage[]> {
+  const ids = (record ? sourcesIn(record) : []).map(splitSourceKey).filter(([kind]) => kind === "image");
+  const found = ids.map(async ([, id]) => {
     const place = parseImageId(id);
-    const erase = async (): Promise<void> => {
-      const image = await images.find(place);
-      const { retired, claim } = decodeRecord(image?.record) ?? {};
-      if (image && retired && claim === place.claim) await images.delete(image, reporter);
-    };
-    // The VM is as declared, so this is no reason to fail.
-    await retry(clock, { tries: 4 }, erase).catch((error: unknown) => {
-      if (!failedAs(error, "refused")) reporter.warn(`could not look after the image ${place.name}: ${explain(error)}`);
+    const image = await images.find(place);
+    const { retired, claim } = decodeRecord(image?.record) ?? {};
+    return image && retired && claim === place.claim ? [image] : [];
+  });
+  return (await Promise.all(found)).flat();
+}
+
+/** After a VM has lost a disk, or has gone. The driver refuses to delete an image that anything still needs. */
+export async function eraseRetiredImages(call: Call<unknown>, record: OwnerRecord | undefined): Promise<void> {
+  const { session, reporter } = call;
+  const { images } = (await call.hypervisor()).driver;
+  const unlessNeeded = (error: unknown): void => {
+    if (!failedAs(error, "refused")) throw error;
+  };
+  try {
+    await retry(session.clock, { tries: 4 }, async () => {
+      for (const image of await retiredImagesOf(images, record))
+        await images.delete(image, reporter).catch(unlessNeeded);
     });
+  } catch (error) {
+    // The VM is as declared, so this is no reason to fail.
+    reporter.warn(`an old image of this VM may be left over: ${explain(error)}`);
+  }
+}
+
+export async function warnOfRetiredImages(call: Call<unknown>, record: OwnerRecord | undefined): Promise<void> {
+  for (const { name } of await retiredImagesOf((await call.hypervisor()).driver.images, record)) {
+    call.reporter.warn(`is gone, and its old image ${name} stays. Delete that by hand if no other VM needs it.`);
   }
 }

@@ -19,7 +19,7 @@ import { isWithinAny } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, contextOf, vmOutputs } from "../common";
-import { eraseRetiredImages } from "../image/retirement";
+import { eraseRetiredImages, warnOfRetiredImages } from "../image/retirement";
 import type { Call, Kind, Result } from "../kind";
 import { assess, type PriorVm, validateChanges } from "./assess";
 import { createVm, finishCreation, validateNewVm } from "./create";
@@ -118,6 +118,8 @@ async function update(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemo
 async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory> | undefined> {
   const vm = await look(call, prior);
   const record = vm && ownRecord(vm, prior);
+  // A refresh writes nothing, and after it no resource knows of these.
+  if (!vm) await warnOfRetiredImages(call, decodeRecord(prior.memory.vm.record));
   if (!vm || !record) return undefined;
   const { vms } = (await call.hypervisor()).driver;
   const { desired } = desiredVm(call, record, [], prior.memory.seedMemo);

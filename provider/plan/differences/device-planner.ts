@@ -12,5 +12,5 @@ export interface DevicePlanner<Kind extends DeviceKind> {
   /** Drops from `closed` the devices that the VM no longer has, and gives the data that they leave behind. */
   release(situation: Situation, closed: OwnerRecord): Leftover[];
   /** Makes `target` ask for exactly this device under `key`, or for none. */
-  aimAt(target: Desired, record: OwnerRecord, key: string, device: Devices[Kind] | undefined): void;
+  aimAt(target: Desired, key: string, device: Devices[Kind] | undefined): void;
 }

@@ -170,8 +170,8 @@ export const diskPlanner: DevicePlanner<"disk"> = {
     });
   },
 
-  aimAt(target, record, key, disk) {
+  aimAt(target, key, disk) {
     if (disk) target.disks[key] = { bus: disk.bus, slot: disk.slot, settings: disk.settings };
-    else if (!record.pendingUpdate?.erasable.includes(key)) (target.detachDisks ??= []).push(key);
+    else (target.detachDisks ??= []).push(key);
   },
 };

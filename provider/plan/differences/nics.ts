@@ -97,7 +97,7 @@ export const nicPlanner: DevicePlanner<"nic"> = {
     return [];
   },
 
-  aimAt(target, _record, key, nic) {
+  aimAt(target, key, nic) {
     if (nic) target.nics.push({ slot: Number(key), mac: nic.mac, settings: nic.settings });
   },
 };
