@@ -25,7 +25,7 @@ import type { TokenDriver } from "./token-contract";
  *
  * - Making one does no I/O. It logs in once, on first use, and reconnects by itself until it is closed.
  * - Failures are `SteadyError`s whose kind is true, and every call has a deadline.
- * - A verb settles only when the platform has finished with it, as far as the driver can tell. After a lost reply it
+ * - A verb returns only when the platform has finished with it, as far as the driver can tell. After a lost reply it
  *   looks for its task or its result; it never sends a write that allocates a second time unseen.
  * - A verb may be called again after it failed or its process died at any point, and then finishes the job.
  * - Whatever only reads needs only read rights.

@@ -22,7 +22,7 @@ export interface ObservedToken extends TokenSettings {
   id: string;
   /** With the declared `user` filled in, so that any login finds it again. */
   place: TokenPlace;
-  /** At most 48 characters of `[\w.-]`, kept with the comment and not part of it. */
+  /** Its ownership record: at most 48 characters of `[\w.-]`, kept with the comment and not part of it. */
   mark?: string;
 }
 

@@ -29,7 +29,7 @@ export function powerFound(vm: ObservedVm): "running" | "stopped" {
 }
 
 /** A guest that was asked to shut down may still obey. */
-export function isGoingDown({ vm, record }: Situation, now: number): boolean {
+function isGoingDown({ vm, record }: Situation, now: number): boolean {
   return vm.power === "stopping" || (!isOff(vm) && (record.pendingUpdate?.stoppingUntil ?? 0) > now);
 }
 

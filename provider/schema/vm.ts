@@ -25,7 +25,7 @@ export const vmSettings = {
 };
 
 /** What the guest is made from. */
-export const vmContent = {
+const vmContent = {
   source: optional(
     sourceLink,
     "A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM. Other content reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is ready.",
@@ -37,7 +37,7 @@ export const vmContent = {
 };
 
 /** How we treat the VM. The hypervisor stores none of these. */
-export const vmPolicies = {
+const vmPolicies = {
   onSourceChange: optional(
     oneOf("reimage", "ignore", "deny"),
     'What a `source` with other content does to a VM that exists. `"reimage"`, the default, erases its boot disk for a fresh one. With `"ignore"` it keeps its boot disk, as with `ignoreChanges: ["source"]`. `"deny"` fails in preview.',

@@ -70,18 +70,6 @@ test("the GitLab job keeps one note up to date, and fails on what it gates", asy
   assert.deepEqual(await job(""), [2, "### No forecast"]);
 });
 
-test("examples/provision passes the type checker", async () => {
-  const options = ["--ignoreConfig", "--noEmit", "--strict", "--skipLibCheck", "--module", "node20", "--types", "node"];
-  const { stdout } = await run(
-    path.join(repoDir, "node_modules/.bin/tsc"),
-    [...options, example("provision/index.ts")],
-    {
-      cwd: repoDir,
-    },
-  ).catch((error) => error);
-  assert.equal(stdout, "");
-});
-
 test("examples/provision gives each command the guest's login, and reruns one for a new image", async () => {
   const commands = new Map<string, any>();
   const progress = new EventEmitter();

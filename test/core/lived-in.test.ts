@@ -120,11 +120,11 @@ test("after a snapshot has brought the old boot disk back, the preview tells the
   const { program } = declareWeb(site);
   await program.up();
   const [vm, before] = [site.sim.vm("web"), await factsOf(site)];
-  await vm.takeSnapshot("before");
+  vm.takeSnapshot("before");
   assert.match((await program.edit("base", { path: OTHER_IMAGE }).up()).messages, /kept the replaced boot disk/);
   await program.assertSettled();
 
-  await vm.rollBack("before");
+  vm.rollBack("before");
   assert.deepEqual((await factsOf(site)).disks, before.disks);
   assert.match((await program.preview()).messages, /will reimage: source/);
 });

@@ -70,7 +70,7 @@ export async function draft(site: Site, request: NewVm): Promise<Vm> {
   return { ...origin, uuid: "", vmId: "", power: "stopped", busy: undefined, record, stored, cdSlots };
 }
 
-/** NICs and disks that the source lacks are left to the loop, which records them as ours. It picks the same MACs. */
+/** NICs and disks that the source lacks are left to the update, which records them as ours. It picks the same MACs. */
 export async function create(
   site: Site,
   request: NewVm,

@@ -102,7 +102,7 @@ export class Api {
   private async sendLoggedIn<T>(path: string, schema: z.ZodType<T>, request: HttpRequest): Promise<T> {
     for (let renewed = false; ;) {
       const credential = await this.current();
-      const reply = await this.exchange({ ...request, headers: { ...request.headers, ...credential.headers } });
+      const reply = await this.transmit({ ...request, headers: { ...request.headers, ...credential.headers } });
       if (reply.status !== 401) return this.dataOf(reply, schema, `${request.method} ${path}`, credential.id);
 
       // A rejected request was not carried out, so it can be sent again.
@@ -114,7 +114,7 @@ export class Api {
     }
   }
 
-  private exchange(request: HttpRequest): Promise<HttpReply> {
+  private transmit(request: HttpRequest): Promise<HttpReply> {
     return this.http.request({ ...request, path: `/api2/json${request.path}` });
   }
 
@@ -157,7 +157,7 @@ export class Api {
     for (const login of this.logins) {
       if ("token" in login) return { id: idOf(login), headers: tokenHeader(login.token), renewAt: Infinity };
       const body = encode({ username: login.username, password: login.password });
-      const reply = await this.exchange({
+      const reply = await this.transmit({
         method: "POST",
         path: "/access/ticket",
         headers: FORM,

@@ -87,7 +87,7 @@ export async function finishImport(
   const whole = left && (begun.creation !== "unfinished" || begun.vm);
   const image = whole ? left : await importContent(call, driver, place, begun, left);
   let record = begun;
-  const mark = async (creation: OwnerRecord["creation"]): Promise<StoredImage> => {
+  const writeRecord = async (creation: OwnerRecord["creation"]): Promise<StoredImage> => {
     if (await context.abandoned()) throw new SteadyError("refused", "Pulumi has gone away.");
     const text = encodeRecord({ ...record, creation });
     if (text !== image.record) await driver.images.writeRecord(image, text);
@@ -106,9 +106,9 @@ export async function finishImport(
       }));
     }
     const result = await resultOf(call, place, image, content);
-    return { ...result, memory: { ...result.memory, image: await mark("finished") } };
+    return { ...result, memory: { ...result.memory, image: await writeRecord("finished") } };
   } catch (error) {
-    const failed = begun.creation === "finished" ? image : await mark("failed").catch(() => image);
+    const failed = begun.creation === "finished" ? image : await writeRecord("failed").catch(() => image);
     const memory = { cluster: await (await call.hypervisor()).identity(), content, image: failed };
     throw new PartialFailure(explain(error), { id: imageIdOf(place), outputs: outputsOf(image), memory });
   }
