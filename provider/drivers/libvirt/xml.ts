@@ -4,7 +4,7 @@ import { SteadyError } from "../../errors";
 // Definitions are edited as documents and never built from strings, so users' text stays text.
 
 export type { Element };
-export type Attributes = Record<string, string | number | undefined>;
+type Attributes = Record<string, string | number | undefined>;
 
 export function parseXml(xml: string): Element {
   try {
