@@ -25,7 +25,7 @@ test("values that don't exist yet raise no false alarm, and every output resolve
     const image = new DiskImport("image", { hypervisor, path: ${JSON.stringify(IMAGE)}, storage: "local-lvm", name: "${memory}" });
     const nics = [{ network: "vmbr0", ipv4: { address: "192.0.2.7/24" } }];
     const web = new ClonedVm("web", { hypervisor, source: "template", memory: image.size.apply(() => "${memory}"), nics, description: image.vmId as any });
-    const next = new DiskImport("next", { hypervisor, path: ${JSON.stringify(IMAGE)}, storage: "local-lvm", name: image.name });
+    const next = new DiskImport("next", { hypervisor, path: ${JSON.stringify(IMAGE)}, storage: "local-lvm", name: image.imageId });
     const off = new ClonedVm("off", { hypervisor, source: next, cores: 1, memory: "1GiB", power: "unmanaged" });
     new PowerState("power", { hypervisor, vm: off.vmId, state: "stopped" });
     pulumi.all([web.name, web.ipv4]).apply((known) => console.log("known:", ...known));
