@@ -160,7 +160,7 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * and reach the guest too only if the platform can't help it. A disk grows at once either way.
    */
   apply(vm: Vm, changes: Change<From>[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
-  /** By a fresh look and in words, what else needs the data of a leftover: other VMs, snapshots, overlays. */
+  /** By a fresh look and in words, what else needs a leftover: other VMs, snapshots, overlays. Missing where nothing can. */
   usersOf?(vm: Vm, leftover: Leftover): Promise<string[]>;
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
   erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
@@ -235,8 +235,6 @@ export interface ImageDriver {
    */
   import(request: NewImage, unfinished: StoredImage | undefined, reporter: Reporter): Promise<StoredImage>;
   writeRecord(image: StoredImage, record: string): Promise<void>;
-  /** By a fresh look and in words, what depends on it: VMs, snapshots, overlays. */
-  usersOf?(image: StoredImage): Promise<string[]>;
   /** Refuses, naming them, while any VM or volume depends on it. */
   delete(image: StoredImage, reporter: Reporter): Promise<void>;
 }

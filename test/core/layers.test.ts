@@ -13,7 +13,13 @@ const read = (file: string) => readFileSync(path.join(root, file), "utf8");
 function partOf(file: string) {
   const [first, second, third] = file.split(path.sep);
   if (second === undefined) return undefined;
-  return first !== "drivers" ? first : third ? "platform folders" : second === "index.ts" ? "platform list" : "contract";
+  return first !== "drivers"
+    ? first
+    : third
+      ? "platform folders"
+      : second === "index.ts"
+        ? "platform list"
+        : "contract";
 }
 
 function importsOf(file: string) {
@@ -36,7 +42,9 @@ function arrowsInSource() {
 test("the import arrows on the architecture page are exactly those of the source, and all point down", () => {
   const page = readFileSync(path.join(repoDir, "docs/architecture.md"), "utf8");
   const lines = [...page.matchAll(/^([a-z -]+?) +→ (.+)$/gm)];
-  const arrows = lines.map(([, part, targets]) => [part, targets === "nothing" ? [] : targets.split(", ").sort()] as const);
+  const arrows = lines.map(
+    ([, part, targets]) => [part, targets === "nothing" ? [] : targets.split(", ").sort()] as const,
+  );
   assert.deepEqual(arrowsInSource(), Object.fromEntries(arrows));
 
   const order = arrows.map(([part]) => part);
@@ -49,7 +57,8 @@ test("the import arrows on the architecture page are exactly those of the source
 test("no platform imports another", () => {
   const folderOf = (file: string) => (partOf(file) === "platform folders" ? file.split(path.sep)[1] : undefined);
   const crossing = sources.filter(
-    (file) => folderOf(file) && importsOf(file).some((target) => (folderOf(target) ?? folderOf(file)) !== folderOf(file)),
+    (file) =>
+      folderOf(file) && importsOf(file).some((target) => (folderOf(target) ?? folderOf(file)) !== folderOf(file)),
   );
   assert.deepEqual(crossing, []);
 });

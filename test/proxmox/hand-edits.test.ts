@@ -129,3 +129,11 @@ test('a pinned machine version that fails to start goes back to exactly "q35"', 
   await program.edit("web", { proxmox: { machine: "pc-q35-7.2" } }).up({ expectFailure: true });
   assert.deepEqual([vm.config.machine, vm.running?.machine], ["q35", "q35"]);
 });
+
+test("a disk of ours that another VM has attached keeps its own VM from being destroyed", async (t) => {
+  const { program, sim, vm, exists } = await lived(t, DATA);
+  const data = vm.volumes.scsi1!;
+  sim.addVm({ name: "borrower" }).edit({ scsi5: data.volid });
+  assert.match((await program.destroy({ expectFailure: true })).error, /used by borrower.*untouched/);
+  assert.ok(vm.exists && exists(data.identity));
+});

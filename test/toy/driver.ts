@@ -57,7 +57,14 @@ export const rules: VmRules = {
 };
 
 function draft({ name, record, source, settings }: NewVm, uuid = "draft"): ObservedVm {
-  const boot = source && { id: `${uuid}-0`, volume: `${uuid}-0`, bus: "virtio", slot: 0, size: source.size, settings: {} };
+  const boot = source && {
+    id: `${uuid}-0`,
+    volume: `${uuid}-0`,
+    bus: "virtio",
+    slot: 0,
+    size: source.size,
+    settings: {},
+  };
   const { cores, memory } = settings;
   const stored = { settings: { name, cores, memory, description: "", tags: [] }, disks: boot ? [boot] : [], nics: [] };
   return { uuid, vmId: uuid, power: "stopped", record, stored };
@@ -72,7 +79,10 @@ function write(world: World, vm: ObservedVm, config: VmConfig, change: Change) {
     case "setting":
       return void (config.settings[change.key] = change.to);
     case "nic":
-      return void (config.nics = [...config.nics.filter(({ mac }) => mac !== change.from?.mac), ...(change.to ? [change.to] : [])]);
+      return void (config.nics = [
+        ...config.nics.filter(({ mac }) => mac !== change.from?.mac),
+        ...(change.to ? [change.to] : []),
+      ]);
     case "disk":
       config.disks = config.disks.filter(({ id }) => id !== change.from?.id);
       return change.to && put(world.allocate(change.to));
@@ -80,7 +90,9 @@ function write(world: World, vm: ObservedVm, config: VmConfig, change: Change) {
       world.volumes.set(change.disk.volume!, change.to);
       return put(world.allocate(change.disk));
     case "reimage":
-      return put(world.allocate({ ...change.swap.disk!, size: change.source.size }, `${vm.uuid}-${change.swap.generation}`));
+      return put(
+        world.allocate({ ...change.swap.disk!, size: change.source.size }, `${vm.uuid}-${change.swap.generation}`),
+      );
     case "reseed":
       return void (config.seed = change.seed.instanceId);
     case "restore":
@@ -126,7 +138,6 @@ function vmDriver(world: World): VmDriver {
           if (vm.running && (when === "now" || change.kind === "grow")) write(world, vm, vm.running, change);
         }
       }),
-    usersOf: async () => [],
     erase: (seen, leftovers) =>
       edit("erase", seen, (vm) => {
         for (const volume of leftovers.flatMap((leftover) => volumesOf(vm, leftover)))
@@ -155,13 +166,17 @@ function imageDriver({ images, writes }: World): ImageDriver {
     observe: async (id) => images.get(id),
     async import({ name, record, from }, unfinished) {
       if (!("content" in from)) throw new SteadyError("refused", "Toy reads no share.");
-      const image = { id: unfinished?.id ?? randomUUID(), name, record, size: (await from.content.probe()).virtualSize };
+      const image = {
+        id: unfinished?.id ?? randomUUID(),
+        name,
+        record,
+        size: (await from.content.probe()).virtualSize,
+      };
       writes.push("import");
       images.set(image.id, image);
       return image;
     },
     writeRecord: async (image, record) => void images.set(image.id, { ...image, record }),
-    usersOf: async () => [],
     delete: async ({ id }) => void images.delete(id),
   };
 }

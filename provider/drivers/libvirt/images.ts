@@ -77,12 +77,8 @@ export class Images implements ImageDriver {
     await this.setLabel(id, { record, stamp: stamp ?? (volume && stampOf(volume)) });
   }
 
-  async usersOf({ id }: StoredImage): Promise<string[]> {
-    return (await this.host.usage.afresh()).usersOf([id]);
-  }
-
   async delete(image: StoredImage): Promise<void> {
-    const users = await this.usersOf(image);
+    const users = (await this.host.usage.afresh()).usersOf([image.id]);
     if (users.length === 0) return this.remove(image.id);
     const named = users.slice(0, 10).join(", ");
     throw new SteadyError("refused", `It is kept, because these depend on it: ${named}. Delete or reimage them first.`);

@@ -70,7 +70,8 @@ class Application {
     if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"]?.toString());
     for (const change of this.diskChanges) await this.changeStorage(change);
     // Protection blocks a removal even in the write that lifts it.
-    if (`${RAW}protection` in settings && !isOn(asText(settings[`${RAW}protection`] ?? false))) await editor.write({ protection: undefined });
+    if (`${RAW}protection` in settings && !isOn(asText(settings[`${RAW}protection`] ?? false)))
+      await editor.write({ protection: undefined });
     await this.write(await this.edits(), when);
     if (settings.name) editor.cluster.forget(editor.vm.node);
 
@@ -154,7 +155,7 @@ class Application {
         // In another slot it has another name in the guest anyway, so it can take its id as a serial number.
         const disk = diskAddress(from) === diskAddress(to) ? to : { ...to, home: undefined };
         edits[diskAddress(to)] = printDisk(disk, volumeIn(editor.stored, diskAddress(from)) ?? to.volume ?? "");
-      }       else if (to) Object.assign(edits, await this.attachment(change, to));
+      } else if (to) Object.assign(edits, await this.attachment(change, to));
     }
 
     Object.assign(edits, this.bootOrderFollowing(edits), await this.firmwareVolumes());

@@ -28,6 +28,10 @@ export async function validateDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Dis
   if (foreign.length > 0 && (ours.length === 0 || vm.power === "saved")) {
     return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
   }
+  const erased = ours.flatMap(({ volume }) => (volume && ownerOf(volume) === vm.vmId ? [volume] : []));
+  const borrowers = await otherUsers(cluster, vm, erased);
+  if (borrowers.length > 0)
+    return `Its disks are used by ${borrowers.slice(0, 10).join(", ")}. Detach them there first.`;
   const clones = await linkedClones(cluster, vm.node, vm.stored.disks);
   return clones.length > 0
     ? `Linked clones depend on it: ${clones.slice(0, 10).join(", ")}. Delete those first.`
@@ -48,7 +52,13 @@ export async function linkedClones(cluster: Cluster, node: string, disks: Disk[]
   return ids.map((id) => `${vms.find(({ vmid }) => String(vmid) === id)?.name ?? "VM"} (${id})`);
 }
 
-export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], reporter: Reporter, leftovers: Leftover[] = []): Promise<void> {
+export async function destroy(
+  cluster: Cluster,
+  vm: ProxmoxVm,
+  ours: Disk[],
+  reporter: Reporter,
+  leftovers: Leftover[] = [],
+): Promise<void> {
   await cluster.tasks.idle(vm, reporter);
   const editor = await Editor.open(cluster, vm, reporter);
   const seed = uploadedSeed(editor.stored);
@@ -64,7 +74,10 @@ export async function destroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[], rep
     for (const file of await filesNamed(cluster, node, "iso", seedPrefix(vm))) {
       const users = await otherUsers(cluster, vm, [file]);
       if (users.length === 0) await removeFiles(cluster, node, [file]);
-      else reporter.warn(`left its seed, ${file}, which ${users.join(", ")} needs to start. Delete it once that has ejected it.`);
+      else
+        reporter.warn(
+          `left its seed, ${file}, which ${users.join(", ")} needs to start. Delete it once that has ejected it.`,
+        );
     }
   }
   try {

@@ -4,7 +4,7 @@ import { diskAddress, nameOf, type SettingChange, type VmRef } from "../model";
 import { makeBlank } from "./allocate";
 import type { Cluster } from "./cluster";
 import { draft, identityOf } from "./create";
-import { destroy, linkedClones, validateDestroy } from "./destroy";
+import { destroy, validateDestroy } from "./destroy";
 import { printBoot, printDisk } from "./devices";
 import { retryWhileBusy, writeRecord } from "./editor";
 import { refusal } from "./failures";
@@ -109,11 +109,6 @@ export class Images implements ImageDriver {
 
   async writeRecord(image: StoredImage, record: string): Promise<void> {
     await writeRecord(this.cluster, await retryWhileBusy(this.cluster, () => this.existing(image.vm)), record);
-  }
-
-  async usersOf({ vm }: StoredImage): Promise<string[]> {
-    const template = vm && (await observe(this.cluster, vm));
-    return template ? linkedClones(this.cluster, template.node, template.stored.disks) : [];
   }
 
   async delete({ vm }: StoredImage, reporter: Reporter): Promise<void> {

@@ -87,7 +87,12 @@ export function modelOf(config: Config, { node, vmId }: Place, pool?: string): V
   const seed = seedIn(config);
   const devices = { disks: readDisks(config, { node, vmId }), nics: readNics(config) };
   const detached = keysLike(config, UNUSED_KEY).flatMap((key) => volumeIn(config, key) ?? []);
-  return { settings: readSettings(config, { node, vmId, pool }), ...devices, ...(seed && { seed }), ...(detached.length > 0 && { detached }) };
+  return {
+    settings: readSettings(config, { node, vmId, pool }),
+    ...devices,
+    ...(seed && { seed }),
+    ...(detached.length > 0 && { detached }),
+  };
 }
 
 function powerOf(vmId: string, { status, qmpstatus = status, ha }: Status, { lock }: Config): Power {

@@ -13,10 +13,14 @@ export function hasOwnDrive(config: Config): boolean {
 }
 
 /** Whether a seed says nothing but addresses, to a VM whose own drive gives a login and takes addresses. */
-export function fitsOwnDrive({ instanceId: _id, rerun: _rerun, hostname, nics, ...declared }: Seed, config: Config): boolean {
+export function fitsOwnDrive(
+  { instanceId: _id, rerun: _rerun, hostname, nics, ...declared }: Seed,
+  config: Config,
+): boolean {
   const custom = parseProperties(config.cicustom);
   const givesLogin = LOGIN_KEYS.some((key) => config[key]) || custom.user !== undefined;
-  const addressesAlone = nics.length > 0 && hostname === config.name && Object.values(declared).every((value) => value === undefined);
+  const addressesAlone =
+    nics.length > 0 && hostname === config.name && Object.values(declared).every((value) => value === undefined);
   return hasOwnDrive(config) && givesLogin && !custom.network && addressesAlone;
 }
 
@@ -32,12 +36,17 @@ function replacingAddresses(config: Config, addresses: Config): Config {
 
 export function addressEdits({ nics }: Seed, config: Config): Config {
   const slotOf = (nic: SeedNic): number => readNics(config).find(({ mac }) => mac === nic.mac)?.slot ?? nic.slot;
-  return replacingAddresses(config, Object.fromEntries(nics.map((nic) => [`ipconfig${slotOf(nic)}`, printAddresses(nic)])));
+  return replacingAddresses(
+    config,
+    Object.fromEntries(nics.map((nic) => [`ipconfig${slotOf(nic)}`, printAddresses(nic)])),
+  );
 }
 
 /** The drive's addresses as one text, which `restoringAddresses` reads. */
 export function savedAddresses(config: Config): string {
-  return keysLike(config, ADDRESS_KEY).map((key) => `${key}:${config[key]}`).join(";");
+  return keysLike(config, ADDRESS_KEY)
+    .map((key) => `${key}:${config[key]}`)
+    .join(";");
 }
 
 export function restoringAddresses(saved: string, config: Config): Config {

@@ -75,7 +75,8 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
 
 /** A disk that changes slot is removed from its old one. */
 function takesDriveAway(change: Change): boolean {
-  if (change.kind === "disk") return change.from !== undefined && (!change.to || diskAddress(change.from) !== diskAddress(change.to));
+  if (change.kind === "disk")
+    return change.from !== undefined && (!change.to || diskAddress(change.from) !== diskAddress(change.to));
   if (change.kind !== "setting") return change.kind === "reimage";
   return change.key === "tpm" ? !change.to : change.to === undefined && DRIVE_KEY.test(configKeyOf(change.key) ?? "");
 }

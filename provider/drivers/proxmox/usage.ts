@@ -37,6 +37,9 @@ export async function otherUsers(cluster: Cluster, { vmId }: Place, volumes: str
 /** In words, the VM's own snapshots and the other VMs that need one of these volumes. */
 export async function usersOfVolumes(cluster: Cluster, vm: Place, volumes: string[]): Promise<string[]> {
   if (volumes.length === 0) return [];
-  const [snapshots, others] = await Promise.all([readSnapshots(cluster.api, vmPath(vm)), otherUsers(cluster, vm, volumes)]);
+  const [snapshots, others] = await Promise.all([
+    readSnapshots(cluster.api, vmPath(vm)),
+    otherUsers(cluster, vm, volumes),
+  ]);
   return [...snapshotsHolding(snapshots, volumes), ...others];
 }

@@ -182,7 +182,9 @@ class Check {
       ),
     );
     const checks = [
-      ...(vm.uuid === DRAFT || node === vm.node ? [] : [migrationObstacle(cluster, vm, all), this.snapshotsKeepItHere()]),
+      ...(vm.uuid === DRAFT || node === vm.node
+        ? []
+        : [migrationObstacle(cluster, vm, all), this.snapshotsKeepItHere()]),
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))
         .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
