@@ -88,17 +88,14 @@ export class EngineRequest<Spec extends BaseSpec, Memory> {
   }
 
   /** Shows a forecast. It is sent even if it has no words, because `steadyvm report` takes a missing one for a fault. */
-  foretell(forecast: Forecast): void {
+  foretell({ offline, ...forecast }: Forecast): void {
     const text = forecastText(forecast);
     const scrubbed = JSON.stringify(forecast, (key, value: unknown) =>
       typeof value === "string" && !["kind", "ends"].includes(key) ? this.scrub(value) : value,
     );
     log(() => `forecast: ${text || "no effect on any VM"}`);
-    this.say(
-      forecastText({ ...forecast, offline: false }) ? "warning" : "info",
-      text,
-      JSON.parse(scrubbed) as Forecast,
-    );
+    if (offline) this.say("info", forecastText({ offline }), { offline });
+    if (text || !offline) this.say(text ? "warning" : "info", text, JSON.parse(scrubbed) as Forecast);
   }
 
   /** A log that isn't a terminal prints every update as a line, so one that only counts on is held back. */

@@ -13,6 +13,7 @@ import {
   diffPower,
   refuseDenied,
   refuseRival,
+  unseenNewPowerState,
   unseenVm,
 } from "../plan/resources/power-state";
 import { parseVmId } from "../record/ids";
@@ -40,7 +41,7 @@ export const powerKind: Kind<PowerStateSpec, PowerMemory> = {
     announce(call);
     return diffPower(call, await target(call, vms), vms, call.session.clock.now()).forecast;
   },
-  unseen: unseenVm,
+  unseen: unseenNewPowerState,
   diff,
   create: (call) => applyPower(call),
   update: applyPower,

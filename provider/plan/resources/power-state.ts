@@ -6,7 +6,8 @@ import type { PowerMemory } from "../../record/memory";
 import { newRecord, type OwnerRecord } from "../../record/record";
 import { recordOn } from "../../record/record-format";
 import type { Properties } from "../../record/state";
-import { overlaps } from "../../schema/paths";
+import { UNKNOWN } from "../../schema/parse";
+import { isPlainObject, overlaps } from "../../schema/paths";
 import type { PowerStateSpec } from "../../schema/power-state";
 import { type Desired, onlyPower } from "../desired";
 import { because, type Forecast, notKnownYet, withHazard } from "../forecast/forecast";
@@ -84,4 +85,10 @@ export function powerStateOf({ power }: ObservedVm): string {
 export function unseenVm({ state }: { state?: unknown }): Forecast {
   const ends = /^\s*running\s*$/i.test(typeof state === "string" ? state : "running") ? "running" : "stopped";
   return withHazard(ends === "running" ? "start" : "stop", notKnownYet("vm"), { ends });
+}
+
+/** A `ClonedVm` with no id yet is being made, so starting it disturbs nobody. */
+export function unseenNewPowerState(typed: Properties): Forecast {
+  const forecast = unseenVm(typed);
+  return isPlainObject(typed.vm) && typed.vm.vm === UNKNOWN && forecast.ends === "running" ? {} : forecast;
 }
