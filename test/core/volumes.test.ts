@@ -50,5 +50,8 @@ test("a disk keeps its key when its VM is let go and adopted again", needs("libv
 test("a disk under an external snapshot isn't attached a second time", needs("libvirt"), async (t) => {
   const { program } = await stoppedVm(t, { disks });
   await virsh("snapshot-create-as", "web", "nightly", "--disk-only", "--no-metadata");
-  assert.match(await program.refusal(), /disks\.data: .*snapshot/);
+  const attached = await virsh("domblklist", "web");
+  await program.assertSettled();
+  await program.edit("web", { description: "under a snapshot" }).up();
+  assert.equal(await virsh("domblklist", "web"), attached);
 });

@@ -78,11 +78,12 @@ function write(world: World, vm: ObservedVm, config: VmConfig, change: Change) {
   switch (change.kind) {
     case "setting":
       return void (config.settings[change.key] = change.to);
-    case "nic":
-      return void (config.nics = [
-        ...config.nics.filter(({ mac }) => mac !== change.from?.mac),
-        ...(change.to ? [change.to] : []),
-      ]);
+    case "nic": {
+      const others = config.nics.filter(({ slot }) => slot !== change.from?.slot);
+      return void (config.nics = [...others, ...(change.to ? [change.to] : [])].sort(
+        (one, other) => one.slot - other.slot,
+      ));
+    }
     case "disk":
       config.disks = config.disks.filter(({ id }) => id !== change.from?.id);
       return change.to && put(world.allocate(change.to));
