@@ -10,7 +10,7 @@ export async function eraseUnneeded(
 ): Promise<Leftover[]> {
   const unneeded: Leftover[] = [];
   for (const leftover of leftovers) {
-    const users = (await vms.usersOf?.(vm, leftover)) ?? [];
+    const users = (await vms.usersOf?.(vm, leftover, { toErase: true })) ?? [];
     if (users.length === 0) unneeded.push(leftover);
     else
       reporter.warn(

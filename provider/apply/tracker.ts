@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Begun } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import { failedAs } from "../errors";
 import type { OwnerRecord } from "../record/record";
@@ -86,8 +87,13 @@ export class Tracker {
 
   async save(): Promise<void> {
     this.record = { ...this.record, run: this.job.run };
-    await this.job.vms.writeRecord(this.vm, encodeRecord(this.record));
+    await this.job.vms.writeRecord(this.vm, encodeRecord(this.record), begunIn(recordOn(this.vm)));
   }
+}
+
+function begunIn(record: OwnerRecord | undefined): Begun {
+  const trashed = record?.trash?.flatMap((leftover) => ("swap" in leftover ? leftover.swap : [])) ?? [];
+  return { creation: record !== undefined && !record.vm, swaps: [...(record?.pendingUpdate?.swaps ?? []), ...trashed] };
 }
 
 function isUnfinished({ creation }: OwnerRecord): boolean {

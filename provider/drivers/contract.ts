@@ -14,7 +14,9 @@ import type {
   ReseedChange,
   Settings,
   Source,
+  Swap,
   Value,
+  VmConfig,
   VmRef,
 } from "./model";
 import type { TokenDriver } from "./token-contract";
@@ -118,6 +120,12 @@ export interface NewVm<From extends Source = Source> {
   seed?: Seed;
 }
 
+/** What the record that a VM has now says is unfinished. Release 0.1.0 noted nothing else of the volumes that it made for that. */
+export interface Begun {
+  creation: boolean;
+  swaps: Swap[];
+}
+
 export interface Search {
   /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
   afterCreations?: Reporter;
@@ -127,8 +135,11 @@ export interface Search {
 
 /** A driver gets back the very `Vm` and `From` objects that it gave out, so they may hold more than the model. */
 export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Source = Source> extends VmRules<Vm> {
-  /** A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws. */
-  observe(vm: VmRef): Promise<Vm | undefined>;
+  /**
+   * A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws.
+   * `stored` is from an earlier look, and helps to recognise its disks.
+   */
+  observe(vm: VmRef & { stored?: VmConfig }): Promise<Vm | undefined>;
   /** The VMs with this name, id or UUID, each seen afresh. A listing from this run may lead to them. */
   find(nameOrId: string, options?: Search): Promise<Vm[]>;
   /** Every VM in sight, as cheaply as the platform allows. */
@@ -150,7 +161,7 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    */
   create(request: NewVm<From>, unfinished: Vm | undefined, reporter: Reporter): Promise<VmRef>;
   /** Stores the record on the VM, or with `undefined` removes it. People's text in the same field stays. */
-  writeRecord(vm: Vm, record: string | undefined): Promise<void>;
+  writeRecord(vm: Vm, record: string | undefined, begun?: Begun): Promise<void>;
 
   /** Does the slow part of a swap while the VM still runs, leaving its configuration as it is. */
   prepare?(vm: Vm, change: ReimageChange<From> | ReseedChange, reporter: Reporter): Promise<void>;
@@ -160,8 +171,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * and reach the guest too only if the platform can't help it. A disk grows at once either way.
    */
   apply(vm: Vm, changes: Change<From>[], when: "now" | "nextStart", reporter: Reporter): Promise<void>;
-  /** By a fresh look and in words, what else needs a leftover: other VMs, snapshots, overlays. Missing where nothing can. */
-  usersOf?(vm: Vm, leftover: Leftover): Promise<string[]>;
+  /**
+   * By a fresh look and in words, what else needs a leftover: other VMs, snapshots, overlays. Missing where nothing can.
+   * Only with `toErase` may it write or wait, as to have a storage list its files anew. A preview never says that.
+   */
+  usersOf?(vm: Vm, leftover: Leftover, options?: { toErase: boolean }): Promise<string[]>;
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
   erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
 

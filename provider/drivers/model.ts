@@ -92,6 +92,8 @@ export interface ObservedVm extends VmRef {
   running?: VmConfig;
   /** The ownership record, exactly as it was written. */
   record?: string;
+  /** Going back to a snapshot takes the record back too. The names of our volumes never pass to other disks there. */
+  recordReverts?: true;
   /** A lock or a task that rules out writes for now, as in "locked by a backup". */
   busy?: string;
 }

@@ -12,6 +12,11 @@ const READ_AHEAD_KEEPS = MINUTE;
 
 type Looks = Map<string, () => Promise<ObservedVm | undefined>>;
 
+/** If not, a look that knows the old disks may still find them, as under a snapshot's overlay. */
+function hasDisksOf(earlier: ObservedVm, { stored }: ObservedVm): boolean {
+  return earlier.stored.disks.every(({ volume }) => stored.disks.some((disk) => disk.volume === volume));
+}
+
 /** A driver, and what one run has learnt through it. */
 export class Hypervisor {
   private down?: SteadyError;
@@ -55,7 +60,7 @@ export class Hypervisor {
   }
 
   /** A look for a diff, which may have been taken ahead. Writes never rely on one. */
-  async observeCached(vm: VmRef, fleetSize: number): Promise<ObservedVm | undefined> {
+  async observeCached(vm: ObservedVm, fleetSize: number): Promise<ObservedVm | undefined> {
     if (fleetSize >= READ_AHEAD_FROM && !this.written.has(vm.uuid)) {
       const now = this.clock.now();
       if (!this.ahead || now - this.ahead.since > READ_AHEAD_KEEPS) {
@@ -63,7 +68,7 @@ export class Hypervisor {
       }
       const seen = await (await this.ahead.looks).get(vm.vmId)?.();
       this.diffed.add(vm.vmId);
-      if (seen?.uuid === vm.uuid) return seen;
+      if (seen?.uuid === vm.uuid && hasDisksOf(vm, seen)) return seen;
     }
     return this.driver.vms.observe(vm);
   }

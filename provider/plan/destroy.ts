@@ -17,11 +17,11 @@ export function ownDisks({ vm, record }: Pick<Situation, "vm" | "record">): Disk
 }
 
 /** What unfinished changes have left detached. */
-function leftoversOf({ pendingUpdate, trash = [], disks }: OwnerRecord): Leftover[] {
+function leftoversOf({ pendingUpdate, trash = [], cutLoose = [], disks }: OwnerRecord): Leftover[] {
   const erasable = (pendingUpdate?.erasable ?? []).flatMap((key) =>
     disks[key] ? [{ disk: { ...disks[key], size: 0, settings: {} } }] : [],
   );
-  return [...trash, ...erasable, ...(pendingUpdate?.swaps ?? []).map((swap) => ({ swap }))];
+  return [...trash, ...cutLoose, ...erasable, ...(pendingUpdate?.swaps ?? []).map((swap) => ({ swap }))];
 }
 
 /** Whether a deletion that was cut short has already taken a disk. */

@@ -22,6 +22,8 @@ const swap = z.object({
   disk: storedDisk.optional(),
 });
 
+const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })]));
+
 function before<Of>(device: z.ZodType<Of>): z.ZodType<Record<string, Before<Of>>> {
   return z.record(z.string(), z.object({ was: device.nullable(), fields: texts }));
 }
@@ -62,7 +64,8 @@ const format1 = z.object({
       awaitsReady: flag,
     })
     .optional(),
-  trash: z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })])).optional(),
+  trash: leftovers.optional(),
+  cutLoose: leftovers.optional(),
 });
 
 type Format1 = z.output<typeof format1>;

@@ -57,6 +57,8 @@ export interface OwnerRecord {
   pendingUpdate?: PendingUpdate;
   /** What finished updates left to erase. An entry stays for as long as something else needs it. */
   trash?: Leftover[];
+  /** What we made after a snapshot that the VM has since gone back to. It may hold data, so it stays until the VM goes. */
+  cutLoose?: Leftover[];
 }
 
 export interface SourceRecord {

@@ -10,7 +10,7 @@ import { Client } from "../../provider/drivers/libvirt/rpc/client";
 import { withLog } from "../../provider/log";
 import { systemClock } from "../../provider/time";
 import { createPool, eventually, lab, type Pool, restartDaemon, virsh } from "../lab/libvirt";
-import { IMAGE } from "../sites/site";
+import { IMAGE, OTHER_IMAGE } from "../sites/site";
 import { needs } from "../support/needs";
 import { Program } from "../support/program";
 import { hypervisor, idleVm } from "./setting";
@@ -28,9 +28,8 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     await restartDaemon({ LOCPATH: bin, LC_ALL: "de_DE.UTF-8", LANGUAGE: "de", PATH: `${bin}:${process.env.PATH}` });
   });
 
-  /** Copies a volume of the pool until the daemon has refused one call of `work`'s with that name. */
-  async function duringCopy(t: TestContext, work: () => Promise<unknown>, pool: Pool, volume: string, call: string) {
-    const log = path.join(bin, `${pool.name}.log`);
+  /** The copy lasts for as long as `hold` exists. */
+  async function beginCopy(t: TestContext, pool: Pool, volume: string) {
     const copy = path.join(bin, "copy.xml");
     writeFileSync(
       copy,
@@ -40,7 +39,13 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     t.after(() => rmSync(hold, { force: true }));
     const copying = virsh("vol-create-from", pool.name, copy, volume, "--inputpool", pool.name);
     await eventually(() => assert.rejects(virsh("pool-refresh", pool.name), /asynchrone/));
+    return { copying };
+  }
 
+  /** Copies a volume of the pool until the daemon has refused one call of `work`'s with that name. */
+  async function duringCopy(t: TestContext, work: () => Promise<unknown>, pool: Pool, volume: string, call: string) {
+    const log = path.join(bin, `${pool.name}.log`);
+    const { copying } = await beginCopy(t, pool, volume);
     const refusal = new RegExp(`call ${call} on libvirt at qemu:///system, \\d+ ms: .*libvirt says`);
     const release = eventually(() => assert.match(readFileSync(log, "utf8"), refusal), 60_000).finally(() =>
       rmSync(hold),
@@ -73,6 +78,19 @@ describe("on a host whose language is German", needs("libvirt"), () => {
     t.after(() => client.close());
     await duringCopy(t, () => new Host(client).storage.delete(`${pool.name}/ours`), pool, "ours", "deleteVolume");
     assert.deepEqual(await pool.volumes(), ["copy"]);
+  });
+
+  test("a preview doesn't wait for a busy pool to see what needs a replaced disk", async (t) => {
+    const { program, pool } = await idleVm(t, { power: "stopped" });
+    await program.up();
+    await virsh("snapshot-create-as", "web", "before");
+    await program.edit("base", { path: OTHER_IMAGE }).up();
+    await virsh("vol-create-as", pool.name, "theirs", "1M");
+    const { copying } = await beginCopy(t, pool, "theirs");
+    await program.assertSettled();
+    await assert.rejects(virsh("pool-refresh", pool.name), /asynchrone/);
+    rmSync(hold);
+    await copying;
   });
 
   test("an image whose file was removed behind the pool's back is put back", async (t) => {

@@ -112,7 +112,46 @@ test("a snapshot still starts after a new image, a new seed and deleteDisks", li
   await program.up();
   qemuIo(after[0], "read -P 8 0 4k");
   await program.destroy();
-  assert.deepEqual(before.filter(existsSync), []);
+  assert.deepEqual(await pool.volumes(), ["other.raw"]);
+});
+
+for (const between of ["nothing", "a refresh", "an up"])
+  test(`what was made after a snapshot goes with the VM, after a revert and ${between}`, lib, async (t) => {
+    const { program, pool } = await idleVm(t, { power: "stopped", cloudInit: { user: "one", onChange: "rerun" } });
+    await program.up();
+    for (const name of ["first", "second"]) {
+      await virsh("snapshot-create-as", "web", name);
+      program.edit("web", { cloudInit: { user: name, onChange: "rerun" } });
+      await program.edit("base", { path: otherImage(t, Buffer.alloc(2 ** 20, `${name}\0`)) }).up();
+    }
+    await virsh("snapshot-revert", "web", "first", "--force");
+    if (between === "a refresh") await program.refresh();
+    if (between === "an up") await program.up();
+    await program.destroy();
+    assert.deepEqual(await pool.volumes(), []);
+  });
+
+test("a disk that was added after a snapshot comes back with its data after a revert", lib, async (t) => {
+  const { program } = await idleVm(t, { power: "stopped" });
+  await program.up();
+  await virsh("snapshot-create-as", "web", "before");
+  await program.edit("web", { disks: { data: { size: "1MiB" } } }).up();
+  const files = await filesOf();
+  qemuIo(files[1], "write -P 7 0 4k");
+  await virsh("snapshot-revert", "web", "before", "--force");
+  await program.up();
+  assert.deepEqual(await filesOf(), files);
+  qemuIo(files[1], "read -P 7 0 4k");
+});
+
+test("an overlay that no pool has listed yet keeps its base a template", lib, async (t) => {
+  const { program, pool } = await idleVm(t, { template: true });
+  await program.up();
+  overlayOn((await filesOf())[0], path.join(pool.dir, "by-hand"));
+  const { error } = await program.edit("web", { template: false }).up({ expectFailure: true });
+  assert.match(error, /can't change while volume ".*by-hand" depends on this template/);
+  assert.equal(await stateOf(), "shut off");
+  await virsh("vol-delete", "by-hand", pool.name);
 });
 
 test(
@@ -201,3 +240,24 @@ test("an image that something was committed into shows in preview", lib, async (
   execFileSync("qemu-img", ["commit", "-q", boot]);
   assert.match((await program.preview()).messages, /its file has been altered since its import/);
 });
+
+test("an image that moves to another pool reimages nothing, and both copies go with the stack", lib, async (t) => {
+  const { program, pool, lifecycle } = await idleVm(t);
+  await program.up();
+  const [before, other] = [await filesOf(), await createPool()];
+  await program.edit("base", { storage: other.name }).up();
+  assert.deepEqual([await filesOf(), lifecycle.stops()], [before, 0]);
+  await program.assertSettled();
+  await program.destroy();
+  assert.deepEqual([await pool.volumes(), await other.volumes()], [[], []]);
+});
+
+for (const edit of [{ template: true }, { power: "stopped" }])
+  test(`a VM that ran doesn't start with its host after ${JSON.stringify(edit)}`, lib, async (t) => {
+    const { program } = await idleVm(t);
+    const autostarting = () => virsh("list", "--all", "--autostart", "--name");
+    await program.up();
+    assert.equal(await autostarting(), "web");
+    await program.edit("web", edit).up();
+    assert.equal(await autostarting(), "");
+  });

@@ -88,7 +88,8 @@ export async function libvirtSite(): Promise<Site> {
     freeze: proxy.freeze,
     async close() {
       await proxy.close();
-      const removals = (await domains()).map((name) => `destroy ${name}; undefine ${name} --managed-save --nvram;`);
+      const state = "--managed-save --nvram --snapshots-metadata --checkpoints-metadata";
+      const removals = (await domains()).map((name) => `destroy ${name}; undefine ${name} ${state};`);
       await tolerant(`${removals.join(" ")} pool-destroy ${pool.name}; pool-undefine ${pool.name}`);
       rmSync(pool.dir, { recursive: true });
       for (const name of lifecycles.keys())

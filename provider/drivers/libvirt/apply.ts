@@ -9,13 +9,15 @@ import type { Host } from "./host";
 import { note, notesOf } from "./metadata";
 import type { Domain } from "./observe";
 import { passwordsIn } from "./passwords";
-import { XmlFlag } from "./rpc/domains";
+import { redefine } from "./redefine";
 import { vmSetting, writeSettings } from "./settings";
 import { topOf } from "./snapshots";
 import type { LibvirtSource } from "./sources";
 import { poolOf } from "./storage";
-import { newSideOf, type Volumes } from "./volumes";
-import { add, all, childrenOf, type Element, ensure, parseXml, remove, serialise } from "./xml";
+import { newSideOf } from "./swaps";
+import { validateTemplate } from "./validate";
+import type { Volumes } from "./volumes";
+import { add, all, childrenOf, type Element, ensure, remove } from "./xml";
 
 type Edit = (domain: Element) => void;
 
@@ -36,6 +38,8 @@ export class Application {
   async run(changes: Change<LibvirtSource>[], when: "now" | "nextStart"): Promise<void> {
     const { domains, usage, passwords } = this.host;
     const { uuid } = this.vm;
+    // A preview refreshes no pool, so it may have missed an overlay.
+    refuseIfAny(await validateTemplate(this.vm, changes, () => usage.afresh()));
     const nics = changes.filter((change) => change.kind === "nic");
     const settings = changes.filter((change) => change.kind === "setting");
     const [diskEdits, swapEdits]: [Edit[], Edit[]] = [[], []];
@@ -44,17 +48,15 @@ export class Application {
       if ("swap" in change) swapEdits.push(await this.swapEdit(change));
     }
 
-    // Read at the last moment, and edited in place: a definition made afresh would lose what others put there.
-    const domain = parseXml(await domains.xml(uuid, XmlFlag.inactive | XmlFlag.secure));
-    const before = serialise(domain);
-    this.editNics(domain, nics);
-    for (const edit of diskEdits) edit(domain);
-    for (const password of all(domain, "devices").flatMap(childrenOf).flatMap(passwordsIn)) passwords.add(password);
-    refuseIfAny(writeSettings(domain, settings, passwords));
-    for (const edit of swapEdits) edit(domain);
-    const after = serialise(domain);
+    const editAll: Edit = (domain) => {
+      this.editNics(domain, nics);
+      for (const edit of diskEdits) edit(domain);
+      for (const password of all(domain, "devices").flatMap(childrenOf).flatMap(passwordsIn)) passwords.add(password);
+      refuseIfAny(writeSettings(domain, settings, passwords));
+      for (const edit of swapEdits) edit(domain);
+    };
     const hasUsersXml = settings.some(({ key }) => vmSetting(key).isXml);
-    if (after !== before) await domains.define(after, hasUsersXml);
+    const domain = await redefine(this.host, uuid, editAll, { validate: hasUsersXml });
     if (diskEdits.length + swapEdits.length > 0) usage.changed();
 
     for (const change of changes) {

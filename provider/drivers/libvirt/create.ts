@@ -11,8 +11,9 @@ import { diskElements, findDiskElement, setDiskSource } from "./devices";
 import { addDefaultDisplay } from "./display";
 import type { Host } from "./host";
 import { newStem, note, notesOf, setRecord } from "./metadata";
-import { updateNotes } from "./notes";
+import { completeNotes, updateNotes } from "./notes";
 import { type Domain, fromDefinition } from "./observe";
+import { redefine } from "./redefine";
 import { XmlFlag } from "./rpc/domains";
 import { AT_CREATION, vmSetting, writeSettings } from "./settings";
 import { isLinked, type LibvirtSource, volumeToCopy } from "./sources";
@@ -177,6 +178,7 @@ export async function create(
 
   const planned = disks.flatMap(({ disk }) => disk.volume ?? []);
   if (unfinished) {
+    await completeNotes(host, unfinished, { creation: true, swaps: [] });
     await updateNotes(host, uuid, (notes) => ({ unfinished: [...new Set([...(notes.unfinished ?? []), ...planned])] }));
   } else {
     note(domain, { unfinished: planned });
@@ -186,16 +188,16 @@ export async function create(
   }
   if (disks.length === 0) return made;
 
-  const paths = [];
+  const paths: string[] = [];
   for (const { disk, recipe } of disks) paths.push((await volumes.make(disk.volume ?? "", recipe, reporter)).path);
-  const defined = parseXml(await host.domains.xml(uuid, XmlFlag.inactive | XmlFlag.secure));
-  if (diskElements(defined).length > 0) return made;
-  for (const [index, each] of disks.entries()) attach(defined, each, paths[index] ?? "");
-  // An earlier attempt may have begun other volumes, as in another pool. Those stay noted, and go with the VM.
-  note(defined, { unfinished: notesOf(defined).unfinished?.filter((id) => !planned.includes(id)) });
-  if (all(defined, "devices/disk/boot").length > 0) remove(...all(defined, "os/boot"));
-  // A copy of a VM gets its card only now. Any earlier, libvirt could give the card the PCI address of a disk.
-  addDefaultDisplay(defined);
-  await host.domains.define(serialise(defined), false);
+  await redefine(host, uuid, (defined) => {
+    if (diskElements(defined).length > 0) return;
+    for (const [index, each] of disks.entries()) attach(defined, each, paths[index] ?? "");
+    // An earlier attempt may have begun other volumes, as in another pool. Those stay noted, and go with the VM.
+    note(defined, { unfinished: notesOf(defined).unfinished?.filter((id) => !planned.includes(id)) });
+    if (all(defined, "devices/disk/boot").length > 0) remove(...all(defined, "os/boot"));
+    // A copy of a VM gets its card only now. Any earlier, libvirt could give the card the PCI address of a disk.
+    addDefaultDisplay(defined);
+  });
   return made;
 }

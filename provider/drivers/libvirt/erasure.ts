@@ -6,16 +6,21 @@ import type { Domain } from "./observe";
 import { Code, ignoring } from "./rpc/errors";
 import { howToMerge } from "./snapshots";
 import { type Pool, poolOf, volumeAt } from "./storage";
+import { attachedTo, homeFor } from "./swaps";
 import { historyOf, type Uses } from "./usage";
 import { isNamedAfter, isNamedAsSeed, isNamedForSwap, swapName } from "./volume-names";
-import { attachedTo, homeFor } from "./volumes";
 
 // A volume is erased only if the VM's record or notes name it, pool and all, and a fresh look finds no other user.
 
-export async function usersOfLeftover({ storage, usage }: Host, vm: Domain, leftover: Leftover): Promise<string[]> {
+export async function usersOfLeftover(
+  { storage, usage }: Host,
+  vm: Domain,
+  leftover: Leftover,
+  toErase = false,
+): Promise<string[]> {
   const volumes = volumesOf(vm, leftover, await storage.pools());
   if (volumes.length === 0) return [];
-  const uses = await usage.afresh();
+  const uses = await (toErase ? usage.afresh() : usage.asListed());
   return uses.usersAfterDetaching(await existing(storage, volumes), vm.uuid);
 }
 

@@ -46,7 +46,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
 
   return {
     ...rules,
-    observe: ({ uuid }) => observe(host, uuid),
+    observe: ({ uuid, stored }) => observe(host, uuid, stored?.disks),
     find: (nameOrId) => findDomains(host, nameOrId),
     list: () => list(host),
     resolveSource: (query) => resolveSource(host, query),
@@ -54,15 +54,15 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
     validate: (vm, changes) => validate(host, vm, changes),
     create: (request, unfinished, reporter) => create(host, volumes, request, unfinished, reporter),
 
-    async writeRecord(vm, record) {
-      if (record) await completeNotes(host, vm);
+    async writeRecord(vm, record, begun) {
+      if (record) await completeNotes(host, vm, begun);
       await domains.setMetadata(vm.uuid, RECORD, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`);
     },
     async prepare(vm, change, reporter) {
       await volumes.forSwap(vm, change, reporter);
     },
     apply: (vm, changes, when, reporter) => new Application(host, volumes, vm, reporter).run(changes, when),
-    usersOf: (vm, leftover) => usersOfLeftover(host, vm, leftover),
+    usersOf: (vm, leftover, options) => usersOfLeftover(host, vm, leftover, options?.toErase),
     erase(vm, leftovers) {
       volumes.forget(vm, leftovers);
       return eraseLeftovers(host, vm, leftovers);

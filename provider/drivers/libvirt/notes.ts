@@ -1,10 +1,12 @@
+import type { Begun } from "../contract";
 import type { Host } from "./host";
 import { NOTES, type Notes, notesOf } from "./metadata";
 import type { Domain } from "./observe";
 import { sealDevice } from "./passwords";
 import { Affect, XmlFlag } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
-import { isNamedAsDisk } from "./volume-names";
+import { unlistedFor } from "./swaps";
+import { isNamedAsClone, isNamedAsDisk } from "./volume-names";
 import { parseXml, serialise, set } from "./xml";
 
 // Writes to a domain's notes that leave the rest of its definition alone.
@@ -21,15 +23,32 @@ export async function updateNotes(
 }
 
 /** Adds what the notes lack on a VM that was adopted, or that release 0.1.0 made. */
-export async function completeNotes(host: Host, vm: Domain): Promise<void> {
+export async function completeNotes(host: Host, vm: Domain, begun?: Begun): Promise<void> {
   const { uuid, stem, stored, notes, showsPassword } = vm;
   const unnoted = stored.disks
     .flatMap(({ volume }) => volume ?? [])
     .filter((id) => !isNamedAsDisk(stem, id) && !notes.disks?.includes(id));
-  if (unnoted.length > 0) await updateNotes(host, uuid, ({ disks = [] }) => ({ disks: [...disks, ...unnoted] }));
+  const lists = begun && !notes.made ? await listsFor(host, vm, begun) : undefined;
+  if (unnoted.length > 0 || lists) {
+    await updateNotes(host, uuid, ({ disks }) => ({
+      ...lists,
+      disks: unnoted.length > 0 ? [...(disks ?? []), ...unnoted] : disks,
+    }));
+  }
 
   if (!showsPassword) return;
   const sealed = ({ devices }: Notes): Notes => ({ devices: devices?.map((xml) => sealDevice(xml, uuid)) });
   await updateNotes(host, uuid, sealed);
   if (vm.running) await updateNotes(host, uuid, sealed, "live").catch(ignoring(Code.wrongState));
+}
+
+/** Release 0.1.0 kept no lists. Its record reserved the names of the volumes for what it had begun. */
+async function listsFor({ storage }: Host, vm: Domain, { creation, swaps }: Begun): Promise<Notes> {
+  const isHalfMade = creation && vm.stored.disks.length === 0;
+  if (!isHalfMade && swaps.length === 0) return { made: [] };
+  const [listed, pools] = [await storage.listAll(), await storage.pools()];
+  return {
+    made: swaps.flatMap((swap) => unlistedFor(vm, swap, listed, pools) ?? []),
+    ...(isHalfMade && { unfinished: listed.filter((id) => isNamedAsClone(vm.stem, id)) }),
+  };
 }

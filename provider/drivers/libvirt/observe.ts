@@ -1,6 +1,6 @@
 import { SteadyError } from "../../errors";
 import type { ListedVm } from "../contract";
-import { diskAddress, type Power, type VmConfig } from "../model";
+import { type Disk, diskAddress, type Power, type VmConfig } from "../model";
 import { bootOrderOf } from "./boot";
 import { readDisk, readNic } from "./device-settings";
 import { diskElements, nicElements, readSeed, sourceOf } from "./devices";
@@ -32,6 +32,8 @@ interface Facts {
   saved: boolean;
   /** True if it comes from a list of all domains, and so may be a stranger's. */
   listed?: boolean;
+  /** Its disks at an earlier look. */
+  lastSeen?: Disk[];
 }
 
 const ASLEEP = 7;
@@ -54,7 +56,7 @@ const PASSING_PAUSES: Record<number, string> = {
   11: "starting",
 };
 
-export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
+export function observe(host: Host, uuid: string, lastSeen?: Disk[]): Promise<Domain | undefined> {
   const { domains } = host;
   const look = async (): Promise<Domain | undefined> => {
     const [stats, autostart, saved] = await Promise.all([
@@ -62,7 +64,7 @@ export function observe(host: Host, uuid: string): Promise<Domain | undefined> {
       domains.autostarts(uuid),
       domains.hasSavedMemory(uuid),
     ]);
-    return describe(host, uuid, { stats: stats.get(uuid) ?? {}, autostart, saved });
+    return describe(host, uuid, { stats: stats.get(uuid) ?? {}, autostart, saved, lastSeen });
   };
   return look().catch(ignoring(Code.noDomain));
 }
@@ -83,7 +85,8 @@ export async function list(host: Host): Promise<ListedVm<Domain>[]> {
   });
 }
 
-async function describe(host: Host, uuid: string, { stats, autostart, saved, listed }: Facts): Promise<Domain> {
+async function describe(host: Host, uuid: string, facts: Facts): Promise<Domain> {
+  const { stats, autostart, saved, listed, lastSeen = [] } = facts;
   const { domains, storage } = host;
   const state = Number(stats["state.state"] ?? 0);
   const reported = POWER[state];
@@ -105,7 +108,9 @@ async function describe(host: Host, uuid: string, { stats, autostart, saved, lis
   const power = live ? reported : saved && guest ? "saved" : "stopped";
 
   const definitions: [Element, ...Element[]] = guest ? [stored, guest] : [stored];
-  const covered = await coveredDisks(host, definitions);
+  // Release 0.1.0 didn't note the disks of a VM that it adopted.
+  const unnoted = recordOf(stored) && !notesOf(stored).disks ? lastSeen.flatMap(({ volume }) => volume ?? []) : [];
+  const covered = await coveredDisks(host, definitions, unnoted);
   const sizes = await sizesOf(host, stats, definitions, pools);
   // The CDs of VMs that we don't manage are not read: one on a dead NFS share would stall the run.
   const foreignSeed = listed && !recordOf(stored) ? undefined : await findForeignSeed(host, stored);
@@ -149,6 +154,7 @@ export function fromDefinition(domain: Element, surroundings: Surroundings): Dom
     power: "stopped",
     stored: configOf(domain, surroundings),
     record: recordOf(domain),
+    recordReverts: true,
     stem: stemOf(domain, uuid),
     otherTargets: all(domain, "devices/disk").flatMap((disk) =>
       disks.includes(disk) ? [] : (read(disk, "target@dev") ?? []),

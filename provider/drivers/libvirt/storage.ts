@@ -1,7 +1,7 @@
 import { posix } from "node:path";
 import { failedAs, SteadyError } from "../../errors";
 import type { Extent } from "../../images";
-import { HOUR, MINUTE, NotYet, waitUntil } from "../../time";
+import { HOUR, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import type { Advice } from "./advice";
 import type { Client } from "./rpc/client";
 import type { ByteRange } from "./rpc/domains";
@@ -42,6 +42,7 @@ export const DEFAULT_POOL = "default";
 const FILE_POOLS = ["dir", "fs", "netfs"];
 const SPARSE = 1;
 const ENOENT = 2;
+const BRIEFLY = 10 * SECOND;
 
 /** Pools and their volumes. A volume goes by "pool/name". */
 export class Storage {
@@ -106,11 +107,11 @@ export class Storage {
     };
   }
 
-  /** A file that was copied into a pool is invisible until the pool is refreshed. */
+  /** A file that was copied into a pool is invisible until the pool is refreshed. A preview may be waiting for it. */
   async findRefreshing(id: string): Promise<Volume | undefined> {
     const found = await this.find(id);
     if (found) return found;
-    await this.refresh(poolOf(id)).catch(ignoring(Code.denied, Code.accessDenied));
+    await this.refresh(poolOf(id), BRIEFLY).catch(ignoring(Code.denied, Code.accessDenied));
     return this.find(id);
   }
 
@@ -184,7 +185,7 @@ export class Storage {
 
   /** libvirt doesn't ask whether anything uses it. */
   async delete(id: string): Promise<void> {
-    await this.whenFree(`${id} to be free`, () =>
+    await this.whenFree(`${id} to be free`, HOUR, () =>
       this.client
         .slowCall(10 * MINUTE, Procedure.deleteVolume, handle(id), u32(0))
         .catch(ignoring(Code.noVolume, Code.noPool))
@@ -192,10 +193,10 @@ export class Storage {
     );
   }
 
-  async refresh(name: string): Promise<void> {
+  async refresh(name: string, patience = HOUR): Promise<void> {
     const pool = (await this.pools()).find((each) => each.name === name && each.active);
     if (!pool) return;
-    await this.whenFree(`pool ${name} to finish its jobs`, () =>
+    await this.whenFree(`pool ${name} to finish its jobs`, patience, () =>
       this.client
         .slowCall(10 * MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0))
         .catch(this.busyIf(Code.internal, name)),
@@ -222,13 +223,16 @@ export class Storage {
   }
 
   /** A pool can't be refreshed, nor a volume deleted, while a copy is under way. */
-  private async whenFree(what: string, work: () => Promise<unknown>): Promise<void> {
-    await waitUntil({ clock: this.client.clock, what, timeout: HOUR }, () =>
+  private async whenFree(what: string, timeout: number, work: () => Promise<unknown>): Promise<void> {
+    const attempt = (): Promise<unknown> =>
       work().catch((error: unknown) => {
         if (failedAs(error, "busy")) return new NotYet("a volume is being copied");
         throw error;
-      }),
-    );
+      });
+    await waitUntil({ clock: this.client.clock, what, timeout }, attempt).catch((error: unknown) => {
+      // After a short wait, another try is worth making. A timeout would count as a host that doesn't answer.
+      throw failedAs(error, "timeout") && timeout === BRIEFLY ? new SteadyError("busy", error.message) : error;
+    });
   }
 
   private async made(id: string): Promise<Volume> {

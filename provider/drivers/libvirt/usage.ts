@@ -60,6 +60,7 @@ export class Usage {
   private recent?: { at: number; uses: Promise<Uses> };
   private running: Promise<unknown> = Promise.resolve();
   private next?: Promise<Uses>;
+  private reading?: Promise<Uses>;
 
   constructor(
     private readonly domains: Domains,
@@ -73,11 +74,16 @@ export class Usage {
       this.next = undefined;
       // A pool doesn't list an overlay that it didn't make until it is refreshed.
       await this.storage.refreshAll();
-      const [byOverlays, byDomains] = await Promise.all([this.byOverlays(), this.byDomains(true)]);
-      return new Uses([...byOverlays, ...byDomains], await this.storage.pools());
+      return this.survey();
     });
     this.running = this.next.catch(() => {});
     return this.next;
+  }
+
+  /** For previews. It only reads, and waits for no pool, so it misses an overlay that no pool has listed yet. */
+  asListed(): Promise<Uses> {
+    this.reading ??= this.survey().finally(() => (this.reading = undefined));
+    return this.reading;
   }
 
   /** Call it after attaching or detaching a volume. */
@@ -92,6 +98,11 @@ export class Usage {
       this.recent = { at: this.clock.now(), uses };
     }
     return (await this.recent.uses).isAttached(volume);
+  }
+
+  private async survey(): Promise<Uses> {
+    const [byOverlays, byDomains] = await Promise.all([this.byOverlays(), this.byDomains(true)]);
+    return new Uses([...byOverlays, ...byDomains], await this.storage.pools());
   }
 
   private async byOverlays(): Promise<Use[]> {

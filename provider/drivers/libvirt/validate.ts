@@ -11,7 +11,7 @@ import { vmSetting, writeSettings } from "./settings";
 import { coveredDisks, howToMerge, topOf } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
 import { DEFAULT_POOL, poolOf } from "./storage";
-import { historyOf } from "./usage";
+import { historyOf, type Uses } from "./usage";
 import { parseXml, read } from "./xml";
 
 // libvirt accepts many definitions that it then refuses to start. These checks find them before the VM is stopped.
@@ -30,7 +30,7 @@ export async function validate(host: Host, vm: Domain, changes: Change<LibvirtSo
     validateDependents(host, vm, edits),
     ...changes.map((change) => validateChange(host, vm, change)),
     validateReattached(host, vm, changes),
-    validateTemplate(host, vm, changes),
+    validateTemplate(vm, changes, () => host.usage.asListed()),
   ]);
   return [...found.flat(), ...validateMacs(vm, changes)];
 }
@@ -117,7 +117,7 @@ async function validateReattached(host: Host, vm: Domain, changes: Change[]): Pr
   if (returning.length === 0) return [];
 
   const volumes = returning.map(({ volume }) => volume);
-  const uses = await host.usage.afresh();
+  const uses = await host.usage.asListed();
   const live = parseXml(await host.domains.xml(vm.uuid, XmlFlag.live));
   const covered = await coveredDisks(host, [live], volumes);
   const problems: Problem[] = [];
@@ -197,7 +197,7 @@ async function canTag(host: Host, network: Network): Promise<boolean> {
 }
 
 /** A template's disks are the bases of its linked clones. */
-async function validateTemplate(host: Host, vm: Domain, changes: Change[]): Promise<Problem[]> {
+export async function validateTemplate(vm: Domain, changes: Change[], survey: () => Promise<Uses>): Promise<Problem[]> {
   const risky = changes.find(
     (change) =>
       pathOf(change) === "template" ||
@@ -206,7 +206,7 @@ async function validateTemplate(host: Host, vm: Domain, changes: Change[]): Prom
   );
   if (!vm.stored.settings.template || !risky) return [];
   const volumes = vm.stored.disks.map(({ volume }) => topOf(vm.covered, volume));
-  const users = (await host.usage.afresh()).usersOf(volumes, [vm.uuid, historyOf(vm.uuid)]);
+  const users = (await survey()).usersOf(volumes, [vm.uuid, historyOf(vm.uuid)]);
   return users.length > 0
     ? [{ path: pathOf(risky), message: `can't change while ${users[0]} depends on this template. Make a new template` }]
     : [];

@@ -3,6 +3,7 @@ import type { Swap } from "../model";
 // The names that we give to a VM's volumes. A name alone never makes a volume ours to erase: a copy can have it too.
 
 const DISK = /^(\.(boot|disk)\d+(-\d+)?|-.+)\.(qcow2|raw)$/;
+const CLONED = /^\.(boot0|disk\d+)\.(qcow2|raw)$/;
 const SWAPPED = /^\.(boot|seed)(\d+)(-\d+)?\.(qcow2|raw|iso)$/;
 
 /** What follows the stem in the name of a volume, which is given by its id or its path. */
@@ -27,6 +28,11 @@ export function isNamedAsSeed(stem: string, volume: string): boolean {
 
 export function isNamedAsDisk(stem: string, volume: string): boolean {
   return DISK.test(afterStem(stem, volume));
+}
+
+/** As the disks that a new VM gets from its source. */
+export function isNamedAsClone(stem: string, volume: string): boolean {
+  return CLONED.test(afterStem(stem, volume));
 }
 
 export function isNamedAfter(stem: string, volume: string): boolean {

@@ -2,13 +2,14 @@ import { seedFiles } from "../../cloud-init/files";
 import { buildSeedIso } from "../../cloud-init/iso";
 import { SteadyError } from "../../errors";
 import type { Reporter } from "../contract";
-import { configsOf, type Leftover, type ReimageChange, type ReseedChange, type Swap } from "../model";
+import type { Leftover, ReimageChange, ReseedChange, Swap } from "../model";
 import type { Host } from "./host";
 import { updateNotes } from "./notes";
 import type { Domain } from "./observe";
 import { isLinked, type LibvirtSource } from "./sources";
-import { DEFAULT_POOL, type Pool, poolOf, type Volume, volumeAt } from "./storage";
-import { isNamedAsSeed, isNamedForSwap, swapName } from "./volume-names";
+import { DEFAULT_POOL, poolOf, type Volume, volumeAt } from "./storage";
+import { attachedTo, homeFor, newSideOf } from "./swaps";
+import { isNamedAsSeed, swapName } from "./volume-names";
 
 export interface Recipe {
   format: string;
@@ -96,23 +97,4 @@ export class Volumes {
 
 function keyOf({ uuid }: Domain, { part, generation }: Swap): string {
   return `${uuid} ${part} ${generation}`;
-}
-
-/** The pool in which a swap's volume is made, unless the program names one. */
-export function homeFor({ stored }: Domain, { part, previous = "" }: Swap): string | undefined {
-  return (part === "boot" && poolOf(previous)) || poolOf(stored.disks[0]?.volume ?? "") || undefined;
-}
-
-/** The swap's new volume, once it is attached. */
-export function newSideOf(vm: Domain, swap: Swap, pools: Pool[]): string | undefined {
-  const previous = volumeAt(swap.previous ?? "", pools);
-  const isListed = (id: string): boolean => vm.notes.made?.includes(id) ?? true;
-  return attachedTo(vm, pools).find((id) => id !== previous && isListed(id) && isNamedForSwap(vm.stem, swap, id));
-}
-
-export function attachedTo(vm: Domain, pools: Pool[]): string[] {
-  return configsOf(vm).flatMap(({ disks, seed }) => [
-    ...disks.map(({ volume = "" }) => volume),
-    ...(seed ? [volumeAt(seed, pools)] : []),
-  ]);
 }

@@ -14,7 +14,7 @@ import { desiredVm, diffHalfMade, pendingChanges, seedNotes, unseenAdoption } fr
 import { sourceNotes } from "../../plan/sources";
 import { type VmMemory, vmMemory } from "../../record/memory";
 import { isNew } from "../../record/record";
-import { decodeRecord, recordOn } from "../../record/record-format";
+import { decodeRecord, encodeRecord, isStored, recordOn } from "../../record/record-format";
 import { isWithinAny } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
@@ -134,7 +134,7 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
       adopted: record.adopted,
       pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
     },
-    memory: { ...prior.memory, vm: { ...vm, record: recordOn(vm) ? vm.record : prior.memory.vm.record } },
+    memory: { ...prior.memory, vm: { ...vm, record: isStored(record, vm) ? vm.record : encodeRecord(record) } },
   };
 }
 

@@ -6,13 +6,18 @@ import { newRecord, type OwnerRecord } from "../../record/record";
 import { decodeRecord, recordOn } from "../../record/record-format";
 import type { VmSpec } from "../../schema/vm";
 import type { Declaration } from "./declaration";
+import { withWhatCameLater } from "./reverts";
 
 /** The VM's record if it is still ours. One that someone has wiped is restored from state. */
 export function ownRecord(vm: ObservedVm, { id, memory }: { id: string; memory: VmMemory }): OwnerRecord | undefined {
   const { claim } = parseVmId(id);
   const stored = recordOn(vm);
   const remembered = decodeRecord(memory.vm.record);
-  if (stored?.claim === claim) return remembered && isOutdated(stored, remembered, vm) ? remembered : stored;
+  if (stored?.claim === claim) {
+    if (remembered?.claim !== claim) return stored;
+    if (isOutdated(stored, remembered, vm)) return remembered;
+    return withWhatCameLater({ vm, record: stored }, { vm: memory.vm, record: remembered });
+  }
   const record = stored ?? remembered;
   // A creation that failed may not have got its claim onto the VM that it resumed.
   const resumed =

@@ -65,6 +65,12 @@ export class Client {
     await once(this.events, uuid, { signal });
   }
 
+  /** Until the result is called. */
+  watchLifecycle(uuid: string, listener: (event: number, detail: number) => void): () => void {
+    this.events.on(uuid, listener);
+    return () => this.events.off(uuid, listener);
+  }
+
   async close(): Promise<void> {
     for (const channel of this.all) channel.close();
     await this.dialler.close();
@@ -97,7 +103,8 @@ export class Client {
       if (procedure !== Procedure.lifecycleEvent) return;
       body.u32();
       body.text();
-      this.events.emit(body.uuid());
+      const [uuid, , event, detail] = [body.uuid(), body.u32(), body.u32(), body.u32()];
+      this.events.emit(uuid, event, detail);
     };
     await channel.call(Procedure.registerForEvents, [u32(LIFECYCLE_EVENTS), optional(undefined)], GREETING_TIMEOUT);
     return channel;

@@ -29,6 +29,9 @@ const STATS_NOWAIT = 1 << 29;
 const VALIDATE = 1;
 /** Saved memory, snapshots, NVRAM and checkpoints. Any of them makes libvirt refuse a plain undefine. */
 const WITH_ALL_ITS_STATE = 1 | 2 | 4 | 16;
+const KEEP_NVRAM = 8;
+const KEEP_TPM = 64;
+const KEEP_TPM_SINCE = 8_009_000;
 const SIZE_IN_BYTES = 1;
 const ELEMENT = 2;
 const EXTERNAL_SNAPSHOTS = 1 << 9;
@@ -110,6 +113,12 @@ export class Domains {
 
   async undefine(id: string): Promise<void> {
     await this.client.call(Procedure.undefine, domain(id), u32(WITH_ALL_ITS_STATE));
+  }
+
+  /** Leaves its UEFI variables, and its TPM's state where this `version` of libvirt can. */
+  async undefineOnly(id: string, version: number): Promise<void> {
+    const flags = KEEP_NVRAM | (version >= KEEP_TPM_SINCE ? KEEP_TPM : 0);
+    await this.client.call(Procedure.undefine, domain(id), u32(flags));
   }
 
   async rename(id: string, name: string): Promise<void> {

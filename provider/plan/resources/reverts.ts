@@ -1,0 +1,61 @@
+import { configsOf, type Leftover, type ObservedVm } from "../../drivers/model";
+import type { OwnerRecord } from "../../record/record";
+import { findProvenDisk, placeOf } from "../differences/disk-identity";
+import { sourcesIn, withSource } from "../sources";
+
+/** A VM, and the record that it had at that time. */
+interface Moment {
+  vm: ObservedVm;
+  record: OwnerRecord;
+}
+
+/**
+ * Going back to a snapshot may take the record back too, which then knows nothing of what we made since. State still
+ * does. This gives the VM's record, with what `last` adds to it.
+ */
+export function withWhatCameLater(now: Moment, last: Moment): OwnerRecord {
+  const { record, vm } = now;
+  const behind = last.record.generation - record.generation;
+  const mayHaveGoneBack = behind > 0 || (behind === 0 && record.run !== last.record.run);
+  if (!vm.recordReverts || !mayHaveGoneBack) return record;
+
+  const attached = configsOf(vm).flatMap(({ disks, seed }) => [...disks.map(({ volume }) => volume), seed]);
+  const keyed = Object.values(record.disks).map(({ volume }) => volume);
+  const known = [...attached, ...keyed, ...replaceable(now).map(volumeOf)];
+  const byVolume = new Map(replaceable(last).map((each) => [volumeOf(each), each]));
+  const later = [...byVolume.values()].filter((each) => !known.includes(volumeOf(each)));
+  const cutLoose = [...(record.cutLoose ?? []), ...later];
+  const merged: OwnerRecord = {
+    ...record,
+    generation: last.record.generation,
+    // A disk that was added since counts as detached by hand, so it comes back with its data.
+    disks: { ...keysMadeSince(record, last.record), ...record.disks },
+    cutLoose: cutLoose.length > 0 ? cutLoose : undefined,
+  };
+  if (later.length === 0 || !record.source) return merged;
+  const formerSources = [...(record.formerSources ?? []), ...sourcesIn(last.record)];
+  return withSource({ ...merged, formerSources }, record.source);
+}
+
+function keysMadeSince({ disks, trash = [] }: OwnerRecord, last: OwnerRecord): OwnerRecord["disks"] {
+  const taken = [...Object.values(disks).map(({ volume }) => volume), ...trash.map(volumeOf)];
+  return Object.fromEntries(Object.entries(last.disks).filter(([, { id, volume }]) => id && !taken.includes(volume)));
+}
+
+/** Its boot disks and seeds, whether in service or replaced, and the disks that wait to be erased. */
+function replaceable({ vm, record }: Moment): Leftover[] {
+  const { generation, pendingUpdate, trash = [], cutLoose = [] } = record;
+  const boot = findProvenDisk(vm.stored, record, "boot");
+  const all: Leftover[] = [
+    ...(boot ? [{ disk: { ...placeOf(boot), size: 0, settings: {} } }] : []),
+    { swap: { part: "seed", generation, previous: vm.stored.seed } },
+    ...(pendingUpdate?.swaps ?? []).map(({ part, previous }) => ({ swap: { part, generation, previous } })),
+    ...trash,
+    ...cutLoose,
+  ];
+  return all.filter(volumeOf);
+}
+
+function volumeOf(leftover: Leftover): string | undefined {
+  return "disk" in leftover ? leftover.disk.volume : leftover.swap.previous;
+}
