@@ -46,7 +46,10 @@ export class VirtualClock {
     // Silence is counted in rounds, not by the wall clock, which also runs while this process is kept off the CPU.
     for (let quiet = 0; this.timers.size > 0; quiet++) {
       const before = performance.eventLoopUtilization();
-      await realSleep(1);
+      // Beside a real daemon, most of the time is spent waiting for it. Waking each millisecond then costs much CPU.
+      const rounds = quiet > 0 && this.patience > SHORT ? 8 : 1;
+      await realSleep(rounds);
+      quiet += rounds - 1;
       const { idle, active } = performance.eventLoopUtilization(before);
       if (active > idle) {
         quiet = 0;

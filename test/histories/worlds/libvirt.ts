@@ -1,8 +1,17 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { copyFileSync, existsSync, readdirSync, rmSync, statfsSync } from "node:fs";
+import {
+  appendFileSync,
+  copyFileSync,
+  existsSync,
+  readdirSync,
+  rmSync,
+  statfsSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import path from "node:path";
-import { createPool, define, lab, virsh } from "../../lab/libvirt";
+import { createPool, define, lab, restartDaemon, virsh } from "../../lab/libvirt";
 import { libvirtSite } from "../../sites/libvirt";
 import { choose, SIZES, type Thing, VMS, type World } from "../world";
 import {
@@ -26,6 +35,20 @@ const isOverlay = (file: string) => /\.external\d+$/.test(file);
 const disksIn = (xml: string) => drivesIn(xml).filter(({ isDisk }) => isDisk);
 const withoutChains = (xml: string) => xml.replace(/^( *)<backingStore [^]*?^\1<\/backingStore>/gm, "");
 
+const BIOS = "/usr/share/seabios/bios-256k.bin";
+let quickStarts: Promise<void> | undefined;
+
+/** Takes out of each start, for as long as the lab lasts, the two things that cost most and that no history looks at. */
+async function makeStartsQuick() {
+  // A BIOS that is nothing but HLT instructions.
+  const rom = path.join(lab.dir, "halting-bios");
+  writeFileSync(rom, Buffer.alloc(statSync(BIOS).size, 0xf4));
+  run("mount", "--bind", rom, BIOS);
+  // libvirt then asks QEMU for the CPU's features in two calls, and not in hundreds.
+  appendFileSync(path.join(lab.dir, "etc/qemu.conf"), 'capability_filters = ["cpu-unavailable-features"]\n');
+  await restartDaemon();
+}
+
 /** As people do it: with the VM off. */
 async function redefine(vm: string, xml: string) {
   const wasUp = isUp(vm);
@@ -36,6 +59,7 @@ async function redefine(vm: string, xml: string) {
 
 export async function libvirtWorld(): Promise<World> {
   assert.ok(process.env.STEADYVM_LAB, "Histories on libvirt run only in a lab.");
+  await (quickStarts ??= makeStartsQuick());
   const [site, other] = await Promise.all([libvirtSite(), createPool()]);
   const pool = (site.args.image as { storage: string }).storage;
   const home = path.join(lab.dir, "pools", pool);
@@ -217,10 +241,12 @@ export async function libvirtWorld(): Promise<World> {
 
     async close() {
       clearInterval(guests);
-      const removals = domains().map(
-        (vm) => `destroy ${vm}; undefine ${vm} --snapshots-metadata --checkpoints-metadata --managed-save`,
-      );
-      await tolerant([...removals, `pool-destroy ${other.name}; pool-undefine ${other.name}`]);
+      await tolerant([
+        ...domains()
+          .filter(isUp)
+          .map((vm) => `destroy ${vm}`),
+        `pool-destroy ${other.name}; pool-undefine ${other.name}`,
+      ]);
       run("umount", "--lazy", home);
       rmSync(other.dir, { recursive: true });
       await site.close();
