@@ -12,6 +12,9 @@ export type SeedMemo = NonNullable<VmMemory["seedMemo"]>;
 /** The salt of a record that is only planned with and never stored, and so needs no slow digest. */
 export const DRAFT_SALT = "draft";
 
+/** By quick digest. A diff and the update after it plan several times, and should pay for the slow one once. */
+const slowDigests = new Map<string, string>();
+
 /** Anyone who may look at the VM can read the digest, so guessing a password from it has to be slow. */
 export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
   const { onChange: _onChange, ...content } = cloudInit;
@@ -19,7 +22,10 @@ export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: s
   const text = JSON.stringify([content, addresses]);
   const quick = digest(salt + text);
   if (salt === DRAFT_SALT) return { quick, slow: quick };
-  return known?.quick === quick ? known : { quick, slow: scryptSync(text, salt, 8).toString("hex") };
+  if (known?.quick === quick) return known;
+  const slow = slowDigests.get(quick) ?? scryptSync(text, salt, 8).toString("hex");
+  slowDigests.set(quick, slow);
+  return { quick, slow };
 }
 
 export function addressed(nics: DesiredNic[]): DesiredNic[] {

@@ -7,6 +7,18 @@ import type { ObservedToken } from "../drivers/token-contract";
 import type { Addressing } from "../schema/network";
 import { storedRef, storedVm } from "./vm-format";
 
+/** zod compiles a schema at its first use, which costs far more than a parse. */
+function oncePerPlatform<Memory>(
+  build: (platform: Platform) => z.ZodType<Memory>,
+): (platform: Platform) => z.ZodType<Memory> {
+  const built = new WeakMap<Platform, z.ZodType<Memory>>();
+  return (platform) => {
+    const schema = built.get(platform) ?? build(platform);
+    built.set(platform, schema);
+    return schema;
+  };
+}
+
 export interface VmMemory {
   cluster: string;
   /** As last seen, record included: what an offline preview plans against, and what restores a wiped record. */
@@ -17,14 +29,14 @@ export interface VmMemory {
   addresses?: { slot: number; ipv4?: Addressing; ipv6?: Addressing }[];
 }
 
-export function vmMemory({ vmFacts }: Platform): z.ZodType<VmMemory> {
+export const vmMemory = oncePerPlatform<VmMemory>(({ vmFacts }) => {
   const seedMemo = z.object({ quick: z.string(), slow: z.string() }).optional();
   const given = z
     .union([z.literal("dhcp"), z.object({ address: z.string(), gateway: z.string().optional() })])
     .optional();
   const addresses = z.array(z.object({ slot: z.number(), ipv4: given, ipv6: given })).optional();
   return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo, addresses });
-}
+});
 
 export interface ImageMemory {
   cluster: string;
@@ -35,7 +47,7 @@ export interface ImageMemory {
   vm?: ObservedVm;
 }
 
-export function imageMemory({ vmFacts }: Platform): z.ZodType<ImageMemory> {
+export const imageMemory = oncePerPlatform<ImageMemory>(({ vmFacts }) => {
   const image = z.object({
     id: z.string(),
     name: z.string(),
@@ -45,7 +57,7 @@ export function imageMemory({ vmFacts }: Platform): z.ZodType<ImageMemory> {
     vm: storedRef.optional(),
   });
   return z.object({ cluster: z.string(), content: z.string(), image, vm: storedVm(vmFacts).optional() });
-}
+});
 
 export interface PowerMemory {
   cluster: string;
@@ -54,9 +66,9 @@ export interface PowerMemory {
   restartedOn?: unknown;
 }
 
-export function powerMemory({ vmFacts }: Platform): z.ZodType<PowerMemory> {
+export const powerMemory = oncePerPlatform<PowerMemory>(({ vmFacts }) => {
   return z.object({ cluster: z.string(), vm: storedVm(vmFacts), restartedOn: z.unknown().optional() });
-}
+});
 
 export interface TokenMemory {
   cluster: string;

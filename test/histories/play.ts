@@ -21,8 +21,9 @@ export interface PlayOptions {
 /** Real milliseconds. A run that never ends breaks the promise too. */
 const STUCK_AFTER = 600_000;
 
-async function attempt(site: string, draw: (acts: string[]) => History, options: PlayOptions) {
-  const world = await WORLDS[site]();
+async function attempt(site: string, seed: number, draw: (acts: string[]) => History, options: PlayOptions) {
+  // One history in five has tasks that take time, so that a kill also leaves some running.
+  const world = await WORLDS[site](seed % 5 !== 0);
   const [history, life, timer] = [draw(Object.keys(world.acts)), new Life(world), new AbortController()];
   const stuck = setTimeout(STUCK_AFTER, undefined, timer).then(() => {
     throw new Fault("stuck", `after ${world.site.calls().at(-1)?.label}`);
@@ -43,11 +44,11 @@ async function attempt(site: string, draw: (acts: string[]) => History, options:
 }
 
 export async function play(site: string, seed: number, options: PlayOptions = {}): Promise<Result> {
-  let { history, failure } = await attempt(site, (acts) => historyOf(seed, acts), options);
+  let { history, failure } = await attempt(site, seed, (acts) => historyOf(seed, acts), options);
   for (let size = 4; failure && options.shrink && size >= 1; size /= 2) {
     for (let end = history.events.length; end > 0; end -= size) {
       const events = history.events.filter((_, index) => index < end - size || index >= end);
-      const shorter = await attempt(site, () => ({ ...history, events }), options);
+      const shorter = await attempt(site, seed, () => ({ ...history, events }), options);
       if (shorter.failure?.symptom === failure!.symptom) ({ history, failure } = shorter);
     }
   }

@@ -1,5 +1,5 @@
 import { hypercore } from "../../provider";
-import { type HypercoreSimulator, type HypercoreVm, startHypercore } from "../../provider/testing";
+import { type HypercoreOptions, type HypercoreSimulator, type HypercoreVm, startHypercore } from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";
 import type { Hardware, Site } from "./site";
@@ -19,8 +19,9 @@ function hardwareOf({ numVCPU, mem, nics, disks }: NonNullable<HypercoreVm["runn
 export async function hypercoreSite(
   preset: "lenient" | "strict",
   clock: Site["clock"] = new VirtualClock(),
+  options: HypercoreOptions = {},
 ): Promise<Site & { sim: HypercoreSimulator }> {
-  const sim = await startHypercore({ preset, clock });
+  const sim = await startHypercore({ ...options, preset, clock });
   const named = (name: string) => sim.vms().filter((vm) => vm.name === name);
   const act = (action: (vm: HypercoreVm) => unknown) => async (name: string) => named(name).forEach(action);
   const { url, username, password, fingerprint } = sim;

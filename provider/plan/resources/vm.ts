@@ -17,9 +17,6 @@ interface DesiredVm {
   seedMemo?: SeedMemo;
 }
 
-/** One request plans several times, and should pay for the slow digest once. */
-const memos = new WeakMap<Declaration<VmSpec>, SeedMemo | undefined>();
-
 /** The arguments in the planner's terms. `ignored` are Pulumi's `ignoreChanges`, once there is a VM to leave alone. */
 export function desiredVm(
   declaration: Declaration<VmSpec>,
@@ -35,8 +32,7 @@ export function desiredVm(
   // Ignoring a MAC must not look like a change to the seed, so the digest is taken from what was declared.
   const { nics } = desiredHardware({ nics: spec.nics }, []);
   const seeded = !seedUnknown && (cloudInit ?? addressed(nics).length > 0);
-  const seedMemo = seeded ? digestSeed(cloudInit ?? {}, nics, record.salt, memos.get(declaration) ?? known) : undefined;
-  memos.set(declaration, seedMemo);
+  const seedMemo = seeded ? digestSeed(cloudInit ?? {}, nics, record.salt, known) : undefined;
 
   const unmanaged = isWithinAny("power", [...ignored, ...unknown]);
   const desired: Desired = {

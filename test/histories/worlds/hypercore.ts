@@ -7,8 +7,10 @@ import { choose, marked, readMarked, type SeenVm, SIZES, type Thing, VMS, type W
 const disksOf = (vm: HypercoreVm) =>
   vm.stored.disks.filter(({ type }) => type.endsWith("_DISK")).sort((a, b) => +b.bootable - +a.bootable);
 
-export async function hypercoreWorld(preset: "lenient" | "strict"): Promise<World> {
-  const site = await hypercoreSite(preset);
+const INSTANT = { timings: { task: 0, clone: 0, start: 0, stop: 0, conversion: 0, guestShutdown: 0 } };
+
+export async function hypercoreWorld(preset: "lenient" | "strict", instant: boolean): Promise<World> {
+  const site = await hypercoreSite(preset, undefined, instant ? INSTANT : {});
   const { sim } = site;
   const backups: { id: string; notes: string }[] = [];
   const [strangers, copies]: string[][] = [[], []];

@@ -3,10 +3,11 @@ import { hypercoreWorld } from "./hypercore";
 import { libvirtWorld } from "./libvirt";
 import { proxmoxWorld } from "./proxmox";
 
-export const WORLDS: Record<string, () => Promise<World>> = {
-  "proxmox-8.4": () => proxmoxWorld("8.4"),
-  "proxmox-9.2": () => proxmoxWorld("9.2"),
-  "hypercore-lenient": () => hypercoreWorld("lenient"),
-  "hypercore-strict": () => hypercoreWorld("strict"),
+/** With `instant`, a simulator's tasks take no time, so that nothing is polled twice. */
+export const WORLDS: Record<string, (instant: boolean) => Promise<World>> = {
+  "proxmox-8.4": (instant) => proxmoxWorld("8.4", instant),
+  "proxmox-9.2": (instant) => proxmoxWorld("9.2", instant),
+  "hypercore-lenient": (instant) => hypercoreWorld("lenient", instant),
+  "hypercore-strict": (instant) => hypercoreWorld("strict", instant),
   libvirt: libvirtWorld,
 };

@@ -11,8 +11,11 @@ const drivesIn = (config: Config) =>
     .sort((a, b) => a.slot.localeCompare(b.slot));
 const disksIn = (config: Config) => drivesIn(config).filter(({ isDisk }) => isDisk);
 
-export async function proxmoxWorld(version: "8.4" | "9.2"): Promise<World> {
+const INSTANT = { timings: { task: 0, copy: 0, transfer: 0, start: 0, stop: 0 }, guests: { shutdownTime: 0 } };
+
+export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Promise<World> {
   const site = await proxmoxSite(version, {
+    ...(instant && INSTANT),
     storages: [
       { name: "local", type: "dir", content: ["iso", "import", "snippets"] },
       { name: "local-lvm", type: "lvmthin" },
