@@ -1,6 +1,6 @@
 export { imageContent } from "./content";
 export { type Extent, extentsOf } from "./extents";
-export { fileDigest } from "./local-file";
+export { fileDigest, fileDigests } from "./local-file";
 export { describeOrigin } from "./origin";
 export { resolveSums } from "./sums";
 export { unpackVhd } from "./vhd-reader";

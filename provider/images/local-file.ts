@@ -79,15 +79,19 @@ export async function rememberDigest(file: FileVersion, { algorithm, hex }: Dige
   }
 }
 
-/** The file's digest in hex. It is remembered between runs for as long as the file stays untouched. */
-export async function fileDigest(path: string, algorithm: Digest["algorithm"]): Promise<string> {
+/** The file's digests in hex, from one reading. They are remembered between runs for as long as it stays untouched. */
+export async function fileDigests(path: string, algorithms: Digest["algorithm"][]): Promise<Digest[]> {
   const file = await currentVersion(path);
-  const known = await recallDigest(file, algorithm);
-  if (known) return known;
+  const known = await Promise.all(algorithms.map((algorithm) => recallDigest(file, algorithm)));
+  const hashes = algorithms.map((algorithm, index) => ({ algorithm, hex: known[index], hash: createHash(algorithm) }));
+  const due = hashes.filter(({ hex }) => !hex);
+  if (due.length > 0) for await (const chunk of readVersion(file)) for (const { hash } of due) hash.update(chunk);
 
-  const hash = createHash(algorithm);
-  for await (const chunk of readVersion(file)) hash.update(chunk);
-  const hex = hash.digest("hex");
-  await rememberDigest(file, { algorithm, hex });
-  return hex;
+  const digests = hashes.map(({ algorithm, hex, hash }) => ({ algorithm, hex: hex ?? hash.digest("hex") }));
+  for (const digest of digests.filter((_digest, index) => !known[index])) await rememberDigest(file, digest);
+  return digests;
+}
+
+export async function fileDigest(path: string, algorithm: Digest["algorithm"]): Promise<string> {
+  return (await fileDigests(path, [algorithm]))[0]!.hex;
 }

@@ -1,6 +1,7 @@
 import { RestartGroup } from "../apply/restart-group";
 import type { Driver } from "../drivers/contract";
 import type { Environment, Platform } from "../drivers/platform";
+import type { Digest } from "../images";
 import { groupIdOf } from "../plan/resources/declaration";
 import { randomId } from "../record/digest";
 import type { Content } from "../record/record";
@@ -33,6 +34,8 @@ export class Session {
   readonly foreseenImages = new Map<string, { name: string; content: Content }>();
   /** By source key: what state says that each image holds. A record of release 0.1.0 says less. */
   readonly knownImages = new Map<string, Content>();
+  /** By sums file and image: the checksums that this run has looked up. */
+  readonly checksums = new Map<string, Digest>();
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 

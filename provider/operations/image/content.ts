@@ -1,7 +1,7 @@
 import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { failedAs, SteadyError } from "../../errors";
-import type { Digest, ImageContent, ImageContext, ImageOrigin } from "../../images";
+import type { Digest, ImageContent, ImageOrigin } from "../../images";
 import { digest } from "../../record/digest";
 import type { Content } from "../../record/record";
 import type { DiskImportSpec } from "../../schema/disk-import";
@@ -38,13 +38,14 @@ export async function contentKey(spec: DiskImportSpec, known?: string): Promise<
 
 /** Lends the image to `use`. Unless it is for the import itself, what a preview can know to be wrong is refused first. */
 export async function withContent<T>(
-  { spec, session, reporter }: Call<DiskImportSpec>,
+  call: Call<DiskImportSpec>,
   importing: boolean,
   use: (content: ImageContent) => Promise<T>,
 ): Promise<T> {
+  const { spec, session, reporter } = call;
   const context = { clock: session.clock, progress: reporter.progress };
   const origin = originOf(spec);
-  const expected = await expectedDigest(spec, context).catch((error: unknown) => {
+  const expected = await expectedDigest(call).catch((error: unknown) => {
     // A mirror that is down now may be back for the import, and it says nothing about the hypervisor.
     if (!importing && failedAs(error, "unreachable", "timeout", "busy")) return undefined;
     throw error;
@@ -61,10 +62,16 @@ export async function withContent<T>(
   }
 }
 
-async function expectedDigest(spec: DiskImportSpec, context: ImageContext): Promise<Digest | undefined> {
+/** A sums file is read once in a run, so that the forecast, the record and the import go by the same checksum. */
+async function expectedDigest({ spec, session, reporter }: Call<DiskImportSpec>): Promise<Digest | undefined> {
   const { checksum } = spec;
   if (!checksum || "hex" in checksum) return checksum;
-  return (await images()).resolveSums(checksum.sumsUrl, originOf(spec), context);
+  const origin = originOf(spec);
+  const key = JSON.stringify([checksum.sumsUrl, origin]);
+  const context = { clock: session.clock, progress: reporter.progress };
+  const found = session.checksums.get(key) ?? (await (await images()).resolveSums(checksum.sumsUrl, origin, context));
+  session.checksums.set(key, found);
+  return found;
 }
 
 /** A wrong checksum on a local file can be known without asking the hypervisor. */
@@ -89,18 +96,15 @@ export function declaredContent({ checksum, path, ...spec }: DiskImportSpec): Co
 }
 
 /** All that can be known of the image's bytes without a download. */
-export async function contentOf({ spec, session, reporter }: Call<DiskImportSpec>): Promise<Content> {
+export async function contentOf(call: Call<DiskImportSpec>): Promise<Content> {
+  const { spec } = call;
   const origin = originOf(spec);
   if (spec.path && "path" in origin) {
     // Both kinds, since an earlier image may be known by either.
-    const { fileDigest } = await images();
-    const [sha256, sha512] = [await fileDigest(origin.path, "sha256"), await fileDigest(origin.path, "sha512")];
-    return {
-      ...contentWith({ algorithm: "sha256", hex: sha256 }),
-      ...contentWith({ algorithm: "sha512", hex: sha512 }),
-    };
+    const digests = await (await images()).fileDigests(origin.path, ["sha256", "sha512"]);
+    return Object.assign({}, ...digests.map(contentWith)) as Content;
   }
-  const expected = await expectedDigest(spec, { clock: session.clock, progress: reporter.progress });
+  const expected = await expectedDigest(call);
   return { ...declaredContent(spec), ...(expected && contentWith(expected)) };
 }
 

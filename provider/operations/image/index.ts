@@ -31,8 +31,9 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   async validate(call) {
     if (namesIn({ ...placeArguments, ...contentArguments }).some((path) => overlaps(path, call.unknown)))
       return undefined;
+    const name = await foresee(call);
     await validateLocalFile(call.spec);
-    await validateImport(call, await foresee(call));
+    await validateImport(call, name);
     return undefined;
   },
   diff,
@@ -76,9 +77,9 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
 /** Tells the VMs that are made from it what it is going to hold, and gives its name. */
 async function foresee(call: ImageCall): Promise<string> {
   const { spec, name, hidden, session } = call;
-  const versioned = versionedName(spec.name ?? name, await contentKey(spec), 1);
   // If its sums file can't be read now, their source stays unknown, and is forecast at its worst.
   const content = await contentOf(call).catch(() => undefined);
+  const versioned = versionedName(spec.name ?? name, await contentKey(spec), 1);
   if (content) session.foreseenImages.set(hidden.urn, { name: versioned, content });
   return versioned;
 }
