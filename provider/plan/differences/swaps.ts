@@ -9,6 +9,11 @@ import { doubtAbout, findDisk } from "./disk-identity";
 import { smallerThanSource } from "./disks";
 import { nicAfter } from "./nics";
 
+/** Whether a reimage is for the source's sake, and not only for `cloudInit`. */
+export function takesNewSource(desired: Desired, record: OwnerRecord): boolean {
+  return hasNewSource(desired, record) && desired.onSourceChange !== "ignore";
+}
+
 function hasNewSource(desired: Desired, record: OwnerRecord): boolean {
   const declared = declaredSource(desired);
   return declared !== undefined && !isSameSource(declared, record.source);
@@ -19,8 +24,7 @@ export function swapTargets(desired: Desired, record: OwnerRecord): Partial<Reco
   const { source, seed } = desired;
   const onChange = seed?.cloudInit.onChange;
   const newSeed = seed !== undefined && seed.digest !== record.seed;
-  const newSource = hasNewSource(desired, record) && desired.onSourceChange !== "ignore";
-  const reimage = newSource || (newSeed && onChange === "reimage" && !isNew(record));
+  const reimage = takesNewSource(desired, record) || (newSeed && onChange === "reimage" && !isNew(record));
   const reseed = newSeed && (reimage || onChange === "rerun" || isNew(record));
   return {
     boot: reimage && source?.resolved ? `${source.resolved.id} ${seed?.digest ?? ""}` : undefined,

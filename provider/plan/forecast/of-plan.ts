@@ -1,5 +1,6 @@
 import { type Change, pathOf } from "../../drivers/model";
 import type { Desired } from "../desired";
+import { takesNewSource } from "../differences/swaps";
 import type { Plan } from "../steps";
 import { describeChange } from "./describe";
 import { because, type Forecast, type Hazard, type Reason } from "./forecast";
@@ -19,7 +20,9 @@ export interface Viewpoint {
 /** What a reviewer needs to know about a plan, and about what the unknown arguments may add to it. */
 export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forecast {
   const reasonFor = (change: Change): Reason =>
-    because(pathOf(change), describeChange(change, view.isSecret), view.isDrift(pathOf(change)));
+    change.kind === "reimage" && !takesNewSource(desired, plan.record)
+      ? because("cloudInit", 'cloudInit changed with onChange "reimage"')
+      : because(pathOf(change), describeChange(change, view.isSecret), view.isDrift(pathOf(change)));
   const planned = plan.steps.flatMap(({ hazards = [] }) => hazards);
   const worst = worstCase(plan, desired, view);
 

@@ -16,10 +16,17 @@ export function worstCase(
   const onChange = overlaps("cloudInit.onChange", unknown) ? "reimage" : desired.onSeedChange;
   const hasNewSeed = desired.seed && desired.seed.digest !== plan.record.seed;
   const sourceMatters = desired.onSourceChange !== "ignore" || (hasNewSeed && onChange === "reimage");
+  // A source fills a disk once, when it is made.
+  const filled = Object.entries(plan.record.disks).flatMap(([key, { id }]) =>
+    id && !plan.differences.some(({ change }) => change.kind === "disk" && change.key === key && !change.from)
+      ? `disks.${key}.source`
+      : [],
+  );
   const onVm = unknown.filter(
     (path) =>
       !isWithinAny(path, [...POLICY_ARGUMENTS, powerArgument]) &&
       (sourceMatters || !isWithin(path, "source")) &&
+      !filled.includes(path) &&
       (onChange !== "ignore" || !isOnlyInSeed(path)),
   );
   const reimaging = onVm.filter((path) => isWithin(path, "source") || (affectsSeed(path) && onChange === "reimage"));

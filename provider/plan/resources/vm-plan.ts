@@ -3,7 +3,7 @@ import type { Change, ObservedVm } from "../../drivers/model";
 import type { VmMemory } from "../../record/memory";
 import { isNew, type OwnerRecord } from "../../record/record";
 import { isWithinAny } from "../../schema/paths";
-import { refuseIfAny } from "../../schema/problem";
+import { type Problem, refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import { addressesOf } from "../addresses";
 import { type Desired, desiredHardware, type GivenAddresses } from "../desired";
@@ -57,17 +57,24 @@ export function planVm(
 
   const plan = planUpdate({ desired, record, vm, rules }, { now });
   const { hazards = [] } = isNew(record) ? {} : forecastOf(plan, desired, viewpoint(declaration));
-  const mayChangeSource =
-    desired.onSourceChange === "deny" && hazards.some(({ path, unknown }) => unknown && path === "source");
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
     ...plan.problems,
     ...protectionProblems(desired, plan, hazards),
-    ...(mayChangeSource
-      ? [{ ...SOURCE_DENIED, message: SOURCE_DENIED.message.replace("has other", "may have other") }]
-      : []),
+    ...(hazards.some(({ path, unknown }) => unknown && path === "source") ? unknownSourceProblems(desired, plan) : []),
   ]);
   return { desired: { ...desired, keptAddresses: keptAddresses(subject, desired, record) }, record, plan };
+}
+
+/** A source that isn't known yet is taken to have other content. */
+function unknownSourceProblems({ onSourceChange, restart }: Desired, { begins, ends }: Plan): Problem[] {
+  if (onSourceChange === "deny")
+    return [{ ...SOURCE_DENIED, message: SOURCE_DENIED.message.replace("has other", "may have other") }];
+  if (restart !== "deny" || begins === "stopped" || ends === "stopped") return [];
+  const remedy = 'Set it to "allow" or "defer", or run once with STEADYVM_RESTART=allow';
+  return [
+    { path: "restart", message: `is "deny", and the VM may have to restart for source (not known yet). ${remedy}` },
+  ];
 }
 
 /** We turn `autostart` on for a VM that is meant to run. That default goes with its reason, and comes back with it. */
