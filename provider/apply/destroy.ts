@@ -1,7 +1,8 @@
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { explain } from "../log";
-import { ownDisks, planDestroy } from "../plan/destroy";
+import { planDestroy } from "../plan/destroy";
+import { erasedWithVm } from "../plan/erasure";
 import { withSourceAsAttached } from "../plan/sources";
 import { encodeRecord } from "../record/record-format";
 import { Executor, type Persistence } from "./executor";
@@ -21,7 +22,8 @@ export async function destroy(job: Job): Promise<void> {
     throw error;
   }
   tracker.record = withSourceAsAttached(tracker.record, tracker.vm);
-  const obstacle = await job.vms.validateDestroy(tracker.vm, ownDisks(tracker));
+  const { disks, leftovers } = erasedWithVm({ desired: job.desired, vm: tracker.vm, record: tracker.record });
+  const obstacle = await job.vms.validateDestroy(tracker.vm, disks, leftovers);
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
 
   try {

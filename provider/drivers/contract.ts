@@ -197,7 +197,7 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
   addresses(vm: Vm): Promise<Record<string, string[]>>;
 
   /** Why `destroy` would refuse: clones depend on it, it is protected, or a disk outside `ours` can't be spared. */
-  validateDestroy(vm: Vm, ours: Disk[]): Promise<string | undefined>;
+  validateDestroy(vm: Vm, ours: Disk[], leftovers: Leftover[]): Promise<string | undefined>;
   /**
    * Removes a VM that is off, the disks in `ours`, and its seed. The VM goes last, so that a second try finds it.
    * `erase` has been given the `leftovers` already. Those that only the VM's own snapshots needed go now.

@@ -31,7 +31,7 @@ export interface Disk {
    * old name may go to another disk.
    */
   home?: string;
-  /** The {@link keyTag} of the key that we made it for, where the disk itself can say so. */
+  /** The {@link keyTag} of the key that we made it for, where the disk itself can say so, or else {@link SOME_KEY}. */
   madeFor?: string;
   /** Whether it is an overlay on its source, where the platform can tell. */
   linked?: boolean;
@@ -46,6 +46,9 @@ export function diskAddress({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
 export function keyTag(key: string): string {
   return createHash("sha256").update(key).digest("hex").slice(0, 6);
 }
+
+/** On a disk that shows that it had a key, but not which. Release 0.1.0 made such disks. */
+export const SOME_KEY = "?";
 
 export interface Nic {
   /** The platform's own number for it, or else its position. */

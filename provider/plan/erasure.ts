@@ -1,17 +1,18 @@
 import { isDeepStrictEqual } from "node:util";
-import { configsOf, type Leftover } from "../drivers/model";
+import { configsOf, type Disk, type Leftover } from "../drivers/model";
 import { asJson, isWithin } from "../schema/paths";
 import type { Problem } from "../schema/problem";
 import type { Desired, Situation } from "./desired";
-import { findDisk } from "./differences/disk-identity";
+import { findDisk, findProvenDisk, unkeyedDisks } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
 import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";
 
-// The one place that decides what an update erases. It takes three proofs:
+// The one place that decides what an update or a deletion erases. It takes three proofs:
 //
-// 1. It is ours. Only what the record names gets into its trash.
+// 1. It is ours. Only what the record names gets into its trash, or goes with the VM.
 // 2. Nothing else needs it. `apply/erase.ts` asks the hypervisor just before, and what is needed stays in the trash.
+//    A deletion asks before its first step, and is refused.
 // 3. The preview said so, as a hazard, and the resource is not protected.
 
 const LEFT_EARLIER: StepHazard = {
@@ -37,17 +38,41 @@ export function erasing(desired: Desired, leftovers: Leftover[] = [], { done }: 
   return stepIf(due.length > 0, { do: "erase", leftovers: due, hazards: due.some(holdsData) ? [LEFT_EARLIER] : [] });
 }
 
-/** The trash, and what the unfinished update has detached and will leave there. */
-export function leftoversSoFar({ desired, record, vm }: Situation): Leftover[] {
-  const { trash = [], pendingUpdate } = record;
-  const detached = (pendingUpdate?.erasable ?? []).flatMap((key) => {
+/** The disks that the unfinished update may erase, and has detached. */
+export function detachedDisks({ desired, record, vm }: Omit<Situation, "rules">): Leftover[] {
+  return (record.pendingUpdate?.erasable ?? []).flatMap((key) => {
     const place = record.disks[key];
     const isGone = place && !(key in desired.disks) && !configsOf(vm).some((config) => findDisk(config, record, key));
-    return isGone ? [{ disk: { ...place, size: 0, settings: {} } }] : [];
+    return isGone ? [{ disk: { ...place, size: place.size ?? 0, settings: {} } }] : [];
   });
+}
+
+/** The trash, and what the unfinished update has detached and will leave there. */
+export function leftoversSoFar(situation: Situation): Leftover[] {
+  const { desired, record } = situation;
+  const { trash = [], pendingUpdate } = record;
   const targets = swapTargets(desired, record);
   const replaced = (pendingUpdate?.swaps ?? []).filter(({ done, part, target }) => done && target === targets[part]);
-  return [...trash, ...detached, ...replaced.map((swap) => ({ swap }))];
+  return [...trash, ...detachedDisks(situation), ...replaced.map((swap) => ({ swap }))];
+}
+
+/** What a deletion erases. A disk that someone else attached is never among it. */
+export function erasedWithVm(situation: Omit<Situation, "rules">): { disks: Disk[]; leftovers: Leftover[] } {
+  const { vm, record } = situation;
+  const { trash = [], cutLoose = [], pendingUpdate } = record;
+  const keyed = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
+  const cloned = record.adopted ? [] : unkeyedDisks(situation);
+  const isOwn = (disk: Disk): boolean =>
+    keyed.includes(disk) || cloned.includes(disk) || trash.some((leftover) => isBack(leftover, disk));
+  const swaps = (pendingUpdate?.swaps ?? []).map((swap) => ({ swap }));
+  return { disks: vm.stored.disks.filter(isOwn), leftovers: [...trash, ...cutLoose, ...detachedDisks(situation), ...swaps] };
+}
+
+/** Going back to a snapshot can bring back a disk that was waiting to be erased. */
+function isBack(leftover: Leftover, { id, volume, home, size }: Disk): boolean {
+  if (!("disk" in leftover)) return false;
+  // A name alone may have gone to another disk.
+  return leftover.disk.id === id && leftover.disk.volume === volume && (!home || leftover.disk.size === size);
 }
 
 /** Pulumi's `protect` refuses whatever would erase a disk, and whatever may. */

@@ -7,6 +7,7 @@ import {
   isDeviceChange,
   type Leftover,
   type ObservedVm,
+  pathOf,
   type Swap,
 } from "../drivers/model";
 import { type Before, newPendingUpdate, type OpenSwap, type OwnerRecord, type PendingUpdate } from "../record/record";
@@ -17,6 +18,7 @@ import { findDisk, placeOf } from "./differences/disk-identity";
 import { changedFields } from "./differences/fields";
 import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";
+import { detachedDisks } from "./erasure";
 import { declaredSource, isSameSource, withSource } from "./sources";
 
 // The record notes each change before it is made, and drops these notes once the VM is as declared.
@@ -40,7 +42,7 @@ function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingU
   if (isDeviceChange(change)) {
     const edited: Record<string, Before<Device>> = pendingUpdate.devices[change.kind];
     if (!change.to) remember("bootOrder");
-    edited[change.key] = before(edited[change.key], change);
+    edited[change.key] = before(edited[change.key], change, desired.secrets ?? []);
     return plannerOf(change.kind).claim(situation, record, pendingUpdate, change);
   }
 
@@ -67,9 +69,16 @@ function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingU
   }
 }
 
-function before(noted: Before<Device> | undefined, { kind, from, to }: DeviceChange): Before<Device> {
-  const fields = new Set([...(noted?.fields ?? []), ...(from && to ? changedFields(kind, from, to) : [])]);
-  return { was: noted ? noted.was : (from ?? null), fields: [...fields] };
+function before(noted: Before<Device> | undefined, change: DeviceChange, secrets: string[]): Before<Device> {
+  const { kind, from, to } = change;
+  const fields = [...new Set([...(noted?.fields ?? []), ...(from && to ? changedFields(kind, from, to) : [])])];
+  const was = noted ? noted.was : (from ?? null);
+  const isSecret = (field: string): boolean => overlaps(`${pathOf(change)}.${field}`, secrets);
+  const named = [...Object.keys(was?.settings ?? {}), ...Object.keys(to?.settings ?? {})];
+  const secretFields = [...new Set([...(noted?.secretFields ?? []), ...named.filter(isSecret)])];
+  if (!was || secretFields.length === 0) return { was, fields };
+  const settings = Object.fromEntries(Object.entries(was.settings).filter(([field]) => !isSecret(field)));
+  return { was: { ...was, settings }, fields, secretFields };
 }
 
 function withTrash(record: OwnerRecord, leftovers: Leftover[]): OwnerRecord {
@@ -150,9 +159,7 @@ export function withUpdateClosed(situation: Situation): OwnerRecord {
   const isRenamed = declared && declared.key !== closed.source?.key && isSameSource(declared, closed.source);
   if (isRenamed) closed = withSource(closed, declared);
   closed.tags = record.tags.filter((tag) => configsOf(vm).some((config) => lowerCased(tagsOf(config)).includes(tag)));
-  closed = withTrash(
-    closed,
-    DEVICE_KIND_NAMES.flatMap((kind) => plannerOf(kind).release(situation, closed)),
-  );
+  for (const kind of DEVICE_KIND_NAMES) plannerOf(kind).release(situation, closed);
+  closed = withTrash(closed, detachedDisks(situation));
   return closed.trash ? closed : { ...closed, bootVolumes: undefined };
 }

@@ -64,6 +64,9 @@ function aimAtOldDevices(target: Desired, kind: DeviceKind, found: Situation, re
   for (const { key, was } of edited) {
     const foundIn = (config: VmConfig): Device | undefined => planner.find(config, found.record, key);
     let device = key in inherited && !isOff(vm) ? foundIn(vm.running ?? vm.stored) : (was ?? undefined);
+    // The record lacks the old value of a secret, and this run has seen it.
+    if (device && record.pendingUpdate?.devices[kind][key]?.secretFields)
+      device = { ...device, settings: { ...foundIn(vm.running ?? vm.stored)?.settings, ...device.settings } };
     // A disk that an earlier run added may hold data by now, and one that it detached still does.
     if (key in inherited && traitsOf(kind).holdsData) device ??= foundIn(vm.stored) ?? was ?? undefined;
     planner.aimAt(target, key, device);

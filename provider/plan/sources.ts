@@ -73,7 +73,9 @@ export function sourcesIn({ source, formerSources = [], disks, pendingUpdate }: 
 /** Going back to a snapshot can bring back an old boot disk, and leave the record as it is. */
 export function withSourceAsAttached(record: OwnerRecord, vm: ObservedVm): OwnerRecord {
   if (!record.bootVolumes || record.pendingUpdate?.swaps.some(({ part }) => part === "boot")) return record;
-  const boot = vm.stored.disks.find(({ volume = "" }) => record.bootVolumes?.[volume]);
+  // Once an old boot disk has been erased, its name may go to any other disk.
+  const waiting = record.trash?.flatMap((leftover) => ("swap" in leftover && leftover.swap.previous) || []) ?? [];
+  const boot = vm.stored.disks.slice(0, 1).find(({ volume = "" }) => waiting.includes(volume));
   const source = boot && record.bootVolumes[boot.volume ?? ""];
   if (!source || boot.volume === record.disks.boot?.volume) return record;
   // The boot disk that it displaced is still ours.

@@ -25,7 +25,7 @@ const swap = z.object({
 const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })]));
 
 function before<Of>(device: z.ZodType<Of>): z.ZodType<Record<string, Before<Of>>> {
-  return z.record(z.string(), z.object({ was: device.nullable(), fields: texts }));
+  return z.record(z.string(), z.object({ was: device.nullable(), fields: texts, secretFields: texts.optional() }));
 }
 
 const format1 = z.object({

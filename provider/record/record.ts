@@ -103,6 +103,8 @@ export interface Before<Of> {
   was: Of | null;
   /** The fields that the pending update edits. */
   fields: string[];
+  /** The settings that are secrets, and that `was` therefore lacks. */
+  secretFields?: string[];
 }
 
 export interface OpenSwap extends Swap {

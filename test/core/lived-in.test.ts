@@ -181,3 +181,58 @@ test("a download is known by its checksum, whichever way that is given", async (
   await program.up();
   assert.notEqual((await factsOf(site)).disks[0].id, before.disks[0].id);
 });
+
+test("a reimage for cloud-init's sake is put down to cloudInit, and is no drift", async (t) => {
+  const { site, declare, program } = await on(t, SIMULATORS.proxmox);
+  await declare({ source: site.template, cloudInit: { user: "ops", onChange: "reimage" } }).up();
+  const { messages } = await program.edit("web", { cloudInit: { user: "dev", onChange: "reimage" } }).preview();
+  assert.match(messages, /will reimage: cloudInit/);
+  assert.doesNotMatch(messages, /source|drift/);
+});
+
+test("a new name for the image that filled a data disk forecasts no restart", async (t) => {
+  const { site, hypervisor, program, declare, facts } = await on(t, SIMULATORS.proxmox);
+  const source = program.image("files", { hypervisor, ...site.args.image, path: IMAGE });
+  await declare({ source: site.template, disks: { data: { source } } }).up();
+  const before = await facts();
+  assert.doesNotMatch((await program.edit("files", { name: "renamed" }).preview()).messages, /will restart/);
+  await program.up();
+  assert.deepEqual(await facts(), before);
+});
+
+test('restart: "deny" refuses a source that isn\'t known yet, unless the boot disk is kept', async (t) => {
+  const { site, declare, program } = await on(t, SIMULATORS.proxmox);
+  await declare({ source: site.template, restart: "deny" }).up();
+  assert.match(await program.edit("web", { source: UNKNOWN }).refusal(), /restart: is "deny", .* source/);
+  await program.edit("web", { onSourceChange: "ignore" }).preview();
+});
+
+test("a device's secret setting stays out of the record, and a rollback still puts it back", async (t) => {
+  const { site, hypervisor, program } = await on(t, SIMULATORS.proxmox);
+  const disks = (cache: string) => ({ data: { size: "1GiB", proxmox: { cache } } });
+  const secrets = ["disks.data.proxmox.cache"];
+  program.vm("web", { hypervisor, source: site.template, disks: disks("directsync") }, { secrets });
+  await program.up();
+
+  const [vm, records] = [site.sim.vm("web"), [] as unknown[]];
+  site.sim.faults.before({ path: "/status/shutdown" }, () =>
+    records.push(decodeRecord(/steadyvm:(\S+)/.exec(vm.config.description!)![1])),
+  );
+  vm.failNextStart();
+  await program.edit("web", { disks: disks("writeback") }).up({ expectFailure: true });
+  assert.match(JSON.stringify(records), /pendingUpdate/);
+  assert.doesNotMatch(JSON.stringify(records), /directsync|writeback/);
+  assert.match(vm.running!.scsi1!, /cache=directsync/);
+});
+
+test("a sums file is fetched once in a run", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const image = readFileSync(IMAGE);
+  let fetches = 0;
+  const server = await webServer(t, ({ url }, response) =>
+    response.end(url === "/SUMS" ? (fetches++, `${digestOf(image).hex}  d.qcow2\n`) : image),
+  );
+  const { program } = declareWeb(site);
+  await program.edit("base", { path: undefined, url: `${server.url}/d.qcow2`, checksum: `${server.url}/SUMS` }).up();
+  assert.equal(fetches, 1);
+});

@@ -140,3 +140,15 @@ onBoth("a VM that was kept and is adopted again gets no second copy of its disks
     before,
   );
 });
+
+onBoth(
+  "a disk that was restored from a snapshot by hand gets no blank twin, and is not erased",
+  async ({ program, web }) => {
+    const vm = await web(DATA);
+    const { uuid, slot, capacity } = vm.stored.disks[1]!;
+    vm.removeDevice(uuid);
+    vm.attachDisk({ slot, capacity, content: "restored" });
+    await program.assertSettled();
+    assert.match(await program.edit("web", { disks: {}, deleteDisks: ["data"] }).refusal(), /nothing shows/);
+  },
+);

@@ -137,3 +137,101 @@ test("a disk of ours that another VM has attached keeps its own VM from being de
   assert.match((await program.destroy({ expectFailure: true })).error, /used by borrower.*untouched/);
   assert.ok(vm.exists && exists(data.identity));
 });
+
+test("a larger disk that has taken an inherited disk's name survives destroy", async (t) => {
+  const { program, vm, call, exists } = await lived(t, { source: "two" });
+  const { volid } = vm.volumes.scsi2!;
+  await call("/config", { delete: "scsi2" });
+  await call("/config", { delete: "unused0" });
+  await call("/config", { scsi2: "local-lvm:5" });
+  const stranger = vm.volumes.scsi2!;
+  assert.equal(stranger.volid, volid);
+  await program.edit("web", { cores: 2 }).up();
+  assert.match((await program.destroy()).messages, /spared/);
+  assert.ok(exists(stranger.identity));
+});
+
+test("an inherited disk that was grown by hand is ours again once the program gives its size", async (t) => {
+  const { sim, program, vm } = await lived(t, { source: "two", disks: { db: { slot: 1 } } });
+  for (const disk of ["scsi0", "scsi1", "scsi2"])
+    await sim.api("PUT", `/nodes/${vm.node}/qemu/${vm.vmid}/resize`, { disk, size: "40G" });
+  await program.assertSettled();
+  assert.match(await program.edit("web", { disks: {}, deleteDisks: ["db"] }).refusal(), /declare its size as 40 ?GiB/);
+  const disks = { db: { size: "40GiB" }, scratch: { slot: 2, size: "40GiB" } };
+  await program.edit("web", { disks, deleteDisks: [] }).up();
+  await program.destroy();
+  assert.deepEqual(strays(sim), []);
+});
+
+test("a disk whose serial number was edited gets no blank twin, though it is also grown or moved", async (t) => {
+  const { sim, program, vm, call } = await lived(t, { disks: { data: { size: "1GiB" }, logs: { size: "1GiB" } } });
+  for (const slot of ["scsi1", "scsi2"]) await call("/config", { [slot]: `${vm.volumes[slot]!.volid},serial=${slot}` });
+  await program.assertSettled();
+  await sim.api("PUT", `/nodes/${vm.node}/qemu/${vm.vmid}/resize`, { disk: "scsi1", size: "2G" });
+  await call("/move_disk", { disk: "scsi2", storage: "second", delete: 1 });
+  const before = vm.volumes;
+  await program.edit("web", { cores: 2 }).up();
+  assert.deepEqual(vm.volumes, before);
+});
+
+test("the disks that release 0.1.0 added are recognised at an adoption, or their slots are asked for", async (t) => {
+  const { sim, program, declare } = await setUp(t, { virtual: true });
+  const sized = (gib: number, slot: number) => [`scsi${slot}`, `local-lvm:${gib},serial=svm-0123456789a${slot}`];
+  const vm = sim.addVm({ name: "web", config: Object.fromEntries([sized(1, 1), sized(2, 2), sized(2, 3)]) });
+  const before = vm.volumes;
+  const disks = { data: { size: "1GiB" }, db: { size: "2GiB" }, logs: { size: "2GiB" } };
+  declare({ source: undefined, adopt: "web", disks });
+  assert.match(await program.refusal(), /disks.db.slot: is required, .* scsi2 or scsi3/);
+  await program.edit("web", { disks: { ...disks, db: { slot: 3 }, logs: { slot: 2 } } }).up();
+  assert.deepEqual(vm.volumes, before);
+});
+
+test("a seed that is rolled back leaves a boot order as it was set", async (t) => {
+  const { program, deploy } = await setUp(t, { virtual: true });
+  const vm = await deploy();
+  vm.edit({ boot: "order=net0;scsi0" });
+  vm.failNextStart();
+  await program.edit("web", { cloudInit: { user: "ops", onChange: "rerun" } }).up({ expectFailure: true });
+  assert.deepEqual([vm.power, vm.config.boot], ["running", "order=net0;scsi0"]);
+});
+
+test("a deleted disk that another VM has attached keeps its own VM from being destroyed", async (t) => {
+  const { program, sim, vm, exists } = await lived(t, DATA);
+  const data = vm.volumes.scsi1!;
+  sim.addVm({ name: "borrower" }).edit({ scsi5: data.volid });
+  await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+  assert.match((await program.destroy({ expectFailure: true })).error, /used by borrower.*untouched/);
+  assert.ok(vm.exists && exists(data.identity));
+});
+
+/** Makes the record list the inherited disks by their slots. */
+function asRelease010(vm: Awaited<ReturnType<typeof lived>>["vm"]) {
+  const [, text = ""] = /steadyvm:(\S+)/.exec(vm.config.description!)!;
+  const { disks, ...record } = decodeRecord(text)!;
+  const boot = { id: "scsi0", volume: disks.boot!.volume, bus: "scsi", slot: 0 };
+  const old = { ...record, disks: { boot }, unkeyed: undefined, inherited: ["scsi0", "scsi1", "scsi2"] };
+  vm.edit({ description: vm.config.description!.replace(text, encodeRecord(old)) });
+}
+
+test("a record of release 0.1.0 that lists only slots gains its volumes at a plain up, with no restart", async (t) => {
+  const { program, vm } = await lived(t, { source: "two", power: "running" });
+  const before = vm.volumes;
+  asRelease010(vm);
+  await program.up();
+  const { unkeyed } = decodeRecord(/steadyvm:(\S+)/.exec(vm.config.description!)![1])!;
+  assert.deepEqual(
+    unkeyed?.map(({ volume }) => volume),
+    [before.scsi1!.volid, before.scsi2!.volid],
+  );
+  assert.deepEqual([vm.volumes, vm.stops], [before, 0]);
+  await program.assertSettled();
+});
+
+test("with no up since release 0.1.0, a stranger's disk in an inherited slot survives destroy", async (t) => {
+  const { program, vm, call, exists } = await lived(t, { source: "two" });
+  asRelease010(vm);
+  await call("/config", { scsi2: "local-lvm:1" });
+  const { scsi1: inherited, scsi2: stranger } = vm.volumes;
+  await program.destroy();
+  assert.deepEqual([exists(inherited!.identity), exists(stranger!.identity)], [false, true]);
+});

@@ -145,3 +145,14 @@ test("notes with no room for the record are refused in preview, with the length 
   await program.up();
   assert.equal(vm.volumes.scsi0?.content, "os:next");
 });
+
+test("a disk that takes an erased boot disk's name is not taken for it", async (t) => {
+  const { program, vm, call } = await lived(t, SEEDED);
+  await call("POST", "/clone", { newid: 500, name: "copy" });
+  const old = vm.volumes.scsi0!.volid;
+  await program.edit("web", { source: "next", ...ERASURES["a cloud-init rerun"].after }).up();
+  await call("POST", "/config", { scsi5: "local-lvm:1" });
+  await call("POST", "/move_disk", { disk: "scsi0", storage: "second", delete: 1 });
+  assert.equal(vm.volumes.scsi5!.volid, old);
+  await program.assertSettled();
+});

@@ -20,7 +20,12 @@ function foreignDisksAtRisk({ stored, vmId }: ProxmoxVm, ours: Disk[]): Disk[] {
   return stored.disks.filter(({ id, volume }) => ownerOf(volume) === vmId && !ours.some((disk) => disk.id === id));
 }
 
-export async function validateDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Disk[]): Promise<string | undefined> {
+export async function validateDestroy(
+  cluster: Cluster,
+  vm: ProxmoxVm,
+  ours: Disk[],
+  leftovers: Leftover[] = [],
+): Promise<string | undefined> {
   if (isOn(vm.stored.settings[`${RAW}protection`]?.toString())) {
     return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\` on ${vm.node}.`;
   }
@@ -28,7 +33,11 @@ export async function validateDestroy(cluster: Cluster, vm: ProxmoxVm, ours: Dis
   if (foreign.length > 0 && (ours.length === 0 || vm.power === "saved")) {
     return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
   }
-  const erased = ours.flatMap(({ volume }) => (volume && ownerOf(volume) === vm.vmId ? [volume] : []));
+  const editor = leftovers.length > 0 && (await Editor.open(cluster, vm));
+  const detached = editor ? leftovers.flatMap((leftover) => disksOf(editor, leftover)) : [];
+  const erased = [...ours.flatMap(({ volume }) => volume ?? []), ...detached].filter(
+    (volume) => ownerOf(volume) === vm.vmId,
+  );
   const borrowers = await otherUsers(cluster, vm, erased);
   if (borrowers.length > 0)
     return `Its disks are used by ${borrowers.slice(0, 10).join(", ")}. Detach them there first.`;

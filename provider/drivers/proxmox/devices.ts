@@ -1,5 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
-import { type Disk, diskAddress, keyTag, type Nic } from "../model";
+import { type Disk, diskAddress, keyTag, type Nic, SOME_KEY } from "../model";
 import {
   type Config,
   DRIVE_KEY,
@@ -78,7 +78,7 @@ function readDisk(config: Config, key: string, { node, vmId }: Owner, idsInSeria
   return {
     id: id ?? (byName && !idsInSerials.includes(byName) ? byName : volume),
     ...(!id && byName && { home: `${storageOf(volume)} on ${node}` }),
-    ...(id?.includes("-") && { madeFor: id.split("-")[0] }),
+    ...(id && { madeFor: id.includes("-") ? id.split("-")[0] : SOME_KEY }),
     volume,
     bus,
     slot: Number(slot),

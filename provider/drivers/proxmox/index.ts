@@ -56,7 +56,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     forceOff: (vm) => power.forceOff(vm),
     addresses: (vm) => power.addresses(vm),
 
-    validateDestroy: (vm, ours) => validateDestroy(cluster, vm, ours),
+    validateDestroy: (vm, ours, leftovers) => validateDestroy(cluster, vm, ours, leftovers),
     destroy: (vm, ours, reporter, leftovers) => destroy(cluster, vm, ours, reporter, leftovers),
   };
 }

@@ -41,7 +41,14 @@ export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Prom
   const image = buildSeedIso(seedFiles(seed));
   const storage = await storageForFile(cluster, vm.node, "iso");
   const file = { name, length: image.length, bytes: (): Buffer[] => [image] };
-  await editor.write({ [key]: `${await upload(cluster, [vm.node, storage], "iso", file, reporter)},media=cdrom` });
+  await writeDrive(editor, key, `${await upload(cluster, [vm.node, storage], "iso", file, reporter)},media=cdrom`);
+}
+
+/** Proxmox adds a CD drive to the boot order whenever it is written. */
+async function writeDrive(editor: Editor, key: string, drive: string | undefined): Promise<void> {
+  const { boot } = editor.stored;
+  await editor.write({ [key]: drive });
+  if (drive) await editor.write({ boot });
 }
 
 function previousOf({ previous }: Swap): { volume?: string; addresses?: string } {
@@ -57,7 +64,7 @@ export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
   if (!key || !volumeIn(stored, key)?.endsWith(nameFor(vm, swap))) return;
   // A protected VM can't lose a drive.
   const none = isOn(stored.protection) ? EMPTY_CD : undefined;
-  await editor.write({ [key]: volume ? (volume.endsWith(":cloudinit") ? volume : `${volume},media=cdrom`) : none });
+  await writeDrive(editor, key, volume ? (volume.endsWith(":cloudinit") ? volume : `${volume},media=cdrom`) : none);
 }
 
 /** The seed of ours that a swap replaced, unless it is back in its drive. */

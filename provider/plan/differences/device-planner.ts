@@ -1,4 +1,4 @@
-import type { DeviceKind, Devices, KeyedChange, Leftover, VmConfig } from "../../drivers/model";
+import type { DeviceKind, Devices, KeyedChange, VmConfig } from "../../drivers/model";
 import type { OwnerRecord, PendingUpdate } from "../../record/record";
 import type { Desired, Situation } from "../desired";
 
@@ -9,8 +9,8 @@ export interface DevicePlanner<Kind extends DeviceKind> {
   keys(record: OwnerRecord): string[];
   /** Notes in `record` what becomes ours through a change. */
   claim(situation: Situation, record: OwnerRecord, pending: PendingUpdate, change: KeyedChange<Kind>): void;
-  /** Drops from `closed` the devices that the VM no longer has, and gives the data that they leave behind. */
-  release(situation: Situation, closed: OwnerRecord): Leftover[];
+  /** Drops from `closed` the devices that the VM no longer has. */
+  release(situation: Situation, closed: OwnerRecord): void;
   /** Makes `target` ask for exactly this device under `key`, or for none. */
   aimAt(target: Desired, key: string, device: Devices[Kind] | undefined): void;
 }

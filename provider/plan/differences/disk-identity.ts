@@ -1,14 +1,20 @@
 // Which of a VM's disks the record means. A disk is known by its id or its volume. Its slot is only a hint.
-import { type Disk, diskAddress, keyTag, type VmConfig } from "../../drivers/model";
+import { type Disk, diskAddress, keyTag, type ObservedVm, SOME_KEY, type VmConfig } from "../../drivers/model";
 import type { DiskPlace, OwnerRecord } from "../../record/record";
 import type { Problem } from "../../schema/problem";
+import { formatSize, MIB } from "../../schema/scalars";
 import type { Situation } from "../desired";
 
 interface Match {
   disk: Disk;
   /** Without proof the disk keeps its key, so that no blank one is made beside it. It is not changed or erased. */
   proven: boolean;
+  /** It has the name, and is larger. Either it was grown by hand, or another disk has taken the name. */
+  grown?: boolean;
 }
+
+/** A storage rounds a size up by less than this. */
+const ROUNDING = 64 * MIB;
 
 /** Its size helps to follow a disk that can lose its id. */
 export function placeOf({ id, volume, bus, slot, home, madeFor, size }: Disk): DiskPlace {
@@ -49,8 +55,12 @@ function matchByName(config: VmConfig, record: OwnerRecord, place: DiskPlace, we
       ? { disk: inSlot, proven: true }
       : { disk: named, proven: named.size === place.size && inSlot?.size !== place.size };
   }
-  // A disk can't shrink, so a smaller one has taken the name.
-  if (named) return { disk: named, proven: named.size >= (place.size ?? 0) };
+  if (named) {
+    // A name that is free goes to the next disk, so the size has to fit too. No other disk boots from the same slot.
+    const grown = named.size > (place.size ?? Infinity);
+    const isBoot = place === record.disks.boot && named === inSlot;
+    return { disk: named, proven: grown ? isBoot : named.size === (place.size ?? named.size), grown };
+  }
 
   if (!inSlot) return undefined;
   const isLeftBehind = config.detached?.includes(place.volume ?? "") ?? false;
@@ -61,12 +71,21 @@ function matchByName(config: VmConfig, record: OwnerRecord, place: DiskPlace, we
   return isAnother ? undefined : { disk: inSlot, proven };
 }
 
-/** Detaching a disk by hand drops the options that hold its id. So does erasing it and making another in its slot. */
-function matchById(config: VmConfig, place: DiskPlace): Match | undefined {
+/**
+ * A disk loses its id if someone edits its options, or detaches it. So does the slot of one that was erased and made
+ * anew. Only a disk that has kept its name and size in another slot is taken for the same.
+ */
+function matchById(config: VmConfig, record: OwnerRecord, place: DiskPlace): Match | undefined {
   const byId = config.disks.find(({ id }) => id === place.id);
   if (byId) return { disk: byId, proven: true };
-  const named = config.disks.find((disk) => isNamedBy(place, disk) && disk.size === (place.size ?? disk.size));
-  return named && { disk: named, proven: diskAddress(named) !== diskAddress(place) };
+  const others = [...Object.values(record.disks), ...(record.unkeyed ?? [])];
+  const free = config.disks.filter((disk) => !others.some(({ id }) => id === disk.id));
+  const isInSlot = (disk: Disk): boolean => diskAddress(disk) === diskAddress(place);
+  const named = free.find((disk) => isNamedBy(place, disk));
+  if (named) return { disk: named, proven: !isInSlot(named) && named.size === (place.size ?? named.size) };
+  // It may have been moved, or restored from a snapshot as a copy.
+  const copy = free.find((disk) => isInSlot(disk) && disk.size === place.size);
+  return copy && !config.detached?.includes(place.volume ?? "") ? { disk: copy, proven: false } : undefined;
 }
 
 function matchKey(config: VmConfig, record: OwnerRecord, key: string): Match | undefined {
@@ -74,7 +93,7 @@ function matchKey(config: VmConfig, record: OwnerRecord, key: string): Match | u
   if (!place) return undefined;
   const { swaps = [], settings = {}, devices } = record.pendingUpdate ?? {};
   const weMoveIt = "node" in settings || (devices?.disk[key]?.fields.includes("storage") ?? false);
-  const known = isKnownByName(place) ? matchByName(config, record, place, weMoveIt) : matchById(config, place);
+  const known = isKnownByName(place) ? matchByName(config, record, place, weMoveIt) : matchById(config, record, place);
   const isBeingMade = !place.id || (key === "boot" && swaps.some(({ part }) => part === "boot"));
   if (!isBeingMade) return known;
   if (place.id && known?.proven) return known;
@@ -99,7 +118,9 @@ export function doubtAbout({ vm, record }: Situation, key: string, path = `disks
   const match = matchKey(vm.stored, record, key);
   if (!match || match.proven) return [];
   const doubt = `${diskAddress(match.disk)} holds ${match.disk.volume}, and nothing shows that this is the disk that we knew as ${record.disks[key]?.volume}`;
-  const remedy = `If it is a copy, remove the old volume. Or put that back, or let the VM go with onDelete: "keep" and adopt it again as it is`;
+  const remedy = match.grown
+    ? `If it has only grown, declare its size as ${formatSize(match.disk.size)}`
+    : `If it is a copy, remove the old volume. Or put that back, or let the VM go with onDelete: "keep" and adopt it again as it is`;
   return [{ path, message: `${doubt}. ${remedy}` }];
 }
 
@@ -118,23 +139,70 @@ export function unkeyedDisks({ vm: { stored }, record }: Pick<Situation, "vm" | 
   return stored.disks.filter((disk) => !keyed.includes(disk) && (isListed(disk) || isFollowed(disk)));
 }
 
+/** During an adoption, the disks that an earlier resource may have made for this key, though they don't say for which. */
+export function lookalikes(situation: Situation, key: string): Disk[] {
+  const { desired, record } = situation;
+  const { size, slot } = desired.disks[key] ?? {};
+  if (!record.adopted || record.creation === "finished" || key in record.disks || slot !== undefined) return [];
+  return unkeyedDisks(situation).filter((disk) => disk.madeFor === SOME_KEY && disk.size === size);
+}
+
 /** Those that a new key may mean, with the likeliest first. */
-function candidatesFor({ desired, record, vm, rules }: Situation, key: string): Disk[] {
+function candidatesFor(situation: Situation, key: string): Disk[] {
+  const { desired, record, vm, rules } = situation;
   const { disks } = vm.stored;
   if (key === "boot") return disks.slice(0, 1);
   const { bus = disks[0]?.bus, slot } = desired.disks[key] ?? {};
   // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
   const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
     volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
+  const alike = Object.keys(desired.disks).flatMap((each) => lookalikes(situation, each));
+  const own = lookalikes(situation, key);
+  const isOnlyChoice = own.length === 1 && alike.filter((disk) => disk === own[0]).length === 1;
   return [
     ...disks.filter(namedAfterKey),
     ...disks.filter((disk) => disk.slot === slot && disk.bus === bus),
     ...disks.filter(({ madeFor }) => record.adopted && madeFor === keyTag(key)),
+    ...(isOnlyChoice ? own : []),
   ];
 }
 
+/** A program that gives a grown disk's size says that this is the disk that it means. */
+function withGrowthConfirmed(situation: Situation): OwnerRecord {
+  const { desired, record, vm } = situation;
+  const confirmed = (place: DiskPlace, keys: string[]): DiskPlace => {
+    const { disk, grown } = (isKnownByName(place) && matchByName(vm.stored, record, place, false)) || {};
+    const fits = (key: string): boolean =>
+      Math.abs((disk?.size ?? 0) - (desired.disks[key]?.size ?? Infinity)) < ROUNDING;
+    return grown && place !== record.disks.boot && keys.some(fits) ? { ...place, size: disk?.size } : place;
+  };
+  const newKeysFor = ({ slot }: DiskPlace): string[] =>
+    Object.keys(desired.disks).filter((key) => !(key in record.disks) && desired.disks[key]?.slot === slot);
+  return {
+    ...record,
+    disks: Object.fromEntries(Object.entries(record.disks).map(([key, place]) => [key, confirmed(place, [key])])),
+    unkeyed: record.unkeyed?.map((place) => confirmed(place, newKeysFor(place))),
+  };
+}
+
+/** Release 0.1.0 listed the disks that came with a VM by their slots. What it last saw there says which disks those are. */
+export function withSlotsResolved(record: OwnerRecord, lastSeen: ObservedVm): OwnerRecord {
+  const keyed = Object.values(record.disks).map(({ id }) => id);
+  const listed = lastSeen.stored.disks.filter((disk) => {
+    const slot = diskAddress(disk);
+    return isKnownByName(disk) && record.inherited?.includes(slot) && !keyed.includes(slot);
+  });
+  if (listed.length === 0) return record;
+  return {
+    ...record,
+    inherited: record.inherited?.filter((id) => !listed.map(diskAddress).includes(id)),
+    unkeyed: [...(record.unkeyed ?? []), ...listed.map((disk) => ({ ...placeOf(disk), size: disk.size }))],
+  };
+}
+
 /** The record, knowing each disk as it is now, and with keys given to the disks that came with the VM. */
-export function withDisksBound(situation: Situation): OwnerRecord {
+export function withDisksBound(observed: Situation): OwnerRecord {
+  const situation = { ...observed, record: withGrowthConfirmed(observed) };
   const { desired, record, vm } = situation;
   const disks = { ...record.disks };
   let free = unkeyedDisks(situation);
@@ -158,8 +226,14 @@ export function withDisksBound(situation: Situation): OwnerRecord {
     free = free.filter((each) => each !== disk);
   }
 
-  const detached = record.unkeyed?.filter(({ volume = "" }) => vm.stored.detached?.includes(volume)) ?? [];
-  const unkeyed = [...free.filter(({ home }) => home).map((disk) => placeFor(disk, record.unkeyed ?? [])), ...detached];
+  const undecided = (record.unkeyed ?? []).filter((place) => {
+    const match = matchByName(vm.stored, record, place, false);
+    return vm.stored.detached?.includes(place.volume ?? "") || (match?.grown && !hasKey(match.disk, record));
+  });
+  const unkeyed = [
+    ...free.filter(({ home }) => home).map((disk) => placeFor(disk, record.unkeyed ?? [])),
+    ...undecided,
+  ];
   // A slot that release 0.1.0 listed is dropped once the record has something better.
   const slots = [...vm.stored.disks, ...Object.values(record.disks)].filter(isKnownByName).map(diskAddress);
   const isStillNeeded = (id: string): boolean =>

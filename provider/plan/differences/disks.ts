@@ -13,7 +13,7 @@ import { formatSize } from "../../schema/scalars";
 import type { DesiredDisk, Situation } from "../desired";
 import { hasSameContent } from "../sources";
 import type { DevicePlanner } from "./device-planner";
-import { doubtAbout, findDisk, placeOf } from "./disk-identity";
+import { doubtAbout, findDisk, lookalikes, placeOf } from "./disk-identity";
 import { changedFields, wantedFields } from "./fields";
 
 interface DiskPlan {
@@ -103,6 +103,11 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
   const to = staged ? edited(situation, key, staged) : declared && newDisk(situation, plan, key, declared);
   if (!to) return;
   refuseTakenPlace(plan, key, to, config);
+  const alike = lookalikes(situation, key).map(diskAddress);
+  if (alike.length > 0) {
+    const message = `is required, since an earlier resource may have made ${alike.join(" or ")} for this key. Give that slot, or a free one for a new disk`;
+    plan.problems.push({ path: `disks.${key}.slot`, message });
+  }
   const trashed = record.trash?.some((leftover) => "disk" in leftover && leftover.disk.volume === to.volume);
   plan.changes.push({ kind: "disk", key, to, source, ...((key in record.disks || trashed) && { again: true }) });
   plan.after[key] = to;
@@ -160,14 +165,13 @@ export const diskPlanner: DevicePlanner<"disk"> = {
   },
 
   release({ desired, record, vm }, closed) {
-    return Object.entries(record.disks).flatMap(([key, place]) => {
-      if (key in desired.disks || configsOf(vm).some((config) => findDisk(config, record, key))) return [];
+    for (const key of Object.keys(record.disks)) {
+      if (key in desired.disks || configsOf(vm).some((config) => findDisk(config, record, key))) continue;
       const erasable = record.pendingUpdate?.erasable.includes(key);
       // A disk that someone detached isn't ours to erase, and is remembered for as long as it may be wanted.
       const mayBeWanted = key === "boot" || desired.untouched.length > 0 || desired.detachDisks?.includes(key);
       if (erasable || !mayBeWanted) delete closed.disks[key];
-      return erasable ? [{ disk: { ...place, size: 0, settings: {} } }] : [];
-    });
+    }
   },
 
   aimAt(target, key, disk) {

@@ -10,7 +10,8 @@ export function changedFields(kind: DeviceKind, from: Device, to: Device): strin
 /** The declared fields, and the old value of any that a pending update edits but the program no longer mentions. */
 export function wantedFields(kind: DeviceKind, declared: Settings, before: Before<Device> | undefined): Settings {
   const was = before?.was && traitsOf(kind).fields(before.was);
-  const returning = was ? before.fields.map((key) => [key, was[key]] as const) : [];
+  const noted = before?.fields.filter((key) => !before.secretFields?.includes(key)) ?? [];
+  const returning = was ? noted.map((key) => [key, was[key]] as const) : [];
   const given = Object.entries(declared).filter(([, value]) => value !== undefined);
   return Object.fromEntries([...returning, ...given]);
 }

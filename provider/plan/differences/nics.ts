@@ -94,7 +94,6 @@ export const nicPlanner: DevicePlanner<"nic"> = {
       if (stored && macsOf(record, key).includes(stored.mac)) closed.nics[key] = stored.mac;
       else if (!awaitsRemoval) delete closed.nics[key];
     }
-    return [];
   },
 
   aimAt(target, key, nic) {

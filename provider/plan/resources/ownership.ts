@@ -5,6 +5,7 @@ import type { VmMemory } from "../../record/memory";
 import { newRecord, type OwnerRecord } from "../../record/record";
 import { decodeRecord, recordOn } from "../../record/record-format";
 import type { VmSpec } from "../../schema/vm";
+import { withSlotsResolved } from "../differences/disk-identity";
 import type { Declaration } from "./declaration";
 import { withWhatCameLater } from "./reverts";
 
@@ -16,7 +17,7 @@ export function ownRecord(vm: ObservedVm, { id, memory }: { id: string; memory: 
   if (stored?.claim === claim) {
     if (remembered?.claim !== claim) return stored;
     if (isOutdated(stored, remembered, vm)) return remembered;
-    return withWhatCameLater({ vm, record: stored }, { vm: memory.vm, record: remembered });
+    return withWhatCameLater({ vm, record: withSlotsResolved(stored, memory.vm) }, { vm: memory.vm, record: remembered });
   }
   const record = stored ?? remembered;
   // A creation that failed may not have got its claim onto the VM that it resumed.
