@@ -22,7 +22,7 @@ export async function makeExist(
 ): Promise<ObservedVm> {
   const { vms, reporter, clock } = context;
   return retry(clock, RETRIES, async (again) => {
-    const unfinished = again ? await leftBy(context, request.name, record) : left;
+    const unfinished = again ? await leftBy(context, left ? nameOf(left) : request.name, record) : left;
     reporter.progress("creating");
     const vm = await vms.observe(await vms.create(request, unfinished, reporter));
     if (!vm) throw new SteadyError("refused", "Someone deleted it as soon as it was made.");

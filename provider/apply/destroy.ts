@@ -9,7 +9,7 @@ import { Executor, type Persistence } from "./executor";
 import { type Job, VmGone } from "./job";
 import { Tracker } from "./tracker";
 
-const PERSISTENCE: Persistence = { triesWhenRefused: 1, recordIsOptional: false, interruptible: false };
+const PERSISTENCE: Persistence = { triesWhenRefused: 1, recordIsOptional: false, interruptible: false, patient: false };
 
 /** Removes a VM and its own disks. If that fails, a VM that was running is started again. */
 export async function destroy(job: Job): Promise<void> {

@@ -1,10 +1,10 @@
 import { pathOf } from "../drivers/model";
-import { messageOf, SteadyError } from "../errors";
+import { failedAs, messageOf, SteadyError } from "../errors";
 import { log } from "../log";
 import { keyOf, type Plan, type Planner, type Step } from "../plan/steps";
 import { backOff, mayPass } from "../retry";
 import { refuseIfAny } from "../schema/problem";
-import { type Job, LostControl, outOfTime } from "./job";
+import { Abandoned, type Job, LostControl, outOfTime } from "./job";
 import { perform } from "./perform";
 import { waitsForGuest } from "./readiness/wait";
 import { ShutdownRefused } from "./stop";
@@ -16,8 +16,10 @@ export interface Persistence {
   triesWhenRefused: number;
   /** Whether to go on without a record that can't be written. */
   recordIsOptional: boolean;
-  /** Whether the engine's death or `customTimeouts` ends it. Neither does while the VM is owed power. */
+  /** Whether a signal, the engine's death or `customTimeouts` ends it. None does while the VM is owed power. */
   interruptible: boolean;
+  /** Whether a failure that may pass is tried again until the deadline, while the VM is owed power. */
+  patient: boolean;
 }
 
 /** How often one step is tried, whether it fails or has no effect. */
@@ -29,6 +31,7 @@ const MAX_OPTIONAL_TRIES = 2;
 export class Executor {
   lastPlan?: Plan;
   private firstPlan?: Plan;
+  private lastStep?: Step["do"];
   private readonly tries = new Map<string, number>();
   private refusal?: { step: string; error: SteadyError };
 
@@ -43,17 +46,21 @@ export class Executor {
   async run(): Promise<Plan> {
     const { job, tracker } = this;
     for (;;) {
+      await tracker.safeguards.update(job);
       await tracker.waitWhileBusy();
       const plan = this.replan();
       refuseIfAny(plan.problems);
       const step = plan.steps.find((each) => !this.hasGivenUpOn(each));
-      if (step) await this.stopIfInterrupted();
+      if (step) await this.stopIfInterrupted(step);
 
       const planned = { vm: tracker.vm, record: tracker.record };
       tracker.record = plan.record;
       if (!step) return plan;
+      const { failedLooks } = tracker;
       const succeeded = await this.attempt(step);
       if (!succeeded || needsLookAfter(job, step)) await tracker.look();
+      // A step that was refused while looks failed too met an outage, and says nothing about the change.
+      if (tracker.failedLooks > failedLooks) this.refusal = undefined;
       if (step.do === "writeRecord" && !plan.record.pendingUpdate) tracker.reopenIfDisksChanged(planned);
     }
   }
@@ -80,13 +87,16 @@ export class Executor {
   }
 
   private isOptional(step: Step): boolean {
-    return step.do === "writeRecord" && this.persistence.recordIsOptional;
+    // A login that may only switch a VM on and off can leave no note on it.
+    return step.do === "writeRecord" && (this.persistence.recordIsOptional || Boolean(this.job.borrowed));
   }
 
-  private async stopIfInterrupted(): Promise<void> {
+  private async stopIfInterrupted(step: Step): Promise<void> {
     const { job } = this;
-    if (!this.persistence.interruptible || this.tracker.owesPower) return;
-    if (await job.abandoned()) throw new LostControl("Pulumi has gone away.");
+    // The next run has to know that the restart is over.
+    const endsRestart = step.do === "writeRecord" && this.lastStep !== undefined && POWER_STEPS.includes(this.lastStep);
+    if (!this.persistence.interruptible || this.tracker.owesPower || endsRestart) return;
+    if (await job.abandoned()) throw new Abandoned();
     if (job.clock.now() >= (job.deadline ?? Infinity)) throw outOfTime();
   }
 
@@ -105,8 +115,10 @@ export class Executor {
 
     try {
       log(() => `step ${describeStep(step)}, try ${tries}`);
+      this.lastStep = step.do;
       await perform(job, tracker, step);
       tracker.progress.done.add(key);
+      if (this.persistence.patient) tracker.patience.noteProgress();
       this.refusal = undefined;
       return true;
     } catch (error) {
@@ -121,16 +133,24 @@ export class Executor {
     if (this.isOptional(step)) return;
     if (error instanceof LostControl || error instanceof ShutdownRefused || WAITS.includes(step.do)) throw error;
 
+    const { owesPower, patience } = this.tracker;
+    if (this.persistence.patient && owesPower && mayPass(error) && patience.toChange > 0) {
+      this.tries.set(keyOf(step), tries - 1);
+      return patience.pause(error.message);
+    }
+
     const insists = tries < this.persistence.triesWhenRefused;
-    if (error.kind === "refused" && !insists) this.refusal = { step: keyOf(step), error };
+    if (failedAs(error, "refused", "denied") && !insists) this.refusal = { step: keyOf(step), error };
     else await backOff(this.job.clock, { tries: MAX_TRIES, when: () => insists || mayPass(error) }, tries, error);
   }
 }
 
 /** These have tried for as long as they may. */
 const WAITS: Step["do"][] = ["awaitTurn", "awaitReady"];
+const POWER_STEPS: Step["do"][] = ["stop", "start"];
 
 function needsLookAfter(job: Job, step: Step): boolean {
+  if (step.do === "checkStop") return Boolean(job.vms.validateStop ?? job.vms.holdSlowWork);
   return step.do === "awaitReady" ? waitsForGuest(job) : step.do !== "destroy";
 }
 

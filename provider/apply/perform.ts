@@ -5,7 +5,7 @@ import type { Step } from "../plan/steps";
 import { eraseUnneeded } from "./erase";
 import type { Job } from "./job";
 import { awaitReady, drain } from "./readiness/wait";
-import { ShutdownRefused, stop } from "./stop";
+import { refuseUnsafeStop, ShutdownRefused, stop } from "./stop";
 import type { Tracker } from "./tracker";
 
 /** Takes one step, and tells the tracker what came of it that no look would show. */
@@ -23,18 +23,21 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
       return vms.prepare?.(vm, step.change, reporter);
     case "apply":
       return apply(job, tracker, step.changes, step.when);
+    case "checkStop":
+      if (step.restarts) await tracker.safeguards.holdSlowWork(job);
+      return refuseUnsafeStop(vms, vm, step);
     case "drain":
       return drain(job, vm);
     case "stop":
-      return stop(job, vm, () => tracker.look()).catch((error: unknown) => {
-        if (error instanceof ShutdownRefused)
-          tracker.record = withPending(tracker.record, { stoppingUntil: undefined });
+      return stop(job, tracker).catch((error: unknown) => {
+        if (error instanceof ShutdownRefused) tracker.progress.asked = false;
         throw error;
       });
     case "forceOff":
       return vms.forceOff(vm);
     case "start":
       reporter.progress("starting");
+      tracker.startedAt = job.clock.now();
       return vms.start(vm, reporter);
     case "awaitReady":
       if (await awaitReady(job, tracker)) tracker.record = withPending(tracker.record, { awaitsReady: undefined });

@@ -4,7 +4,7 @@ import { nameOf, type VmRef } from "../drivers/model";
 import { SteadyError, wentUnanswered } from "../errors";
 import { recordOn } from "../record/record-format";
 import { HOUR, NotYet, SECOND, waitUntil } from "../time";
-import { capped, type Context, LostControl } from "./job";
+import { Abandoned, capped, type Context } from "./job";
 
 /** How long the engine gets to tell us of further members, or to begin on one that is down. */
 const GRACE = 10 * SECOND;
@@ -31,6 +31,9 @@ export interface Membership {
 export class RestartGroup {
   private readonly members = new Map<string, Member>();
   private readonly announced = new Set<string>();
+  /** By URN: the members that should be running, and that this run has not seen. They are gone, or out of reach. */
+  private readonly missing = new Map<string, string>();
+  private readonly lookingFor = new Set<string>();
   private readonly scans = new Map<VmDriver, Promise<void>>();
   private readonly active = new Set<string>();
   private readonly turns = new Set<string>();
@@ -46,7 +49,27 @@ export class RestartGroup {
   /** The engine has reached this resource. A VM that doesn't exist yet has no `member`. */
   announce(urn: string, member?: Member): void {
     this.announced.add(urn);
-    if (member) this.members.set(member.vm.uuid, member);
+    if (!member) return;
+    this.members.set(member.vm.uuid, member);
+    this.missing.delete(urn);
+  }
+
+  /** A member that should be running counts as down, unless `look` announces it. */
+  async lookFor<T>(urn: string, name: string, look: () => Promise<T>): Promise<T> {
+    if (!this.announced.has(urn)) this.missing.set(urn, name);
+    this.lookingFor.add(urn);
+    return look().finally(() => {
+      this.lookingFor.delete(urn);
+      this.announced.add(urn);
+    });
+  }
+
+  /** While a member that was gone is made anew, the others wait for it. */
+  async remake<T>(urn: string, make: () => Promise<T>): Promise<T> {
+    this.active.add(urn);
+    const made = await make().finally(() => this.active.delete(urn));
+    this.missing.delete(urn);
+    return made;
   }
 
   /** `size` is the number of members that the program declares. */
@@ -65,9 +88,13 @@ export class RestartGroup {
     };
   }
 
+  /** A site that doesn't answer holds up the engine's diffs, so that time doesn't count. */
   private awaitAnnouncements({ clock }: Context, size: number): Promise<unknown> {
-    const everyone = async (): Promise<true | NotYet> => this.announced.size >= size || new NotYet("");
-    return waitUntil({ clock, what: "the group", timeout: GRACE, maxPause: 100 }, everyone).catch(() => {});
+    let since = clock.now();
+    return waitUntil({ clock, what: "the group", timeout: Infinity, maxPause: 100 }, async () => {
+      if (this.lookingFor.size > 0) since = clock.now();
+      return this.announced.size >= size || clock.now() - since >= GRACE || new NotYet("");
+    });
   }
 
   /** Finds the members that the engine won't reach before this one is done, or at all under `--target`. */
@@ -95,21 +122,26 @@ export class RestartGroup {
     await waitUntil(
       { clock, what, timeout: capped(job, 24 * HOUR), progress: reporter.progress, maxPause: 500 },
       async () => {
-        if (await job.abandoned()) throw new LostControl("Pulumi has gone away.");
+        if (await job.abandoned()) throw new Abandoned();
         const down = this.turns.size < maxUnavailable && !this.failed ? await this.downBesides(uuid) : [];
         if (this.failed) throw this.heldBack(`${JSON.stringify(this.failed)} failed to restart. Fix that first`);
 
         // Nothing is awaited from here on, so two members can't take one turn.
-        const unavailable = [...new Set([...down, ...this.turns])];
+        const unavailable = [...new Set([...down, ...this.turns, ...this.missing.keys()])];
         if (unavailable.length < maxUnavailable) return this.turns.add(uuid);
-        const names = unavailable.map((each) => JSON.stringify(this.members.get(each)?.name ?? each)).join(", ");
-        if (unavailable.some((each) => this.active.has(each))) lastActive = clock.now();
+        const names = unavailable.map((each) => JSON.stringify(this.nameOf(each))).join(", ");
+        if (unavailable.some((each) => this.active.has(each) || this.lookingFor.has(each))) lastActive = clock.now();
         if (clock.now() - lastActive < GRACE) return new NotYet(`${names} is not back yet`);
-        throw this.heldBack(
-          `${names} is down. Start it with \`pulumi up --target URN\` and its URN, or raise maxUnavailable`,
-        );
+        const why = unavailable.some((each) => this.missing.has(each))
+          ? "is gone or out of reach, and counts as down. Bring it back"
+          : "is down. Start it with `pulumi up --target URN` and its URN";
+        throw this.heldBack(`${names} ${why}, or raise maxUnavailable`);
       },
     );
+  }
+
+  private nameOf(uuidOrUrn: string): string {
+    return this.members.get(uuidOrUrn)?.name ?? this.missing.get(uuidOrUrn) ?? uuidOrUrn;
   }
 
   private async downBesides(uuid: string): Promise<string[]> {

@@ -126,6 +126,13 @@ export interface Begun {
   swaps: Swap[];
 }
 
+export interface Stop<From extends Source = Source> {
+  /** Whether a start is to follow. */
+  restarts: boolean;
+  /** What is still to be changed before that. */
+  changes: Change<From>[];
+}
+
 export interface Search {
   /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
   afterCreations?: Reporter;
@@ -160,8 +167,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * `unfinished` is what an earlier attempt left: the work goes on from there.
    */
   create(request: NewVm<From>, unfinished: Vm | undefined, reporter: Reporter): Promise<VmRef>;
-  /** Stores the record on the VM, or with `undefined` removes it. People's text in the same field stays. */
-  writeRecord(vm: Vm, record: string | undefined, begun?: Begun): Promise<void>;
+  /**
+   * Stores the record on the VM, or with `undefined` removes it. People's text in the same field stays.
+   * A VM that is `borrowed` isn't ours, so nothing else may be noted on it.
+   */
+  writeRecord(vm: Vm, record: string | undefined, about?: { borrowed?: boolean; begun?: Begun }): Promise<void>;
 
   /** Does the slow part of a swap while the VM still runs, leaving its configuration as it is. */
   prepare?(vm: Vm, change: ReimageChange<From> | ReseedChange, reporter: Reporter): Promise<void>;
@@ -179,6 +189,17 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
   /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
   erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
 
+  /**
+   * What a running VM would lose by a stop, or what would keep it from starting again, with the remedy. It asks afresh,
+   * passes over what `changes` replace, and never refuses what might work.
+   */
+  validateStop?(vm: Vm, stop: Stop<From>): Promise<string | undefined>;
+  /**
+   * Where a start has to wait for slow work of ours, keeps such work from beginning until the result is called.
+   * It gives nothing while some is under way.
+   */
+  holdSlowWork?(): (() => void) | undefined;
+
   /** A cold start. A failure carries the platform's own reason. */
   start(vm: Vm, reporter: Reporter): Promise<void>;
   /** Wakes a VM that is paused or saved. */
@@ -188,6 +209,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * A platform that cuts the power by itself must not do so within `forcedAfter` milliseconds, which may be infinite.
    */
   requestShutdown(vm: Vm, forcedAfter: number): Promise<void>;
+  /**
+   * Leaves it to the platform to start a guest that is shutting down, if it is off within `timeout` milliseconds.
+   * It resolves to false if the platform can't take that on yet.
+   */
+  handOverRestart?(vm: Vm, timeout: number): Promise<boolean>;
   /** Cuts the power. A VM that turns out to be off already is a success. */
   forceOff(vm: Vm): Promise<void>;
   /** Resolves at the VM's next change of power, so that waits needn't poll. */

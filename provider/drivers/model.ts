@@ -97,6 +97,8 @@ export interface ObservedVm extends VmRef {
   record?: string;
   /** Going back to a snapshot takes the record back too. The names of our volumes never pass to other disks there. */
   recordReverts?: true;
+  /** Differs after each cold start. Missing while it is off, and on a platform that has nothing like it. */
+  boot?: string;
   /** A lock or a task that rules out writes for now, as in "locked by a backup". */
   busy?: string;
 }

@@ -5,6 +5,7 @@ import type { Engine } from "../operations/engine";
 import { withAttachment } from "../plan/forecast/attachment";
 import { type Clock, SECOND, systemClock, withDeadline } from "../time";
 import { probePort } from "../transport/probe-port";
+import { killedCreates } from "./stack-state";
 
 const ALIVE_FOR = SECOND / 4;
 const ANSWER_TIMEOUT = 10 * SECOND;
@@ -33,6 +34,7 @@ export function parentEngine(address: string, clock: Clock = systemClock): Engin
       const send = (): Promise<unknown> => new Promise((done) => client.log(request, done));
       await withDeadline(clock, ANSWER_TIMEOUT, () => new Error(), send).catch(() => {});
     },
+    killedCreates,
     async isAlive() {
       if (clock.now() - seenAt < ALIVE_FOR) return true;
       const alive = await probePort(hostname, Number(port), ANSWER_TIMEOUT, clock);

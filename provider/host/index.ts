@@ -1,10 +1,12 @@
 // What the loader in Pulumi's state requires. These names are a stored format: they never change.
 
 import { PLATFORMS } from "../drivers";
-import { SECOND, systemClock } from "../time";
-import { parentEngine } from "./engine";
-import { providersFor } from "./providers";
 import { Session } from "../operations/session";
+import { systemClock } from "../time";
+import { parentEngine } from "./engine";
+import { GuardianProcess } from "./guardian/process";
+import { endWhenSafe } from "./lifetime";
+import { providersFor } from "./providers";
 
 let session: Session | undefined;
 
@@ -15,12 +17,9 @@ function hostSession(): Session {
     clock: systemClock,
     env: process.env,
     platforms: PLATFORMS,
+    guardian: new GuardianProcess(),
   });
-  // After `kill -9` of the CLI nothing else ends this process. Calls under way first reach a safe point.
-  const exitIfOrphaned = async (): Promise<void> => {
-    if (started.busy === 0 && !(await started.engine.isAlive()) && started.busy === 0) process.exit(1);
-  };
-  setInterval(() => void exitIfOrphaned(), SECOND).unref();
+  endWhenSafe(started);
   return (session = started);
 }
 

@@ -2,7 +2,7 @@ import { messageOf, SteadyError } from "../errors";
 import { type BaseSpec, type Call, type Kind, PartialFailure, type Result } from "../operations/kind";
 import type { Session } from "../operations/session";
 import { decodeState, type Properties } from "../record/state";
-import { argumentsIn, isOffline } from "../schema/hidden";
+import { argumentsIn, type Hidden, HIDDEN_KEY, hiddenIn, isOffline } from "../schema/hidden";
 import { fileProblems } from "./file-contents";
 import { diffResource, type DiffResult, isSilence, validateNew } from "./preview";
 import { EngineRequest, failure, RecordedFailure } from "./request";
@@ -51,7 +51,9 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
   return {
     check(olds, news) {
       const request = open(news);
+      const isNew = Object.keys(argumentsIn(olds)).length === 0;
       return request.run("check", async () => {
+        const inputs = inputsToStore(session(), news, isNew);
         const { spec, unknown, problems } = request.parse();
         problems.push(...(await fileProblems(argumentsIn(news), argumentsIn(olds))));
         const failures = problems.map(({ path, message }) => ({
@@ -59,13 +61,13 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
           reason: request.scrub(`${path}: ${message}.`),
         }));
         // The engine asks for no diff of a new resource, so this is the only look that its preview gets.
-        if (failures.length === 0 && Object.keys(argumentsIn(olds)).length === 0) {
+        if (failures.length === 0 && isNew) {
           const refusal = spec && (await validateNew(kind, request, request.call(spec, unknown)));
           if (refusal) failures.push({ property: "", reason: request.scrub(refusal) });
           const unseen = !spec && kind.unseen?.(news);
           if (unseen) request.foretell(unseen);
         }
-        return { inputs: news, failures };
+        return { inputs, failures };
       });
     },
 
@@ -116,7 +118,16 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
   };
 }
 
+/** Two hidden inputs differ from run to run. They are kept out of state, and out of a saved plan. */
+function inputsToStore(session: Session, news: Properties, isNew: boolean): Properties {
+  const { claim, readySince, ...lasting } = (news[HIDDEN_KEY] ?? {}) as Partial<Hidden>;
+  if (claim) session.claims.add(claim);
+  if (readySince) session.readySince.set(hiddenIn(news).urn, readySince);
+  return { ...news, [HIDDEN_KEY]: isNew && claim ? { ...lasting, claim } : lasting };
+}
+
 function online<Spec>(call: Call<Spec>): Call<Spec> {
+  if (call.session.cancelled) throw new SteadyError("refused", "The run was cancelled. Nothing was changed.");
   if (!isOffline(call.session.env)) return call;
   throw new SteadyError("refused", "STEADYVM_OFFLINE is for previews only. Nothing was changed. Unset it.");
 }

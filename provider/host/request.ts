@@ -7,7 +7,7 @@ import type { Forecast } from "../plan/forecast/forecast";
 import { forecastText } from "../plan/forecast/text";
 import { digest } from "../record/digest";
 import { decodeState, encodeState, type Properties } from "../record/state";
-import { argumentsIn, type Hidden, hiddenIn } from "../schema/hidden";
+import { argumentsIn, type Hidden, hiddenIn, nameIn } from "../schema/hidden";
 import type { Parsed } from "../schema/parse";
 import { asJson } from "../schema/paths";
 import { refuseIfAny } from "../schema/problem";
@@ -34,7 +34,7 @@ export class EngineRequest<Spec extends BaseSpec, Memory> {
   ) {
     const own = hiddenIn(inputs);
     this.hidden = { ...own, secrets: [...new Set([...own.secrets, ...hiddenIn(earlier).secrets])] };
-    this.name = own.urn.split("::").slice(3).join("::");
+    this.name = nameIn(own.urn);
     this.scrub = scrubber([inputs, earlier], this.hidden.secrets, credentialsIn(session.env, session.platforms));
   }
 

@@ -1,10 +1,13 @@
 import type { Context } from "../apply/job";
 import type { Membership } from "../apply/restart-group";
+import { refuseUnsafeStop } from "../apply/stop";
 import type { VmDriver } from "../drivers/contract";
 import { nameOf, type ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { firstAddress, type GuestInterface } from "../plan/addresses";
+import type { Diff } from "../plan/resources/declaration";
 import { powerStateOf } from "../plan/resources/power-state";
+import type { Plan } from "../plan/steps";
 import type { Properties } from "../record/state";
 import type { LifecycleSpec } from "../schema/lifecycle";
 import type { Call } from "./kind";
@@ -12,8 +15,9 @@ import type { Call } from "./kind";
 // What ClonedVm, PowerState and a template's DiskImport have in common.
 
 export function contextOf({ session, reporter, deadline }: Call<unknown>, vms: VmDriver): Context {
-  const { clock, run, engine } = session;
-  return { vms, clock, run, reporter, deadline, abandoned: async () => !(await engine.isAlive()) };
+  const { clock, run } = session;
+  const abandoned = (): Promise<boolean> => session.isAbandoned();
+  return { vms, clock, run, reporter, deadline, abandoned, cancelled: () => session.cancelled };
 }
 
 export async function findOne(vms: VmDriver, argument: string, nameOrId: string): Promise<ObservedVm> {
@@ -34,6 +38,22 @@ export function announce(
   session
     .group(spec.restartGroup.name, hidden.urn)
     .announce(hidden.urn, member && { ...member, name: nameOf(member.vm) });
+}
+
+/** Makes the diff of a resource. If its VM should be running and isn't seen, its restart group counts it as down. */
+export function asGroupMember(
+  { session, spec, hidden, name }: Call<LifecycleSpec>,
+  meantToRun: boolean,
+  diff: () => Promise<Diff>,
+): Promise<Diff> {
+  if (!spec.restartGroup || !meantToRun) return diff();
+  return session.group(spec.restartGroup.name, hidden.urn).lookFor(hidden.urn, name, diff);
+}
+
+/** Refuses in a preview the stop that an update would refuse. */
+export async function validateStop(vms: VmDriver, vm: ObservedVm, { steps }: Plan): Promise<void> {
+  const check = steps.find((step) => step.do === "checkStop");
+  if (check) await refuseUnsafeStop(vms, vm, check);
 }
 
 export function joinGroup(call: Call<LifecycleSpec>, context: Context, vm: ObservedVm): Membership | undefined {

@@ -11,17 +11,18 @@ import {
   desiredPower,
   diffOtherVm,
   diffPower,
+  planPowerState,
   refuseDenied,
   refuseRival,
+  resumedRecord,
   unseenNewPowerState,
   unseenVm,
 } from "../plan/resources/power-state";
 import { parseVmId } from "../record/ids";
 import { type PowerMemory, powerMemory } from "../record/memory";
-import { newPendingUpdate } from "../record/record";
 import { recordOn } from "../record/record-format";
 import type { PowerStateSpec } from "../schema/power-state";
-import { announce, contextOf, findOne, joinGroup, vmOutputs } from "./common";
+import { announce, asGroupMember, contextOf, findOne, joinGroup, validateStop, vmOutputs } from "./common";
 import type { Call, Kind, Prior, Result } from "./kind";
 
 type PowerCall = Call<PowerStateSpec>;
@@ -39,10 +40,11 @@ export const powerKind: Kind<PowerStateSpec, PowerMemory> = {
   async validate(call) {
     const { vms } = (await call.hypervisor()).driver;
     announce(call);
-    return diffPower(call, await target(call, vms), vms, call.session.clock.now()).forecast;
+    return (await diffOf(call, await target(call, vms), vms)).forecast;
   },
   unseen: unseenNewPowerState,
-  diff,
+  diff: (call, prior, fromState) =>
+    asGroupMember(call, call.spec.state === "running", () => diff(call, prior, fromState)),
   create: (call) => applyPower(call),
   update: applyPower,
 
@@ -75,25 +77,39 @@ async function target({ spec }: PowerCall, vms: VmDriver, prior?: PriorPower): P
 
 async function diff(call: PowerCall, prior: PriorPower, fromState: boolean): Promise<Diff> {
   const { spec, unknown } = call;
-  const now = call.session.clock.now();
   if (unknown.includes("vm")) return { changes: true, forecast: unseenVm(spec) };
-  if (fromState) return diffPower(call, prior.memory.vm, await call.platform.rules(), now, prior);
+  if (fromState) return diffOf(call, prior.memory.vm, undefined, prior);
 
   const { vms } = (await call.hypervisor()).driver;
   const vm = await target(call, vms, prior);
   announce(call, { vms, vm, meantToRun: spec.state === "running" });
-  if (vm.uuid === prior.memory.vm.uuid) return diffPower(call, vm, vms, now, prior);
-  if (spec.onDelete !== "stop") return { ...diffPower(call, vm, vms, now), changes: true };
+  if (vm.uuid === prior.memory.vm.uuid) return diffOf(call, vm, vms, prior);
+  if (spec.onDelete !== "stop") return { ...(await diffOf(call, vm, vms)), changes: true };
   return diffOtherVm(prior.spec.onDelete === "stop" ? await vms.observe(prior.memory.vm) : undefined);
+}
+
+/** Without `vms`, the hypervisor is not asked. */
+async function diffOf(call: PowerCall, vm: ObservedVm, vms?: VmDriver, prior?: PriorPower): Promise<Diff> {
+  const situation = { vm, desired: wanted(call, vm, prior), rules: vms ?? (await call.platform.rules()) };
+  const plan = planPowerState(call, situation, call.session.clock.now());
+  if (vms && !call.hidden.waits) await validateStop(vms, vm, plan);
+  return diffPower(call, situation, plan, prior);
+}
+
+/** A restart that the VM's own resource has just made counts for `restartOn` too. */
+function wanted(call: PowerCall, vm: ObservedVm, prior?: PriorPower): Desired {
+  const { starts, readySince } = call.session;
+  const isMet = (starts.get(vm.uuid) ?? -Infinity) >= (readySince.get(call.hidden.urn) ?? Infinity);
+  return desiredPower(call, vm, prior, isMet);
 }
 
 async function applyPower(call: PowerCall, earlier?: PriorPower): Promise<Result<PowerMemory>> {
   const vm = await target(call, (await call.hypervisor()).driver.vms, earlier);
   const prior = vm.uuid === earlier?.memory.vm.uuid ? earlier : undefined;
-  const desired = desiredPower(call, prior);
+  const desired = wanted(call, vm, prior);
   refuseRival(vm);
   refuseDenied(desired, vm);
-  const deferred = desired.restart === "defer" && vm.power === "running" && prior;
+  const deferred = desired.restart === "defer" && desired.restartBecause && vm.power === "running" && prior;
   return resultOf(call, await run(call, vm, desired), deferred ? prior.memory.restartedOn : call.spec.restartOn);
 }
 
@@ -101,13 +117,8 @@ async function run(call: PowerCall, vm: ObservedVm, desired: Desired): Promise<O
   const hypervisor = await call.hypervisor();
   hypervisor.forget(vm);
   const context = contextOf(call, hypervisor.driver.vms);
-  const record = borrowedRecord(call);
-  // Nothing remembers that an earlier run started it and gave up waiting, so readiness is confirmed each time.
-  if (desired.power === "running") {
-    record.pendingUpdate = { ...newPendingUpdate("stopped"), awaitsReady: true };
-  }
-  const job = { ...context, vm, desired, record, borrowed: true };
-  return (await converge({ ...job, group: joinGroup(call, context, vm) })).vm;
+  const job = { ...context, vm, desired, record: resumedRecord(call, vm, desired), borrowed: true };
+  return (await converge({ ...job, group: joinGroup(call, context, vm), guard: call.session.guardFor(call, vm) })).vm;
 }
 
 async function resultOf(call: PowerCall, vm: ObservedVm, restartedOn: unknown): Promise<Result<PowerMemory>> {

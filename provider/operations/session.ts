@@ -1,21 +1,28 @@
+import type { Guard } from "../apply/job";
 import { RestartGroup } from "../apply/restart-group";
 import type { Driver } from "../drivers/contract";
+import type { VmRef } from "../drivers/model";
 import type { Environment, Platform } from "../drivers/platform";
 import type { Digest } from "../images";
+import { messageOf } from "../errors";
 import { groupIdOf } from "../plan/resources/declaration";
 import { randomId } from "../record/digest";
 import type { Content } from "../record/record";
 import { type Schemas, schemasFor } from "../schema";
+import type { Hidden } from "../schema/hidden";
 import type { HypervisorSpec } from "../schema/hypervisor";
 import type { Clock } from "../time";
-import type { Engine } from "./engine";
+import type { Engine, KilledCreate } from "./engine";
+import type { Guardian } from "./guardian";
 import { Hypervisor } from "./hypervisor";
+import type { BaseSpec, Call } from "./kind";
 
 export interface SessionOptions {
   engine: Engine;
   clock: Clock;
   env: Environment;
   platforms: readonly Platform[];
+  guardian?: Guardian;
   /** Lets a test watch or disturb each driver. */
   wrap?: (driver: Driver) => Driver;
 }
@@ -36,6 +43,16 @@ export class Session {
   readonly knownImages = new Map<string, Content>();
   /** By sums file and image: the checksums that this run has looked up. */
   readonly checksums = new Map<string, Digest>();
+  /** By UUID: when this run last started each VM. */
+  readonly starts = new Map<string, number>();
+  /** By URN: when each `PowerState` had all that it waits for, its VM aside. */
+  readonly readySince = new Map<string, number>();
+  /** Those that this run's own creates are going to use. */
+  readonly claims = new Set<string>();
+  cancelled = false;
+  /** The resources that owe a VM power. */
+  private readonly debtors = new Set<Call<BaseSpec>>();
+  private killed?: Promise<KilledCreate[]>;
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 
@@ -69,6 +86,44 @@ export class Session {
     const id = groupIdOf(name, urn);
     if (!this.groups.has(id)) this.groups.set(id, new RestartGroup(name, id));
     return this.groups.get(id)!;
+  }
+
+  async isAbandoned(): Promise<boolean> {
+    return this.cancelled || !(await this.engine.isAlive());
+  }
+
+  get owesPower(): boolean {
+    return this.debtors.size > 0;
+  }
+
+  /** From here on, no work begins that a VM's power doesn't depend on. */
+  cancel(): void {
+    this.cancelled = true;
+    for (const { reporter } of this.debtors)
+      reporter.warn("cancelled during a restart. Waiting until the VM is running again; nothing else is begun.");
+  }
+
+  guardFor(call: Call<BaseSpec>, { uuid }: VmRef): Guard {
+    const { guardian } = this.options;
+    const { spec, name, hidden, reporter } = call;
+    return {
+      owe: async (debt) => {
+        this.debtors.add(call);
+        await guardian?.watch(uuid, { spec, name, secrets: hidden.secrets, debt }).catch((error: unknown) => {
+          reporter.warn(`if this run is killed now, the VM stays off until the next one: ${messageOf(error)}`);
+        });
+      },
+      release: () => {
+        guardian?.release(uuid);
+        this.debtors.delete(call);
+      },
+    };
+  }
+
+  /** What earlier runs of this stack began to make, and never stored. */
+  async killedCreates({ stack }: Hidden): Promise<KilledCreate[]> {
+    const all = stack ? await (this.killed ??= this.engine.killedCreates(stack)) : [];
+    return all.filter(({ claim }) => !this.claims.has(claim));
   }
 
   async close(): Promise<void> {

@@ -1,16 +1,17 @@
+import { Abandoned } from "../apply/job";
 import { TOKEN_RETRIES, updateToken } from "../apply/token";
 import type { ObservedToken, TokenDriver, TokenPlace } from "../drivers/token-contract";
 import { failedAs, SteadyError } from "../errors";
 import { explain } from "../log";
 import { diffToken, grantedEarlier, hasExpired, reasonToRotate, wantedSettings } from "../plan/resources/api-token";
 import { type Diff, replacement } from "../plan/resources/declaration";
-import { randomId } from "../record/digest";
 import { type TokenMemory, tokenMemory } from "../record/memory";
 import { encodeTokenRecord, tokenRecordOn } from "../record/token-record";
 import { retry } from "../retry";
 import type { ApiTokenSpec } from "../schema/api-token";
 import { overlaps } from "../schema/paths";
 import { refuseIfAny } from "../schema/problem";
+import { newClaim, remainsOf } from "./killed-creates";
 import { type Call, type Kind, PartialFailure, type Prior, type Result } from "./kind";
 
 type TokenCall = Call<ApiTokenSpec>;
@@ -108,13 +109,24 @@ async function nextPlace(call: TokenCall, own?: string): Promise<{ place: TokenP
     const place = placeFor(call, attempt);
     const stray = await tokens.observe(place);
     const mark = stray && tokenRecordOn(stray);
-    if (!stray || (mark?.owner === call.owner && !mark.finished && mark.claim !== own)) return { place, stray };
+    if (!stray) return { place };
+    if (!mark || mark.claim === own) continue;
+    if ((mark.owner === call.owner && !mark.finished) || (await remainsOf(call)).isUnstored(mark.claim))
+      return { place, stray };
   }
 }
 
 /** From a rotation that was killed, and then called off. */
 async function strayBeside(call: TokenCall, prior: PriorToken): Promise<ObservedToken | undefined> {
   return (await nextPlace(call, claimOf(prior))).stray;
+}
+
+/** Revokes what a killed create has left under a name that the program no longer gives. */
+async function revokeRenamed(call: TokenCall): Promise<void> {
+  for (const name of (await remainsOf(call)).names.slice(1)) {
+    const { stray } = await nextPlace({ ...call, spec: { ...call.spec, name } });
+    if (stray) await (await tokensOf(call)).revoke(stray);
+  }
 }
 
 /** A rotation makes the new token beside the old one. */
@@ -124,9 +136,10 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
   const settings = wantedSettings(call, true);
   await validate(call, placeFor(call, 1));
   const cluster = await (await call.hypervisor()).identity();
-  const mark = { owner, claim: randomId(), finished: false };
+  const mark = { owner, claim: newClaim(call), finished: false };
 
   const { made, secrets } = await retry(session.clock, TOKEN_RETRIES, async () => {
+    await revokeRenamed(call);
     const { place, stray } = await nextPlace(call);
     if (stray) await tokens.revoke(stray);
     try {
@@ -144,7 +157,7 @@ async function create(call: TokenCall): Promise<Result<TokenMemory>> {
     outputs: { tokenId: token.id, ...secrets },
     memory: { cluster, token },
   });
-  if (!(await session.engine.isAlive())) throw new SteadyError("refused", "Pulumi has gone away.");
+  if (await session.isAbandoned()) throw new Abandoned();
   try {
     return resultOf(
       await retry(session.clock, TOKEN_RETRIES, () =>

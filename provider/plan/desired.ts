@@ -33,6 +33,8 @@ export interface Desired {
   restart: RestartPolicy;
   /** Asks for one restart though no setting needs it, and says why. */
   restartBecause?: string;
+  /** A digest of what that restart is for, by which a later run knows that it has happened. */
+  restartFor?: string;
   /** Paths that are ignored or not known yet: a device that seems to be missing there is not to be removed. */
   untouched: string[];
   /** Paths whose values must not be written into the record. */

@@ -3,7 +3,7 @@ import { recordOn } from "../record/record-format";
 import type { Situation } from "./desired";
 import { findDisk } from "./differences/disk-identity";
 import { erasedWithVm } from "./erasure";
-import { stoppingUntil } from "./power";
+import { askedToStop } from "./power";
 import { type Plan, type Progress, type Step, stepIf } from "./steps";
 
 /** Whether a deletion that was cut short has already taken a disk. */
@@ -36,13 +36,14 @@ export function planDestroy(situation: Situation, progress: Progress): Plan {
 }
 
 /** If the deletion is called off, the next update finds here that the VM has to come back. */
-function markedAsDeleting({ desired, record, vm }: Situation, now: number): OwnerRecord {
+function markedAsDeleting(situation: Situation, now: number): OwnerRecord {
+  const { record, vm } = situation;
   if (vm.power === "stopped") return { ...record, deleting: true };
   const pending = record.pendingUpdate ?? newPendingUpdate("running");
   return {
     ...record,
     deleting: true,
-    pendingUpdate: { ...pending, stoppingUntil: stoppingUntil(desired, now), awaitsReady: true },
+    pendingUpdate: { ...pending, ...askedToStop(situation, now), awaitsReady: true },
   };
 }
 

@@ -1,6 +1,5 @@
 import type { NewVm, VmRules } from "../drivers/contract";
 import { nameOf, type ObservedVm } from "../drivers/model";
-import { SteadyError } from "../errors";
 import type { OwnerRecord } from "../record/record";
 import { encodeRecord, recordOn } from "../record/record-format";
 import type { Desired } from "./desired";
@@ -42,19 +41,21 @@ export function firstRecord(record: OwnerRecord, desired: Desired, rules: VmRule
   return { ...record, source, seed: rules.seedsAtCreation ? (record.seed ?? desired.seed?.digest) : record.seed };
 }
 
-/** Of the VMs that hold a name, the one that an earlier `create` left for this one to finish. Any other is refused. */
-export function resumable(holders: ObservedVm[], owner: string, sourceKey: string | undefined): ObservedVm | undefined {
-  const mine = holders.find((vm) => {
-    const record = recordOn(vm);
-    return (
-      record?.owner === owner && record.creation === "unfinished" && !record.adopted && record.source?.key === sourceKey
-    );
-  });
-  if (!mine && holders[0]) throw new SteadyError("refused", `name: ${nameTaken(holders[0])}.`);
-  return mine;
+/** Whether an earlier `create` left this VM for this one to finish. */
+export function isResumable(vm: ObservedVm, owner: string, sourceKey: string | undefined): boolean {
+  const record = recordOn(vm);
+  return (
+    record?.owner === owner && record.creation === "unfinished" && !record.adopted && record.source?.key === sourceKey
+  );
 }
 
-export function nameTaken(holder: ObservedVm): string {
+/** With `owner`, it allows for a VM that this stack made and has lost track of. */
+export function nameTaken(holder: ObservedVm, owner?: string): string {
   const name = JSON.stringify(nameOf(holder));
-  return `another VM is called ${name} (id ${holder.vmId}). Choose another name, or take that VM over with adopt: ${name}`;
+  const taken = `another VM is called ${name} (id ${holder.vmId})`;
+  if (owner === undefined || recordOn(holder)?.owner !== owner)
+    return `${taken}. Choose another name, or take that VM over with adopt: ${name}`;
+  const line = `adopt: ${JSON.stringify(holder.vmId)}, onDelete: "destroy",`;
+  const origin = "A stack of the same name made it, and this stack's state doesn't show that it was this one";
+  return `${taken}. ${origin}. If it was, add \`${line}\` to the arguments. If not, choose another name`;
 }

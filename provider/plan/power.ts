@@ -1,8 +1,8 @@
 import type { ObservedVm } from "../drivers/model";
-import { isNew } from "../record/record";
+import { isNew, type OwnerRecord, type PendingUpdate } from "../record/record";
 import { DEFAULT_SHUTDOWN, type RestartPolicy } from "../schema/lifecycle";
 import { MINUTE } from "../time";
-import type { Desired, Situation } from "./desired";
+import type { Situation } from "./desired";
 import { type Difference, needsRestart } from "./differences";
 import type { Progress } from "./steps";
 
@@ -10,6 +10,8 @@ import type { Progress } from "./steps";
 export interface PowerPlan {
   ends: "running" | "stopped";
   resumes: boolean;
+  /** It has been asked to shut down already. */
+  goingDown: boolean;
   stops: boolean;
   starts: boolean;
   /** Why it restarts, where no setting is the cause. */
@@ -33,9 +35,28 @@ function isGoingDown({ vm, record }: Situation, now: number): boolean {
   return vm.power === "stopping" || (!isOff(vm) && (record.pendingUpdate?.stoppingUntil ?? 0) > now);
 }
 
-/** Until when a guest that is asked now may still be on its way down. */
-export function stoppingUntil({ lifecycle }: Desired, now: number): number {
-  return now + (lifecycle.shutdown ?? DEFAULT_SHUTDOWN).timeout + 5 * MINUTE;
+/** What the record says of a guest that is asked now, and may be on its way down for a while. */
+export function askedToStop({ desired, vm }: Situation, now: number): Partial<PendingUpdate> {
+  const { timeout } = desired.lifecycle.shutdown ?? DEFAULT_SHUTDOWN;
+  return { stoppingUntil: now + timeout + 5 * MINUTE, stoppingBoot: vm.boot, inService: undefined };
+}
+
+export const NOT_STOPPING: Partial<PendingUpdate> = { stoppingUntil: undefined, stoppingBoot: undefined };
+
+/** Whether the guest is off, or has been since it was asked to shut down. */
+export function hasGoneDown(vm: ObservedVm, { pendingUpdate }: OwnerRecord): boolean {
+  const asked = pendingUpdate?.stoppingBoot;
+  return vm.power === "stopped" || (asked !== undefined && vm.boot !== undefined && vm.boot !== asked);
+}
+
+/** An unfinished update owes no start to a VM whose power is unmanaged, and that someone else has stopped since. */
+export function withStopAccepted({ desired, record, vm }: Situation): OwnerRecord {
+  const { pendingUpdate } = record;
+  if (desired.power !== "unmanaged" || !pendingUpdate?.inService || powerFound(vm) === "running") return record;
+  return {
+    ...record,
+    pendingUpdate: { ...pendingUpdate, power: "stopped", awaitsReady: undefined, inService: undefined },
+  };
 }
 
 /** With its power unmanaged, a VM ends as it was found, unless an unfinished run still has to bring it back. */
@@ -71,6 +92,7 @@ export function planPower(situation: Situation, possible: Difference[], progress
   return {
     ends,
     resumes: (vm.power === "paused" || vm.power === "saved") && (stops || desired.power === "running"),
+    goingDown,
     stops,
     starts: ends === "running" && (stops || vm.power === "stopped"),
     reason,

@@ -1,6 +1,5 @@
-import { scryptSync } from "node:crypto";
 import type { Seed, SeedNic } from "../cloud-init/seed";
-import { digest } from "../record/digest";
+import { digest, slowDigest } from "../record/digest";
 import type { VmMemory } from "../record/memory";
 import { isNew, type OwnerRecord } from "../record/record";
 import type { CloudInitSpec } from "../schema/cloud-init";
@@ -15,7 +14,6 @@ export const DRAFT_SALT = "draft";
 /** By quick digest. A diff and the update after it plan several times, and should pay for the slow one once. */
 const slowDigests = new Map<string, string>();
 
-/** Anyone who may look at the VM can read the digest, so guessing a password from it has to be slow. */
 export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
   const { onChange: _onChange, ...content } = cloudInit;
   const addresses = addressed(nics).map(({ slot, mac, ipv4, ipv6 }) => ({ slot, mac, ipv4, ipv6 }));
@@ -23,7 +21,7 @@ export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: s
   const quick = digest(salt + text);
   if (salt === DRAFT_SALT) return { quick, slow: quick };
   if (known?.quick === quick) return known;
-  const slow = slowDigests.get(quick) ?? scryptSync(text, salt, 8).toString("hex");
+  const slow = slowDigests.get(quick) ?? slowDigest(text, salt);
   slowDigests.set(quick, slow);
   return { quick, slow };
 }

@@ -23,7 +23,7 @@ export function sequence(situation: Situation, power: PowerPlan, handled: Differ
 }
 
 /** No look at the VM shows that these have been done. */
-const ONCE: Step["do"][] = ["awaitTurn", "prepare", "drain"];
+const ONCE: Step["do"][] = ["awaitTurn", "prepare", "checkStop", "drain"];
 
 function isUp({ power }: ObservedVm): boolean {
   return power !== "stopped" && power !== "crashed";
@@ -46,9 +46,12 @@ function aroundStop(situation: Situation, power: PowerPlan, handled: Difference[
     up && (change.kind === "reimage" || change.kind === "reseed") ? [{ do: "prepare", change }] : [],
   );
   const group = isRestartInService(situation, power) ? situation.desired.lifecycle.restartGroup : undefined;
+  const changes = handled.map(({ change }) => change);
+  const isYetToAsk = power.stops && up && !power.goingDown;
   return [
     ...stepIf(group, { do: "awaitTurn" }),
     ...slowParts,
+    ...stepIf(isYetToAsk, { do: "checkStop", restarts: power.starts, changes }),
     ...applying(early, "nextStart"),
     ...stepIf(group?.drain, { do: "drain" }),
     ...stepIf(power.stops, { do: "stop", hazards: stopHazards(situation, power, handled) }),

@@ -1,3 +1,4 @@
+import type { Stop } from "../drivers/contract";
 import {
   type Change,
   type Disk,
@@ -25,6 +26,7 @@ export interface StepHazard {
 
 export type Action =
   | { do: "awaitTurn" | "writeRecord" | "resume" | "drain" | "stop" | "forceOff" | "start" | "awaitReady" }
+  | ({ do: "checkStop" } & Stop)
   | { do: "prepare"; change: ReimageChange | ReseedChange }
   | { do: "apply"; changes: Change[]; when: "now" | "nextStart" }
   | { do: "erase"; leftovers: Leftover[] }
@@ -55,7 +57,7 @@ export interface Progress {
   now: number;
   /** Tells this run from any other. */
   run?: string;
-  /** The VM isn't ours, so its record is never written. */
+  /** The VM isn't ours, so of the record only a power note is written. */
   borrowed?: boolean;
   /** What the run set out to do. */
   firstPlan?: Plan;

@@ -1,11 +1,13 @@
+import { isDeepStrictEqual } from "node:util";
 import { isSwap, type ObservedVm } from "../drivers/model";
-import { isStored } from "../record/record-format";
+import { isStored, powerNoteOn } from "../record/record-format";
+import { asJson } from "../schema/paths";
 import type { Situation } from "./desired";
 import { type Difference, differences, erasesDisk } from "./differences";
 import { withDisksBound } from "./differences/disk-identity";
 import { erasing, leftoversSoFar } from "./erasure";
 import { withJournal, withoutIdleSwaps, withPending, withUpdateClosed } from "./pending-update";
-import { planPower, powerFound, type PowerPlan, stoppingUntil } from "./power";
+import { askedToStop, hasGoneDown, NOT_STOPPING, planPower, powerFound, type PowerPlan } from "./power";
 import { refusalsOf } from "./refusals";
 import { sequence } from "./sequence";
 import { type Plan, type Progress, type Step, stepIf } from "./steps";
@@ -30,16 +32,16 @@ export function planUpdate(observed: Situation, progress: Progress): Plan {
     steps.length > 0
       ? journalled(situation, power, handled, [...steps, ...erase], progress)
       : finishing(situation, power, progress);
-  return { ...summary, ...withRecordWritten(situation.vm, work, progress) };
+  const withWrite = progress.borrowed ? withPowerNoteWritten : withRecordWritten;
+  return { ...summary, ...withWrite(situation, work, progress) };
 }
 
 type Work = Pick<Plan, "record" | "steps">;
 
 /** The record, after what a look at the VM has shown. */
 function withRecordUpToDate(observed: Situation): Situation {
-  const hasStopped = observed.vm.power === "stopped";
   const tidy = withoutIdleSwaps(observed);
-  const record = hasStopped ? withPending(tidy, { stoppingUntil: undefined }) : tidy;
+  const record = hasGoneDown(observed.vm, tidy) ? withPending(tidy, NOT_STOPPING) : tidy;
   return { ...observed, record: withDisksBound({ ...observed, record }) };
 }
 
@@ -62,8 +64,12 @@ function journalled(
   const changes = handled.map(({ change }) => change);
   let record = withJournal(situation, changes, powerFound(situation.vm));
   if (power.starts || power.resumes) record = withPending(record, { awaitsReady: true });
+  if (situation.desired.power === "unmanaged") {
+    const inService = situation.vm.power === "running" && !power.goingDown;
+    record = withPending(record, { inService: inService || undefined });
+  }
   if (steps[0]?.do === "stop" && (record.pendingUpdate?.stoppingUntil ?? 0) <= now) {
-    record = withPending(record, { stoppingUntil: stoppingUntil(situation.desired, now) });
+    record = withPending(record, askedToStop(situation, now));
   }
   return { record, steps };
 }
@@ -79,11 +85,24 @@ function finishing(situation: Situation, { deferred }: PowerPlan, progress: Prog
   return { record: closed, steps: erasing(desired, closed.trash, progress) };
 }
 
-function withRecordWritten(vm: ObservedVm, { record, steps }: Work, { run, borrowed }: Progress): Work {
+function withRecordWritten({ vm }: Situation, { record, steps }: Work, { run }: Progress): Work {
+  const takesOver = run !== undefined && record.pendingUpdate !== undefined && record.run !== run;
+  return { record, steps: afterWrite(takesOver || !isStored(record, vm), vm, steps) };
+}
+
+/** A VM that isn't ours is written to only from a request to shut down until the work is done. */
+function withPowerNoteWritten({ desired, vm }: Situation, { record, steps }: Work, { run, wasDown }: Progress): Work {
+  const stored = powerNoteOn(vm);
+  const { stoppingUntil, stoppingBoot } = record.pendingUpdate ?? {};
+  const restartedFor = (wasDown ? desired.restartFor : undefined) ?? stored?.restartedFor;
+  const isNeeded = record.pendingUpdate && (stoppingUntil ?? stored);
+  const powerNote = isNeeded ? asJson({ run, stoppingUntil, stoppingBoot, restartedFor }) : undefined;
+  return { record: { ...record, powerNote }, steps: afterWrite(!isDeepStrictEqual(powerNote, stored), vm, steps) };
+}
+
+function afterWrite(isDue: boolean, vm: ObservedVm, steps: Step[]): Step[] {
   const [first] = steps;
   // Some platforms take no write while a VM's memory is saved.
   const comesFirst = first?.do === "awaitTurn" || (first?.do === "resume" && vm.power === "saved");
-  const takesOver = run !== undefined && record.pendingUpdate !== undefined && record.run !== run;
-  const isNeeded = !borrowed && !comesFirst && (takesOver || !isStored(record, vm));
-  return { record, steps: [...stepIf(isNeeded, { do: "writeRecord" }), ...steps] };
+  return [...stepIf(isDue && !comesFirst, { do: "writeRecord" }), ...steps];
 }

@@ -5,7 +5,7 @@ import { z } from "zod";
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { asJson } from "../schema/paths";
-import type { Before, OwnerRecord } from "./record";
+import { type Before, newRecord, NOBODY, type OwnerRecord, type PowerNote } from "./record";
 import { storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
 
 const flag = z.literal(true).optional();
@@ -27,6 +27,8 @@ const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ sw
 function before<Of>(device: z.ZodType<Of>): z.ZodType<Record<string, Before<Of>>> {
   return z.record(z.string(), z.object({ was: device.nullable(), fields: texts, secretFields: texts.optional() }));
 }
+
+const stopping = { stoppingUntil: z.number().optional(), stoppingBoot: z.string().optional() };
 
 const format1 = z.object({
   owner: z.string(),
@@ -60,12 +62,14 @@ const format1 = z.object({
       disks: before(storedDisk),
       loose: texts,
       swaps: z.array(swap.extend({ target: z.string(), source: source.optional(), done: flag })),
-      stoppingUntil: z.number().optional(),
+      ...stopping,
       awaitsReady: flag,
+      inService: flag,
     })
     .optional(),
   trash: leftovers.optional(),
   cutLoose: leftovers.optional(),
+  powerNote: z.object({ ...stopping, run: z.string().optional(), restartedFor: digest }).optional(),
 });
 
 type Format1 = z.output<typeof format1>;
@@ -107,9 +111,24 @@ export function decodeRecord(text: string | undefined): OwnerRecord | undefined 
 }
 
 /** A clone inherits its source's record, which doesn't count there. */
-export function recordOn(vm: ObservedVm): OwnerRecord | undefined {
+function writtenFor(vm: ObservedVm): OwnerRecord | undefined {
   const record = decodeRecord(vm.record);
   return record?.vm === undefined || record.vm === vm.uuid ? record : undefined;
+}
+
+export function recordOn(vm: ObservedVm): OwnerRecord | undefined {
+  const record = writtenFor(vm);
+  return record?.owner === NOBODY ? undefined : record;
+}
+
+export function powerNoteOn(vm: ObservedVm): PowerNote | undefined {
+  return writtenFor(vm)?.powerNote;
+}
+
+/** The VM's record with this note in it. A VM that nobody owns has a record only for as long as it has a note. */
+export function encodeWithPowerNote(vm: ObservedVm, powerNote: PowerNote | undefined): string | undefined {
+  const record = recordOn(vm) ?? (powerNote && { ...newRecord(NOBODY, ""), vm: vm.uuid });
+  return record && encodeRecord({ ...record, powerNote });
 }
 
 export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {

@@ -59,7 +59,18 @@ export interface OwnerRecord {
   trash?: Leftover[];
   /** What we made after a snapshot that the VM has since gone back to. It may hold data, so it stays until the VM goes. */
   cutLoose?: Leftover[];
+  powerNote?: PowerNote;
 }
+
+/** What a `PowerState` notes on a VM, ours or not, from its request to shut down until it is done. */
+export interface PowerNote extends Pick<PendingUpdate, "stoppingUntil" | "stoppingBoot"> {
+  run?: string;
+  /** A digest of the `restartOn` that the guest has gone down for. */
+  restartedFor?: string;
+}
+
+/** The owner in a record that only carries a power note. */
+export const NOBODY = "";
 
 export interface SourceRecord {
   /** How the program names it. */
@@ -94,8 +105,12 @@ export interface PendingUpdate {
   swaps: OpenSwap[];
   /** A guest that was asked to shut down may still obey, so until then it doesn't count as running. */
   stoppingUntil?: number;
+  /** The `boot` that was asked. With another, the guest has been down since. */
+  stoppingBoot?: string;
   /** It has been or will be started, and hasn't been seen ready since. */
   awaitsReady?: true;
+  /** The guest is up, and has no request to obey. So if it is found off, someone else has stopped it. */
+  inService?: true;
 }
 
 export interface Before<Of> {

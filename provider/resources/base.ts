@@ -1,9 +1,10 @@
 import { setImmediate } from "node:timers/promises";
 import * as pulumi from "@pulumi/pulumi";
+import { randomId } from "../record/digest";
 import { type KindName, loaderFor } from "../record/loader";
-import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline } from "../schema/hidden";
+import { APPLIED_KEY, type Hidden, HIDDEN_KEY, isOffline, nameIn } from "../schema/hidden";
 import { isPlainObject } from "../schema/paths";
-import { Findings, prepare } from "./inputs";
+import { Findings, LINK, prepare } from "./inputs";
 
 interface Construction {
   kind: KindName;
@@ -63,6 +64,32 @@ function urnOf(name: string, type: string, parent?: pulumi.Resource): pulumi.Inp
   return `urn:pulumi:${pulumi.getStack()}::${pulumi.getProject()}::${type}::${name}`;
 }
 
+function fullStackName(): string | undefined {
+  try {
+    return [pulumi.getOrganization(), pulumi.getProject(), pulumi.getStack()].join("/");
+  } catch {
+    // A unit test with Pulumi's mocks has no organization.
+    return undefined;
+  }
+}
+
+function nameInAlias(alias: unknown): string[] {
+  if (typeof alias === "string") return [nameIn(alias)];
+  return isPlainObject(alias) && typeof alias.name === "string" ? [alias.name] : [];
+}
+
+/** When `restartOn` is known, and all that it depends on is done. A VM that starts after that needs no second restart. */
+async function whenReady(
+  { restartOn }: { restartOn?: unknown },
+  { dependsOn }: pulumi.ResourceOptions,
+): Promise<number> {
+  const others = [dependsOn ?? []].flat().filter((each) => !(LINK in each));
+  const urns = pulumi.output(others).apply((known) => pulumi.all(known.flat().map(({ urn }) => urn)));
+  // Unlike `apply`, this also resolves for a value that a preview doesn't know.
+  await pulumi.isSecret(pulumi.all([restartOn, urns])).catch(() => {});
+  return Date.now();
+}
+
 function propertiesOf(
   { kind, name, args, options, outputs }: Construction,
   type: string,
@@ -79,6 +106,8 @@ function propertiesOf(
     if (groupName) declared.groups.set(groupName, (declared.groups.get(groupName) ?? 0) + 1);
   };
   if (group) found.pending.push(pulumi.isSecret(pulumi.output(group).apply(count)).catch(() => {}));
+
+  const readySince = kind === "powerState" ? whenReady(args, options) : undefined;
 
   const describe = async (): Promise<object> => {
     await found.complete();
@@ -98,6 +127,10 @@ function propertiesOf(
       waits: (Array.isArray(dependsOn) ? dependsOn.length > 0 : dependsOn !== undefined) || undefined,
       fleetSize: declared.fleet,
       groupSize: declared.groups.get(groupName),
+      stack: fullStackName(),
+      aliases: options.aliases?.length ? options.aliases.flatMap(nameInAlias) : undefined,
+      claim: pulumi.runtime.isDryRun() ? pulumi.runtime.unknownValue : randomId(),
+      readySince: await readySince,
     } satisfies Record<keyof Hidden, unknown>;
   };
   return {

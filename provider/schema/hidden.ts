@@ -16,6 +16,18 @@ export interface Hidden {
   fleetSize: number;
   /** How many members of its restart group the program declares. */
   groupSize: number;
+  /** As in "organization/project/stack". */
+  stack?: string;
+  /** The names that it had before, from Pulumi's `aliases`. */
+  aliases: string[];
+  /** What a create marks its work with. It is random, so it is unknown in a preview, and `check` drops it otherwise. */
+  claim?: string;
+  /** When a `PowerState` had all that it waits for, its VM aside. `check` always drops it. */
+  readySince?: number;
+}
+
+export function nameIn(urn: string): string {
+  return urn.split("::").slice(3).join("::");
 }
 
 export const HIDDEN_KEY = "__steadyvm";
@@ -28,7 +40,7 @@ export function isOffline(env: Record<string, string | undefined>): boolean {
 }
 
 export function hiddenIn(inputs: Record<string, unknown>): Hidden {
-  const none = { urn: "", secrets: [], ignoreChanges: [], replaceOnChanges: [], timeouts: {} };
+  const none = { urn: "", secrets: [], ignoreChanges: [], replaceOnChanges: [], timeouts: {}, aliases: [] };
   return { ...none, waits: false, fleetSize: 0, groupSize: 0, ...(inputs[HIDDEN_KEY] as Partial<Hidden>) };
 }
 

@@ -37,7 +37,7 @@ const restartGroup = block("RestartGroupArgs", "Makes VMs restart in turn.", {
   maxUnavailable: withDefault(
     integer(1, 10_000),
     1,
-    "How many may be down at once, counting those that are down already. Default: 1.",
+    "How many may be down at once, counting those that are down already, gone or out of reach. Default: 1.",
   ),
   drain: optional(
     command,

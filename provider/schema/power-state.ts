@@ -9,7 +9,10 @@ import { oneOf } from "./scalars";
 const shape = {
   vm: required(vmOrName, 'A `ClonedVm` with `power: "unmanaged"`, or any VM\'s name or id.'),
   state: withDefault(oneOf("running", "stopped"), "running", 'Default: `"running"`. A plain `pulumi up` restores it.'),
-  restartOn: optional(z.unknown(), "Any values. A change to them restarts the VM once. Default: none."),
+  restartOn: optional(
+    z.unknown(),
+    "Any values. A change to them restarts the VM once, unless its `ClonedVm` has restarted it since they were known. Default: none.",
+  ),
   onDelete: withDefault(
     oneOf("keep", "stop"),
     "keep",

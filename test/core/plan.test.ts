@@ -10,7 +10,10 @@ import { newRecord } from "../../provider/record/record";
 import { perform, rulesOf, type When } from "./model";
 
 // The model keeps no record on its VM.
-const plan = (situation: Situation) => planUpdate(situation, { now: 0, borrowed: true });
+const plan = (situation: Situation) => {
+  const planned = planUpdate(situation, { now: 0 });
+  return { ...planned, steps: planned.steps.filter((step) => step.do !== "writeRecord") };
+};
 
 const maybe = <T>(arbitrary: fc.Arbitrary<T>) => fc.option(arbitrary, { nil: undefined, freq: 2 });
 const small = fc.integer({ min: 1, max: 3 });
@@ -93,7 +96,7 @@ function carryOut(first: Situation) {
     const next = plan({ ...first, vm, record });
     assert.deepEqual(next.problems, []);
     record = next.record;
-    const step = next.steps.find((each) => each.do !== "prepare");
+    const step = next.steps.find((each) => !["prepare", "checkStop"].includes(each.do));
     if (!step) return { vm, record, done };
     done.push(step.do);
     vm = perform(vm, step, first.rules);

@@ -2,18 +2,22 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { splitDescription } from "../../provider/drivers/shared-text";
+import { decodeRecord } from "../../provider/record/record-format";
 import { systemClock } from "../../provider/time";
 import { factsOf } from "../contract/setting";
 import { proxmoxSite } from "../sites/proxmox";
 import { IMAGE } from "../sites/site";
 import { eventually } from "../support/eventually";
 import { needs } from "../support/needs";
-import type { Running } from "../support/process";
+import { guardiansIn, type Running } from "../support/process";
 import { declaredStack } from "./declared";
 
 const [UPLOAD, START, SHUTDOWN] = ["storage/local/upload", "qemu/N/status/start", "qemu/N/status/shutdown"].map(
   (call) => `POST /api2/json/nodes/pve1/${call}`,
 );
+
+const recordIn = (notes?: string) => decodeRecord(splitDescription(notes).record);
 
 test("after a run is killed or interrupted, the next plain up converges", needs("pulumi"), async (t) => {
   const site = await proxmoxSite("9.2", { clock: systemClock });
@@ -63,7 +67,11 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
   const never = () => new Promise(() => {});
   // Off a terminal, the CLI gives no sign of having heard.
   const interrupt = (running: Running) => (running.interrupt(), setTimeout(1000));
-  const killBoth = (running: Running) => (running.killTree(), never());
+  function killBoth(running: Running) {
+    for (const guardian of guardiansIn(here.dir)) process.kill(guardian, "SIGKILL");
+    running.killTree();
+    return never();
+  }
   const killCli = async (running: Running) => {
     running.kill();
     await eventually(() => assert.throws(() => process.kill(running.pid, 0)));
@@ -83,11 +91,14 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
     await assertConverges(2);
   });
 
-  await t.test("both die while the VM is off, and the change is reverted from another directory", async () => {
-    await upUntil(START, 3, killBoth);
-    assert.equal((await factsOf(site)).power, "stopped");
-    await assertConverges(2, elsewhere);
-  });
+  await t.test(
+    "every process dies while the VM is off, and the change is reverted from another directory",
+    async () => {
+      await upUntil(START, 3, killBoth);
+      assert.equal((await factsOf(site)).power, "stopped");
+      await assertConverges(2, elsewhere);
+    },
+  );
 
   await t.test("one Ctrl-C lets the restart finish", async () => {
     await upUntil(START, 1, interrupt);
@@ -95,13 +106,34 @@ test("after a run is killed or interrupted, the next plain up converges", needs(
     assert.deepEqual([power, cores], ["running", 1]);
   });
 
-  await t.test("a second Ctrl-C ends it at once, and the next up starts the guest", async () => {
+  await t.test("a second Ctrl-C ends it at once, and the guardian starts the guest", async () => {
     await upUntil(START, 2, async (running) => {
       await interrupt(running);
       running.interrupt();
       await never();
     });
+    await eventually(async () => assert.equal((await factsOf(site)).power, "running"), 30_000);
     await assertConverges(2);
     assert.deepEqual((await here.preview()).changes, []);
+  });
+
+  await t.test("a VM whose creation Pulumi never heard of is taken back, but not by another backend", async () => {
+    const db = { name: "db", source: site.template, ...site.args.vm };
+    const running = here.declare({ ...resources(2), db }).spawn();
+    const isFinished = () =>
+      site.sim.vms().some(({ name, config }) => name === "db" && recordIn(config.description)?.creation === "finished");
+    const rule = site.sim.faults.after({ times: Infinity }, () => isFinished() && killBoth(running));
+    await running.done;
+    rule.remove();
+    await here.run(["cancel", "--yes"]);
+    assert.ok(!(await here.exportState()).resources.some(({ urn }) => urn.endsWith("::db")));
+    const made = await site.facts("db");
+
+    const twin = await declaredStack(t, site.hypervisor);
+    assert.match((await twin.declare({ db }).up({ expectFailure: true })).text, /A stack of the same name made it/);
+    await here.up();
+    assert.deepEqual(await site.facts("db"), made);
+    await here.declare(resources(2)).up();
+    assert.equal(await site.facts("db"), undefined);
   });
 });

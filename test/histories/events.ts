@@ -1,5 +1,6 @@
 // A history is plain data, drawn from a seed. Any event can be dropped from it, and the rest still make sense.
 import { createHash } from "node:crypto";
+import { TROUBLES } from "./troubles";
 import { EDITS } from "./wishes";
 import { VMS } from "./world";
 
@@ -48,18 +49,21 @@ export function historyOf(seed: number, acts: string[]): History {
   const editsOfOld = ["delete disk", "cores", ...edits.filter((name) => !/content|source/i.test(name))];
   const deeds = few(acts, 3);
   if (deeds.some((name) => name.endsWith("a snapshot"))) deeds.push("takes a snapshot");
-  const mishaps = few(MISHAPS, 3);
+  const mishaps = [...few(MISHAPS, 3), ...few(TROUBLES, 2)];
 
   function event(): Event {
     const who = below(10);
     if (who < 1) return { by: "guest" };
     if (who < 5) return { by: "neighbour", ...step(deeds) };
     const vm = oneOf(favourites);
+    const mishap = below(5) < 2 ? step(mishaps, vm) : undefined;
+    const restart = TROUBLES.includes(mishap?.name ?? "") ? [step(["cores"], vm)] : [];
+    const others = Array.from({ length: oneOf([0, 1, 1, 1, 1, 2, 2]) }, () => step(vm === "old" ? editsOfOld : edits, vm));
     return {
       by: "us",
-      edits: Array.from({ length: oneOf([0, 1, 1, 1, 1, 2, 2]) }, () => step(vm === "old" ? editsOfOld : edits, vm)),
+      edits: [...others, ...restart],
       unknown: below(4) === 0 ? step(["unknown"], vm) : undefined,
-      mishap: below(3) === 0 ? step(mishaps, vm) : undefined,
+      mishap,
       reverted: below(2) === 0,
     };
   }

@@ -94,13 +94,14 @@ export class Judge {
       if (disk.content === trial.wishes.images[wish.image].content)
         throw new Fault("a VM is reimaged with the content that it had", what);
     }
-    if (!now || up.killed) return;
+    if (!now || up.killedOutright) return;
+    if (was.running && !now.running && wish && meantToRun(wish)) throw new Fault("left stopped", `${name}. ${told}`);
+    if (up.killed) return;
 
     const damage = newDamage(was, now);
     if (damage.length > 0) throw new Fault("a VM is damaged", `${name}: ${damage.join(", ")}. ${told}`);
     if (was.undeclared && was.undeclared !== now.undeclared)
       throw new Fault("an undeclared setting is lost", `${name} had ${was.undeclared}. ${told}`);
-    if (was.running && !now.running && wish && meantToRun(wish)) throw new Fault("left stopped", `${name}. ${told}`);
     // To finish a creation that was killed, a preview says "create", and that implies a start.
     const resumed = wish?.image && preview.changes.includes(`create ${name}`);
     if (now.starts > was.starts && !struck && !resumed && !/will (restart|start|reimage)/.test(said))

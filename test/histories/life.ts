@@ -6,6 +6,7 @@ import { Program, type Run } from "../support/program";
 import { upWithFault } from "../sweep/case";
 import type { History, OurRun, Step } from "./events";
 import { Fault, isDeleted, Judge, meantToRun } from "./judge";
+import { TROUBLES, upWithTrouble } from "./troubles";
 import { argumentsOf, declare, EDITS, firstWish, type Wishes, withUnknown } from "./wishes";
 import type { View, World } from "./world";
 
@@ -169,7 +170,8 @@ export class Life {
 
     if (Object.keys(before.vms).some((name) => isDeleted(name, preview)))
       for (const thing of Object.values(after.things)) for (const volume of thing!.needs) this.orphans.add(volume);
-    if (up.killed && up.changes.some((change) => /^(create|replace)/.test(change)))
+    const wasCutOff = up.killed || (up.error && TROUBLES.includes(mishap?.name ?? ""));
+    if (wasCutOff && up.changes.some((change) => /^(create|replace)/.test(change)))
       for (const made of after.inventory) if (!before.inventory.includes(made)) this.orphans.add(made);
     this.applied = up.error || mistyped ? undefined : structuredClone(wishes);
     if (up.error) return "failed";
@@ -209,16 +211,17 @@ export class Life {
   private mistype({ name, vm }: Step, args: Record<string, any> | undefined, { vms }: View): boolean {
     if (!args || !vms[vm]?.running || !meantToRun(this.wishes.vms[vm]) || args.restart === "defer") return false;
     const { mistypedNic } = this.world;
-    if (name === "too much memory") args.memory = "9000GiB";
+    if (["too much memory", "an outage in the rollback"].includes(name)) args.memory = "9000GiB";
     else if (name === "a mistyped bridge" && mistypedNic && args.nics) args.nics.push(mistypedNic);
     else return false;
-    this.note(`with ${name}`);
+    this.note(`with ${name.includes("bridge") ? name : "too much memory"}`);
     return true;
   }
 
   private async up(mishap?: Step) {
     const { world, program } = this;
     const { name = "", pick = 0, vm = "" } = mishap ?? {};
+    if (TROUBLES.includes(name)) return upWithTrouble(name, { world, program, vm, pick, note: (text) => this.note(text) });
     if (name === "" || /memory|bridge|pool/.test(name)) {
       const free = Math.floor(1.5 ** (pick % 12)) * 4096;
       const empty = name === "a full pool" ? world.fill?.(free) : undefined;

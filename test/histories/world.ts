@@ -74,6 +74,8 @@ export interface World {
   acts: Record<string, Act>;
   /** Leaves only so many bytes free, until the result is called. */
   fill?(free: number): () => void;
+  /** Makes a guest take so many milliseconds to shut down, until the result is called. */
+  slowDown?(vm: string, shutdownTime: number): () => void;
   /** Runs a command that a message has advised. */
   follow?(command: string): unknown;
   /** Really reverts to each snapshot and starts each copy. It throws if one fails. */

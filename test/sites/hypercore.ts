@@ -66,7 +66,7 @@ export async function hypercoreSite(
       delete: act((vm) => vm.delete()),
       lock: act((vm) => vm.running && vm.suspend()),
     },
-    ...interception(sim),
+    ...interception(sim, clock),
     close: () => sim.close(),
   };
 }

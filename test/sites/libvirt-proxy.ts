@@ -4,7 +4,7 @@ import { connect, createServer, type Socket } from "node:net";
 import { procedureName } from "../../provider/drivers/libvirt/rpc/procedures";
 import { lab } from "../lab/libvirt";
 import type { VirtualClock } from "../support/clock";
-import { aimsAt, type Call, type Site, type Strike } from "./site";
+import { aimsAt, type Call, type Outage, type Site, type Strike } from "./site";
 
 const WRITES =
   /^(define|undefine|set|start|shutdown|destroy|resume|rename|attach|detach|create|delete|copy|upload|resize|blockResize|refresh)/;
@@ -23,15 +23,16 @@ async function* framesOf(socket: Socket) {
   }
 }
 
-/** An "internal error" in answer to a call. */
-function refusalOf(call: Buffer) {
+const [INTERNAL_ERROR, AUTH_FAILED] = [1, 45];
+
+function refusalOf(call: Buffer, code = INTERNAL_ERROR) {
   const text = Buffer.from("refused by the test ");
   const reply = Buffer.concat([call.subarray(0, 28), Buffer.alloc(16), text, Buffer.alloc(32)]);
   for (const [at, value] of [
     [0, reply.length],
     [TYPE, 1],
     [STATUS, 1],
-    [28, 1],
+    [28, code],
     [36, 1],
     [40, text.length],
   ])
@@ -42,12 +43,14 @@ function refusalOf(call: Buffer) {
 export async function startProxy(
   socketPath: string,
   clock: VirtualClock,
-): Promise<Pick<Site, "calls" | "strike" | "freeze" | "close"> & { idle: () => Promise<unknown> }> {
+): Promise<Pick<Site, "calls" | "strike" | "beginOutage" | "freeze" | "close"> & { idle: () => Promise<unknown> }> {
   const calls: Call[] = [];
   const clients = new Set<Socket>();
   const inFlight = new Set<Promise<unknown>>();
   let planned: (Strike & { seen: number }) | undefined;
   let frozen = false;
+  let outage: { kind?: Outage; end: number } = { end: 0 };
+  const suffers = (kind: Outage) => outage.kind === kind && clock.now() < outage.end;
 
   async function relay(client: Socket) {
     const daemon = connect(lab.socket);
@@ -88,7 +91,11 @@ export async function startProxy(
         const call = { label, writes: WRITES.test(label) };
         calls.push(call);
         const strike = planned && aimsAt(planned, call) && ++planned.seen === planned.nth ? planned : undefined;
-        if (strike?.blow === "refuse") client.write(refusalOf(frame));
+        if (suffers("no answer")) client.destroy();
+        else if (suffers("failing logins")) client.end(refusalOf(frame, AUTH_FAILED));
+        else if ((suffers("refused writes") && call.writes) || (suffers("failing starts") && label === "start"))
+          client.write(refusalOf(frame));
+        else if (strike?.blow === "refuse") client.write(refusalOf(frame));
         // libvirt has no logins to expire. Its nearest thing is a daemon that restarts.
         else if (strike?.blow === "expire login") client.destroy();
         else if (strike?.blow === "hang") hurryUntilClosed(client);
@@ -113,6 +120,10 @@ export async function startProxy(
     strike(strike) {
       const mine = (planned = { ...strike, seen: 0 });
       return () => ((planned = undefined), mine.seen >= mine.nth);
+    },
+    beginOutage(kind, lasting) {
+      outage = { kind, end: clock.now() + lasting };
+      return () => void (outage = { end: 0 });
     },
     freeze() {
       frozen = true;

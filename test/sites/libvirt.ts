@@ -85,6 +85,7 @@ export async function libvirtSite(): Promise<Site> {
     },
     calls: proxy.calls,
     strike: proxy.strike,
+    beginOutage: proxy.beginOutage,
     freeze: proxy.freeze,
     async close() {
       await proxy.close();

@@ -77,6 +77,7 @@ export async function ownSite({ platform, fingerprint, storage, network }: OwnHo
     },
     calls: () => [],
     strike: unavailable,
+    beginOutage: unavailable,
     freeze: unavailable,
     close: () => driver.close(),
   };

@@ -76,7 +76,7 @@ export async function proxmoxSite(
         void clock.sleep(4000).then(release);
       }),
     },
-    ...interception(sim),
+    ...interception(sim, clock),
     close: () => sim.close(),
   };
 }

@@ -42,6 +42,10 @@ export interface Call {
 
 export type Blow = "refuse" | "lose reply" | "hang" | "fail task" | "expire login";
 
+/** What fails for as long as an outage lasts. */
+export const OUTAGES = ["no answer", "refused writes", "failing logins", "failing starts"] as const;
+export type Outage = (typeof OUTAGES)[number];
+
 export interface Strike {
   /** Which calls count towards `nth`. */
   label: string | ((call: Call) => boolean);
@@ -78,6 +82,8 @@ export interface Site {
   calls(): Call[];
   /** Returns whether it has struck, and lifts it. */
   strike(strike: Strike): () => boolean;
+  /** It lasts for so many milliseconds of the site's clock. The result ends it early. */
+  beginOutage(outage: Outage, lasting: number): () => void;
   /** Answers nothing until the result is called. */
   freeze(): () => void;
   close(): Promise<void>;

@@ -1,4 +1,5 @@
 import { execFileSync, spawn } from "node:child_process";
+import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 
 export interface Result {
   /** Null if a signal ended it. */
@@ -24,7 +25,19 @@ export function descendantsOf(pid: number, all = liveProcesses()): ProcessInfo[]
   return all.filter(({ parent }) => parent === pid).flatMap((child) => [child, ...descendantsOf(child.pid, all)]);
 }
 
-function signalIfAlive(pid: number, signal: NodeJS.Signals) {
+/** The guardians of one project, which are nobody's children. */
+export function guardiansIn(dir: string) {
+  return (existsSync("/proc") ? readdirSync("/proc") : []).flatMap((pid) => {
+    try {
+      const isGuardian = readFileSync(`/proc/${pid}/cmdline`, "utf8").includes("guardian/main");
+      return isGuardian && readlinkSync(`/proc/${pid}/cwd`) === dir ? [Number(pid)] : [];
+    } catch {
+      return [];
+    }
+  });
+}
+
+export function signalIfAlive(pid: number, signal: NodeJS.Signals) {
   try {
     process.kill(pid, signal);
   } catch (error) {

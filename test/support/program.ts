@@ -5,7 +5,10 @@ import { PLATFORMS } from "../../provider/drivers";
 import type { Driver } from "../../provider/drivers/contract";
 import type { Platform } from "../../provider/drivers/platform";
 import { providersFor } from "../../provider/host/providers";
+import type { KilledCreate } from "../../provider/operations/engine";
+import { type Brief, payDebt } from "../../provider/operations/guardian";
 import { Session } from "../../provider/operations/session";
+import { randomId } from "../../provider/record/digest";
 import type { KindName } from "../../provider/record/loader";
 import { type Hidden, HIDDEN_KEY } from "../../provider/schema/hidden";
 import { UNKNOWN } from "../../provider/schema/parse";
@@ -60,15 +63,32 @@ export class Run {
   readonly progress: string[] = [];
   /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
   alive = true;
+  /** What the guardian has been told, by UUID. */
+  readonly watched = new Map<string, Brief>();
+  /** Resolves when the guardian has ended. */
+  guardian: Promise<unknown> = Promise.resolve();
+  session?: Session;
   /** Once true, the host is dead too: it never wakes from a wait, and calls no driver again. */
   killed = false;
+  killedOutright = false;
   private onKill = () => {};
   readonly death = new Promise<void>((resolve) => (this.onKill = resolve));
 
-  kill() {
+  /** Ends every process of ours, unless the guardian is spared. */
+  kill({ spareGuardian = false } = {}) {
+    if (this.killed) return;
     this.alive = false;
     this.killed = true;
+    this.killedOutright = !spareGuardian;
+    if (!spareGuardian) this.watched.clear();
     this.onKill();
+  }
+
+  /** A signal to the CLI and the host. The host ends at once, unless it owes a VM power. */
+  cancel() {
+    this.alive = false;
+    this.session!.cancel();
+    if (!this.session!.owesPower) this.kill({ spareGuardian: true });
   }
 
   get messages() {
@@ -116,6 +136,8 @@ export class Program {
   /** Replaced resources that are still to be deleted. */
   condemned: Stored[] = [];
   current = new Run();
+  /** As the engine does, it notes each create before it begins, and keeps the note if it never hears the end. */
+  readonly pendingCreates = new Set<KilledCreate>();
 
   constructor(readonly options: ProgramOptions = {}) {}
 
@@ -191,6 +213,14 @@ export class Program {
         (run.saidOf[urn.split("::").at(-1)!] ??= []).push(text);
       },
       isAlive: async () => run.alive,
+      killedCreates: async () => {
+        const ids = [...this.state.values(), ...this.condemned].map(({ id }) => id);
+        return [...this.pendingCreates].filter(({ claim }) => !ids.some((id) => id.includes(claim)));
+      },
+    };
+    const guardian = {
+      watch: async (uuid: string, brief: Brief) => void (run.killed || run.watched.set(uuid, structuredClone(brief))),
+      release: (uuid: string) => void (run.killed || run.watched.delete(uuid)),
     };
     const clock = mortal(this.options.clock ?? systemClock, run);
     const wrap = (opened: Driver): Driver => {
@@ -206,12 +236,16 @@ export class Program {
       );
     };
     const { platforms = PLATFORMS } = this.options;
-    const session = new Session({ engine, clock, env: { ...this.options.env, ...options.env }, platforms, wrap });
+    const env = { ...this.options.env, ...options.env };
+    const session = (run.session = new Session({ engine, clock, env, platforms, wrap, guardian }));
     const done = work(
       providersFor(() => session),
       run,
     ).catch((error) => run.errors.push(error.message));
     await Promise.race([done, run.death]);
+    const afterwards = { clock: this.options.clock ?? systemClock, env, platforms, wrap: this.options.wrap };
+    const takeOver = (brief: Brief) => afterwards.clock.sleep(50).then(() => payDebt(afterwards, brief));
+    run.guardian = Promise.all([...run.watched.values()].map(takeOver));
     if (run.killed) run.errors.push("killed");
     else await Promise.race([session.close(), run.death]);
     if (options.expectFailure !== "maybe")
@@ -239,12 +273,16 @@ export class Program {
 
     const step = async (name: string, { kind, args, options }: Declared) => {
       const provider = providers[kind];
-      const inputs = JSON.parse(
-        JSON.stringify({ ...(await resolve(args)), [HIDDEN_KEY]: this.hidden(name, args, options) }),
+      await resolve(args.restartOn);
+      const varying = { claim: dry ? UNKNOWN : randomId(), readySince: (this.options.clock ?? systemClock).now() };
+      const typed = JSON.parse(
+        JSON.stringify({ ...(await resolve(args)), [HIDDEN_KEY]: { ...this.hidden(name, args, options), ...varying } }),
       );
+      let inputs = typed;
       const old = this.state.get(name);
       const check = async (olds: Values) => {
-        const { failures } = await provider.check(olds, inputs);
+        const { failures, inputs: checked } = await provider.check(olds, typed);
+        inputs = checked;
         if (failures.length > 0) throw new Error(failures.map(({ reason }) => reason).join("\n"));
       };
       const diff = await inTurn(async () => {
@@ -265,6 +303,8 @@ export class Program {
         if (op === "replace" && !diff?.deleteBeforeReplace) this.condemned.push(old!);
         return this.state.set(name, { kind, ...stored, outputs: unwrapped(stored.outputs) }).get(name)!;
       };
+      const pending = { ...inputs[HIDDEN_KEY], inputs };
+      if (op !== "update") this.pendingCreates.add(pending);
       try {
         const result =
           op === "update"
@@ -280,6 +320,8 @@ export class Program {
             failed: true,
           });
         throw error;
+      } finally {
+        if (run.alive) this.pendingCreates.delete(pending);
       }
     };
 
@@ -317,6 +359,7 @@ export class Program {
       `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${each}`;
     return {
       urn: urnOf(name),
+      stack: `organization/project/${this.options.stack ?? "test"}`,
       sourceUrn: args.source instanceof Handle && !args.source.output ? urnOf(args.source.name) : undefined,
       fleetSize: this.declared.size,
       groupSize: args.restartGroup ? members.length : 0,

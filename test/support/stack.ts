@@ -6,7 +6,7 @@ import { stringify } from "yaml";
 import { linkPackage } from "../../tools/link";
 import { repoDir } from "../../tools/paths";
 import { pulumiEnv } from "../../tools/pulumi";
-import { type Result, type Running, start } from "./process";
+import { guardiansIn, type Result, type Running, signalIfAlive, start } from "./process";
 
 export interface StackOptions {
   /** Source text: CommonJS JavaScript, which starts faster, unless `typescript` is set. */
@@ -139,6 +139,7 @@ export class Stack {
 
   killCommands(): void {
     for (const running of this.started) running.killTree();
+    for (const guardian of guardiansIn(this.dir)) signalIfAlive(guardian, "SIGKILL");
   }
 }
 

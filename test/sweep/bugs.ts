@@ -12,13 +12,13 @@ export const BUGS: Record<string, { file: string; from: string; to: string }> = 
     to: '      if (step?.do === "start" && !this.tries.has("stop") && job.record.pendingUpdate) return plan;\n$&',
   },
   "skip the rollback": {
-    file: "apply/converge.ts",
+    file: "apply/recover.ts",
     from: "if (meantToRun && tracker.record.pendingUpdate)",
     to: "if (false as boolean)",
   },
   "repeat a clone whose reply was lost": {
     file: "apply/create.ts",
-    from: "again ? await leftBy(context, request.name, record) : left",
+    from: "again ? await leftBy(context, left ? nameOf(left) : request.name, record) : left",
     to: "undefined",
   },
   'take "unreachable" for "deleted"': {

@@ -25,7 +25,7 @@ export interface Baseline {
   shape?: ReturnType<typeof shapeOf>;
 }
 
-/** "unheard": the run died after its very last write, so Pulumi never heard of what it had made. */
+/** "unheard": the run died after its very last write, and the program no longer declares what it had made. */
 export type Outcome = "held" | "not reached" | "unheard";
 
 const shapeOf = ({ cores, memory, macs, disks }: VmFacts["stored"]) => ({
@@ -109,13 +109,12 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
   const [after, inventory] = [await site.facts(name), await site.inventory()];
   const fails = Boolean(operation.fails) && !reverted;
 
-  if (run.killed && isUnheard(test, baseline)) {
+  if (run.killed && reverted && isUnheard(test, baseline)) {
     const stray =
       test.operation !== "several changes" &&
-      inventory.vms + inventory.volumes + inventory.tokens >
-        Object.values(reverted ? inventoryBefore : baseline.inventory).reduce((a, b) => a + b);
+      inventory.vms + inventory.volumes + inventory.tokens > Object.values(inventoryBefore).reduce((a, b) => a + b);
     // A disk that was added for good is not erased unasked.
-    if (stray || /another VM is called.*adopt|holds data.*deleteDisks/.test(next.error)) return "unheard";
+    if (stray || /holds data.*deleteDisks/.test(next.error)) return "unheard";
   }
   // An adopted VM that is gone can't be made anew, and a new VM with settings that won't start has nothing to go back to.
   if (wrecked && (operation.watches || fails))

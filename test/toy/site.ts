@@ -56,6 +56,7 @@ export async function toySite(): Promise<Site> {
     },
     calls: () => world.writes.map((label) => ({ label, writes: true })),
     strike: unavailable,
+    beginOutage: unavailable,
     freeze: unavailable,
     close: async () => {},
   };

@@ -3,7 +3,7 @@ import { failedAs, SteadyError } from "../../errors";
 import { addressesOf, firstAddress, type GuestInterface, interfacesOf, mainAddress } from "../../plan/addresses";
 import { isNew } from "../../record/record";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
-import { capped, type Job, LostControl } from "../job";
+import { Abandoned, capped, type Job } from "../job";
 import type { Tracker } from "../tracker";
 import { checkGuest, needsAddress } from "./guest";
 import { runHook } from "./hooks";
@@ -37,7 +37,7 @@ export async function awaitReady(job: Job, tracker: Tracker): Promise<boolean> {
     const timeout = capped(job, limit);
     const end = clock.now() + timeout;
     return waitUntil({ clock, what, timeout, progress: reporter.progress, maxPause: 250 }, async () => {
-      if (await job.abandoned()) throw new LostControl("Pulumi has gone away.");
+      if (await job.abandoned()) throw new Abandoned();
       if ((await tracker.look()).power !== "running") return false;
       return check(Math.max(end - clock.now(), SECOND));
     });

@@ -7,6 +7,7 @@ import { Listing } from "../listing";
 import type { HypercoreConnection } from "./connection";
 import { parseJson, reasonIn } from "./replies";
 import { Session } from "./session";
+import { SlowWork } from "./slow-work";
 import { failureOf, Tasks, type TaskWait } from "./tasks";
 import { type Collection, COLLECTIONS, type Item, type RoleName, type WriteResult, writeResult } from "./wire";
 
@@ -47,6 +48,7 @@ export interface Write extends Partial<TaskWait> {
 export class HypercoreApi {
   readonly label: string;
   readonly tasks: Tasks;
+  readonly slowWork = new SlowWork();
   private readonly session: Session;
   private readonly writes = pLimit(1);
   private readonly listings = new Map<Collection, Listing<unknown[]>>();

@@ -62,7 +62,7 @@ export class Images implements ImageDriver {
     if (unfinished) await this.delete(unfinished);
     const { from } = request;
     const vm = await ("smb" in from
-      ? this.fromShare(request, from.smb, reporter)
+      ? this.site.api.slowWork.run(() => this.fromShare(request, from.smb, reporter))
       : this.fromFile(request, from.content, reporter));
     return toImage(await this.site.current(vm));
   }
@@ -97,7 +97,7 @@ export class Images implements ImageDriver {
     const fields = { name, mem: DEFAULT_MEMORY, ...fieldsFor({ description: "", record, template: true }) };
     const vm = await createDomain(this.site, record, blankVm(fields, settings, await blankDomain(this.site)));
     try {
-      const { uuid, capacityBytes } = await this.upload(vm.uuid, file, reporter);
+      const { uuid, capacityBytes } = await this.site.api.slowWork.run(() => this.upload(vm.uuid, file, reporter));
       const hardware = new Hardware(this.site, vm);
       const place = bootDisk?.bus === "ide" ? { bus: "ide", slot: 0 } : { bus: "virtio", slot: bootDisk?.slot ?? 0 };
       await hardware.addDisk({ ...place, size: capacityBytes, settings: {} }, undefined, { image: uuid });

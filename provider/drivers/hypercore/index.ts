@@ -58,6 +58,7 @@ function vmDriver(site: Site): VmDriver<Vm> {
       for (const leftover of leftovers) await new Disks(site, vm).erase(leftover);
     },
 
+    holdSlowWork: () => site.api.slowWork.hold(),
     start: (vm, reporter) => start(site, vm, reporter),
     resume: (vm, reporter) => start(site, vm, reporter),
     requestShutdown: (vm) => requestShutdown(site, vm),

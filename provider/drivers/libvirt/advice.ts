@@ -33,6 +33,10 @@ export class Advice {
     return this.run(`${kind}-start ${which}`, `${kind}-autostart ${which}`);
   }
 
+  define(uuid: string): string {
+    return this.run(`dumpxml ${uuid} --inactive --security-info | virsh -c ${word(this.uri)} define /dev/stdin`);
+  }
+
   /** Without `--base`, libvirt commits into the bottom of the chain: the image that other VMs share. */
   mergeSnapshots({ uuid, isOff, commits, snapshots }: Merge): string {
     const merge = commits.map(

@@ -1,7 +1,7 @@
 import { Advice } from "./advice";
 import type { Client } from "./rpc/client";
 import { Domains } from "./rpc/domains";
-import { Code, ignoring } from "./rpc/errors";
+import { Code, hasCode, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { optional, text, u32, uuid } from "./rpc/xdr";
 import { Storage } from "./storage";
@@ -21,6 +21,8 @@ export interface Lease {
 
 const INACTIVE = 1;
 const ACTIVE = 2;
+/** From `virConnectListAllNodeDeviceFlags`. */
+const DEVICE_BUSES = { pci: 2, usb: 4 };
 
 /** One libvirt host: its domains and storage, and the facts about it that hold for a whole run. */
 export class Host {
@@ -71,6 +73,24 @@ export class Host {
       const reply = await this.client.call(Procedure.domainCapabilities, ...query, u32(0)).catch(ignoring(Code.denied));
       return reply && parseXml(reply.text());
     });
+  }
+
+  /** False only if the emulator is known to lack that machine type. */
+  offers(machine: string, emulator: string | undefined): Promise<boolean> {
+    const query = [emulator, undefined, machine, "qemu"].map((part) => optional(part ? text(part) : undefined));
+    return this.client.call(Procedure.domainCapabilities, ...query, u32(0)).then(
+      () => true,
+      (error: unknown) => !hasCode(error, Code.invalidArgument),
+    );
+  }
+
+  /** The XML of the host's PCI or USB devices. */
+  async devices(bus: keyof typeof DEVICE_BUSES): Promise<Element[]> {
+    const reply = await this.client.call(Procedure.listHostDevices, u32(1), u32(DEVICE_BUSES[bus]));
+    const described = reply
+      .list(() => reply.text())
+      .map((name) => this.client.call(Procedure.hostDeviceXml, text(name), u32(0)));
+    return (await Promise.all(described)).map((each) => parseXml(each.text()));
   }
 
   activeNetworks(): Promise<Network[]> {

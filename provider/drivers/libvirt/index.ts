@@ -17,6 +17,7 @@ import { rules } from "./rules";
 import { findDomains, type LibvirtSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { validate } from "./validate";
+import { validateStop } from "./validate-stop";
 import { Volumes } from "./volumes";
 
 export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver<Domain, LibvirtSource> {
@@ -54,8 +55,8 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
     validate: (vm, changes) => validate(host, vm, changes),
     create: (request, unfinished, reporter) => create(host, volumes, request, unfinished, reporter),
 
-    async writeRecord(vm, record, begun) {
-      if (record) await completeNotes(host, vm, begun);
+    async writeRecord(vm, record, { borrowed, begun } = {}) {
+      if (record && !borrowed) await completeNotes(host, vm, begun);
       await domains.setMetadata(vm.uuid, RECORD, record && `<${RECORD.tag}>${record}</${RECORD.tag}>`);
     },
     async prepare(vm, change, reporter) {
@@ -68,6 +69,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
       return eraseLeftovers(host, vm, leftovers);
     },
 
+    validateStop: (vm, stop) => validateStop(host, vm, stop),
     async start(vm) {
       const justStopped = askedBefore.delete(vm.uuid);
       await (justStopped ? startAgain(host, vm.uuid) : domains.start(vm.uuid));

@@ -119,6 +119,7 @@ async function describe(host: Host, uuid: string, facts: Facts): Promise<Domain>
   return {
     ...vm,
     power,
+    boot: live?.getAttribute("id") ?? undefined,
     running: guest && power !== "stopped" ? runningConfig(guest, stored, vm, surroundings) : undefined,
     busy: power === "paused" && state !== ASLEEP ? PASSING_PAUSES[Number(stats["state.reason"])] : undefined,
     asleep: state === ASLEEP,

@@ -5,7 +5,7 @@ import { HOUR, MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import type { Advice } from "./advice";
 import type { Client } from "./rpc/client";
 import type { ByteRange } from "./rpc/domains";
-import { Code, hasCode, ignoring, ignoringRefusal } from "./rpc/errors";
+import { Code, hasCode, ignoring, ignoringRefusal, isMissingFile } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { text, u32, u64, uuid } from "./rpc/xdr";
 import { add, type Element, ensure, parseXml, read, serialise, set } from "./xml";
@@ -41,7 +41,6 @@ export const DEFAULT_POOL = "default";
 /** The pools whose volumes are files, which is what overlays and uploads need. */
 const FILE_POOLS = ["dir", "fs", "netfs"];
 const SPARSE = 1;
-const ENOENT = 2;
 const BRIEFLY = 10 * SECOND;
 
 /** Pools and their volumes. A volume goes by "pool/name". */
@@ -91,7 +90,7 @@ export class Storage {
     const absent = ignoring(Code.noVolume, Code.noPool);
     const xml = await this.client.call(Procedure.volumeXml, handle(id), u32(0)).catch((error: unknown) => {
       // The pool still lists a file that someone removed by hand.
-      return hasCode(error, Code.system) && error.errno === ENOENT ? undefined : absent(error);
+      return isMissingFile(error) ? undefined : absent(error);
     });
     const volume = xml && parseXml(xml.text());
     if (!volume) return undefined;
@@ -113,6 +112,18 @@ export class Storage {
     if (found) return found;
     await this.refresh(poolOf(id), BRIEFLY).catch(ignoring(Code.denied, Code.accessDenied));
     return this.find(id);
+  }
+
+  /** "missing" takes proof, which only a pool of files that can be refreshed right now gives. */
+  async probe(id: string): Promise<Volume | "missing" | undefined> {
+    const pool = (await this.pools()).find(({ name }) => name === poolOf(id));
+    if (!pool?.active || !FILE_POOLS.includes(pool.type)) return undefined;
+    const look = async (): Promise<Volume | "missing"> => {
+      const listed = await this.find(id);
+      if (!listed) await this.client.slowCall(MINUTE, Procedure.refreshPool, poolHandle(pool), u32(0));
+      return listed ?? (await this.find(id)) ?? "missing";
+    };
+    return look().catch(ignoringRefusal);
   }
 
   private async list(pool: Pool): Promise<string[]> {

@@ -170,7 +170,7 @@ function validateMacs({ stored }: Domain, changes: Change[]): Problem[] {
   return clashing.map((change) => ({ path: `${pathOf(change)}.mac`, message }));
 }
 
-async function whyNoNetwork(host: Host, name: string, active: Network[]): Promise<string> {
+export async function whyNoNetwork(host: Host, name: string, active: Network[]): Promise<string> {
   const missing = `there is no active network ${JSON.stringify(name)}`;
   if ((await host.inactiveNetworks()).some((each) => each.name === name))
     return `${missing}. To start it, ${host.advice.start({ kind: "net", name })}`;

@@ -41,8 +41,10 @@ function idOf(login: ProxmoxLogin): string {
 export class Api {
   readonly label: string;
   private readonly http: HttpClient;
-  /** The logins that the server hasn't rejected. */
+  /** The logins that are still worth trying. */
   private logins: ProxmoxLogin[];
+  /** The ids of those that have worked. A realm's server may be down for a while, so these are never given up. */
+  private readonly proven = new Set<string>();
   private credential?: Promise<Credential>;
 
   constructor(
@@ -103,11 +105,15 @@ export class Api {
     for (let renewed = false; ;) {
       const credential = await this.current();
       const reply = await this.transmit({ ...request, headers: { ...request.headers, ...credential.headers } });
-      if (reply.status !== 401) return this.dataOf(reply, schema, `${request.method} ${path}`, credential.id);
+      if (reply.status !== 401) {
+        this.proven.add(credential.id);
+        return this.dataOf(reply, schema, `${request.method} ${path}`, credential.id);
+      }
 
       // A rejected request was not carried out, so it can be sent again.
       const isTicket = credential.renewAt < Infinity;
       if (isTicket && renewed) throw new SteadyError("denied", `${this.label} rejects the ticket that it just issued.`);
+      if (!isTicket && this.logins.length === 1 && this.proven.has(credential.id)) throw this.rejection();
       renewed = isTicket;
       if (!isTicket) this.logins = this.logins.filter((login) => !("token" in login && isSentAs(login, credential)));
       await this.retire(credential);
@@ -164,8 +170,12 @@ export class Api {
         body,
         repeatable: true,
       });
-      if (reply.status !== 401) return this.ticketIn(reply, login.username);
-      this.logins = this.logins.filter((other) => other !== login);
+      if (reply.status !== 401) {
+        const credential = this.ticketIn(reply, login.username);
+        this.proven.add(idOf(login));
+        return credential;
+      }
+      if (!this.proven.has(idOf(login))) this.logins = this.logins.filter((other) => other !== login);
     }
     throw this.rejection();
   }

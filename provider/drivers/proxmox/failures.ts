@@ -21,6 +21,7 @@ export const NO_WORKER = /got no worker upid/;
 const NO_USER_NAME = /^user name not set/;
 
 const TEMPORARY = /VM is locked|no quorum|cluster not ready|Too many|interrupted by signal|received interrupt/i;
+const STORAGE_OFFLINE = /storage '.*' is not online|(can't|could not|unable to) activate storage|mount error/;
 /** A proxy in front of the node, or the node's own, got no answer. The request may have been carried out. */
 const UNANSWERED = [502, 503, 504, 595, 596, 597, 598, 599];
 
@@ -101,6 +102,8 @@ export function failure(call: string, login: string, text: string, status?: numb
   const temporary =
     status === 429 ||
     listWasOvertaken(call, said) ||
-    [LOCK_TIMEOUT, STALE_DIGEST, NO_WORKER, NO_USER_NAME, TEMPORARY].some((pattern) => pattern.test(said));
+    [LOCK_TIMEOUT, STALE_DIGEST, NO_WORKER, NO_USER_NAME, TEMPORARY, STORAGE_OFFLINE].some((pattern) =>
+      pattern.test(said),
+    );
   return fail(temporary ? "busy" : "refused", `Proxmox says: ${said}.`);
 }

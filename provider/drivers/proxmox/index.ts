@@ -16,6 +16,7 @@ import { type ProxmoxSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { validate } from "./validate";
+import { validateStop } from "./validate-stop";
 
 export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver<ProxmoxVm, ProxmoxSource> {
   const cluster = new Cluster(connection, clock);
@@ -50,9 +51,11 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     usersOf: (vm, leftover) => retryWhileBusy(cluster, () => usersOf(cluster, vm, leftover)),
     erase: (vm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
 
+    validateStop: (vm, stop) => validateStop(cluster, vm, stop),
     start: (vm, reporter) => power.start(vm, reporter),
     resume: (vm, reporter) => power.resume(vm, reporter),
     requestShutdown: (vm, forcedAfter) => power.requestShutdown(vm, forcedAfter),
+    handOverRestart: (vm, timeout) => power.handOverRestart(vm, timeout),
     forceOff: (vm) => power.forceOff(vm),
     addresses: (vm) => power.addresses(vm),
 

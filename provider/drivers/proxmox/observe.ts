@@ -127,6 +127,7 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: S
     digest,
     ha,
     power: powerOf(place.vmId, status, current),
+    boot: status.pid,
     stored: model,
     running: status.status === "running" ? guest() : undefined,
     record: splitNotes(stored.description).record,

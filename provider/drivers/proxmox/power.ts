@@ -52,6 +52,21 @@ export class Power {
     this.shutdowns.set(vm.uuid, { upid: await ask(grace), grace });
   }
 
+  /** A reboot is a shutdown after which the node starts the VM. Under HA, the manager does what it was last asked. */
+  async handOverRestart(vm: ProxmoxVm, timeout: number): Promise<boolean> {
+    const { api, tasks } = this.cluster;
+    if (vm.ha) {
+      // Until the manager has read our request to stop, that would overwrite this one.
+      if (vm.ha === "request_stop") await api.write("POST", vmPath(vm, "/status/start"));
+      return vm.ha === "request_stop";
+    }
+    // A shutdown task holds the lock that the reboot needs. The guest goes on shutting down without it.
+    const active = await tasks.list(vm.node, { source: "active", vmid: vm.vmId });
+    for (const { upid, type } of active) if (type === "qmshutdown") await tasks.abort(upid);
+    await api.write("POST", vmPath(vm, "/status/reboot"), { timeout: Math.ceil(timeout / SECOND) });
+    return true;
+  }
+
   async forceOff(vm: ProxmoxVm): Promise<void> {
     const { cluster } = this;
     const params = vm.ha ? {} : { "overrule-shutdown": true };

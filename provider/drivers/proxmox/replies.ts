@@ -63,6 +63,7 @@ export const GUESTS = z.array(
 export const STATUS = z.object({
   status: text,
   qmpstatus: optional(text),
+  pid: optional(text),
   ha: optional(z.object({ managed: optional(number), state: optional(text) })),
 });
 /** A node's own list, which is live. */

@@ -59,6 +59,10 @@ export class Tasks {
     if (!succeeded(outcome)) throw await this.failureOf(upid, outcome);
   }
 
+  abort(upid: string): Promise<void> {
+    return this.api.write("DELETE", pathOf(upid));
+  }
+
   /** `undefined` while it runs. */
   async outcomeOf(upid: string): Promise<string | undefined> {
     const { status, exitstatus } = await this.api.get(`${pathOf(upid)}/status`, TASK_STATUS);

@@ -64,6 +64,32 @@ export async function storageProblem(
   return `${node} has no storage "${name}" that takes disks, ${hidden}. ${offer(storages.map(({ storage }) => storage))}`;
 }
 
+export async function coresProblem(cluster: Cluster, node: string, cores: number): Promise<string | undefined> {
+  const { maxcpu = Infinity } = (await cluster.nodes.recent()).find((row) => row.node === node) ?? {};
+  return cores > maxcpu ? `${cores} is more than the ${maxcpu} CPUs of ${node}` : undefined;
+}
+
+/** Proxmox accepts a machine version that is newer than the node's QEMU, and then can't start the VM. */
+export async function machineProblem(cluster: Cluster, node: string, value: string): Promise<string | undefined> {
+  const versionIn = (text: string): string => /\d+\.\d+/.exec(text)?.[0] ?? "";
+  const wanted = versionIn(value);
+  if (!wanted) return undefined;
+  const offered = await cluster.machinesOn(node).recent();
+  const newest = offered
+    .map(({ version }) => versionIn(version))
+    .sort(NATURAL_ORDER.compare)
+    .at(-1);
+  if (!newest || NATURAL_ORDER.compare(wanted, newest) <= 0) return undefined;
+  return `${node} runs machine versions up to ${newest}. Choose one of those, or upgrade the node`;
+}
+
+export async function bridgeProblem(cluster: Cluster, node: string, bridge: string): Promise<string | undefined> {
+  const bridges = (await cluster.bridgesOn(node).recent().catch(unlessDenied))?.map(({ iface }) => iface);
+  if (!bridges || bridges.includes(bridge)) return undefined;
+  const hidden = `or this login lacks SDN.Use on /sdn/zones/localnetwork/${bridge}`;
+  return `${node} has no bridge "${bridge}", ${hidden}. ${offer(bridges)}`;
+}
+
 export async function validate(cluster: Cluster, vm: ProxmoxVm, changes: Change<ProxmoxSource>[]): Promise<Problem[]> {
   const move = changes.find((change): change is SettingChange => change.kind === "setting" && change.key === "node");
   const node = String(move?.to ?? vm.node);
@@ -153,24 +179,9 @@ class Check {
     if (key === "node") return this.destination();
     if (key === "template") return this.snapshotsInTheWay();
     if (key === "proxmox.pool") return to === undefined ? undefined : poolProblem(cluster, String(to));
-    if (configKeyOf(key) === "machine") return this.machine(String(to));
+    if (configKeyOf(key) === "machine") return machineProblem(cluster, node, String(to));
     if (key !== "cores") return this.rootOnly(change);
-    const { maxcpu = Infinity } = (await cluster.nodes.recent()).find((row) => row.node === node) ?? {};
-    return Number(to) > maxcpu ? `${String(to)} is more than the ${maxcpu} CPUs of ${node}` : undefined;
-  }
-
-  /** Proxmox accepts a machine version that is newer than the node's QEMU, and then can't start the VM. */
-  private async machine(value: string): Promise<string | undefined> {
-    const versionIn = (text: string): string => /\d+\.\d+/.exec(text)?.[0] ?? "";
-    const wanted = versionIn(value);
-    if (!wanted) return undefined;
-    const offered = await this.cluster.machinesOn(this.node).recent();
-    const newest = offered
-      .map(({ version }) => versionIn(version))
-      .sort(NATURAL_ORDER.compare)
-      .at(-1);
-    if (!newest || NATURAL_ORDER.compare(wanted, newest) <= 0) return undefined;
-    return `${this.node} runs machine versions up to ${newest}. Choose one of those, or upgrade the node`;
+    return coresProblem(cluster, node, Number(to));
   }
 
   /** What the VM keeps using has to be on the other node too. */
@@ -209,10 +220,7 @@ class Check {
   private async nic({ from, to }: NicChange): Promise<string | undefined> {
     const bridge = to && String(to.settings.network ?? DEFAULT_BRIDGE);
     if (!bridge || bridge === from?.settings.network) return undefined;
-    const bridges = (await this.cluster.bridgesOn(this.node).recent().catch(unlessDenied))?.map(({ iface }) => iface);
-    if (!bridges || bridges.includes(bridge)) return undefined;
-    const hidden = `or this login lacks SDN.Use on /sdn/zones/localnetwork/${bridge}`;
-    return `${this.node} has no bridge "${bridge}", ${hidden}. ${offer(bridges)}`;
+    return bridgeProblem(this.cluster, this.node, bridge);
   }
 
   private async disk({ from, to }: DiskChange): Promise<string | undefined> {

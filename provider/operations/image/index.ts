@@ -3,7 +3,6 @@ import { SteadyError } from "../../errors";
 import { because } from "../../plan/forecast/forecast";
 import { type Diff, replacement } from "../../plan/resources/declaration";
 import { changedOrigin, reasonToMove, versionedName } from "../../plan/resources/disk-import";
-import { randomId } from "../../record/digest";
 import { parseImageId } from "../../record/ids";
 import { type ImageMemory, imageMemory } from "../../record/memory";
 import { newRecord, type OwnerRecord } from "../../record/record";
@@ -11,6 +10,7 @@ import { decodeRecord } from "../../record/record-format";
 import { namesIn } from "../../schema/declare";
 import { contentArguments, type DiskImportSpec, placeArguments } from "../../schema/disk-import";
 import { overlaps } from "../../schema/paths";
+import { newClaim, remainsOf } from "../killed-creates";
 import type { Call, Kind, Prior, Result } from "../kind";
 import { contentKey, contentOf, declaredContent, validateLocalFile } from "./content";
 import { diffHardware } from "./hardware";
@@ -142,6 +142,15 @@ async function create(call: ImageCall): Promise<Result<ImageMemory>> {
   const { spec, owner, reporter } = call;
   const { images } = (await call.hypervisor()).driver;
   const content = await contentKey(spec);
+  const { names, isUnstored } = await remainsOf(call);
+  for (const former of names.slice(1)) {
+    // A killed create has left it under a name that the program no longer gives. Nothing can have been made from it.
+    const image = await images.find(
+      { name: versionedName(former, content, 1), storage: spec.storage, node: spec.node },
+      { afterCreations: reporter },
+    );
+    if (image && isUnstored(decodeRecord(image.record)?.claim)) await images.delete(image, reporter);
+  }
   for (let attempt = 1; ; attempt++) {
     const place = {
       name: versionedName(spec.name ?? call.name, content, attempt),
@@ -150,10 +159,11 @@ async function create(call: ImageCall): Promise<Result<ImageMemory>> {
     };
     const holder = await images.find(place, { afterCreations: reporter });
     const left = decodeRecord(holder?.record);
-    if (holder && !(left?.owner === owner && left.creation === "unfinished")) continue;
-    const claim = randomId();
+    const isUnfinished = left?.owner === owner && left.creation === "unfinished";
+    if (holder && !isUnfinished && !isUnstored(left?.claim)) continue;
+    const claim = left && left.creation !== "unfinished" ? left.claim : newClaim(call);
     const record = left
-      ? { ...left, claim }
+      ? { ...left, owner, claim }
       : { ...newRecord(owner, claim), source: { key: content, id: content, content: await contentOf(call) } };
     return finishImport(call, { ...place, claim }, record, holder);
   }

@@ -1,5 +1,5 @@
 import { converge } from "../../apply/converge";
-import { capped, outOfTime } from "../../apply/job";
+import { Abandoned, capped, outOfTime } from "../../apply/job";
 import type { Driver, NewImage, StoredImage } from "../../drivers/contract";
 import { SteadyError } from "../../errors";
 import { explain } from "../../log";
@@ -88,7 +88,7 @@ export async function finishImport(
   const image = whole ? left : await importContent(call, driver, place, begun, left);
   let record = begun;
   const writeRecord = async (creation: OwnerRecord["creation"]): Promise<StoredImage> => {
-    if (await context.abandoned()) throw new SteadyError("refused", "Pulumi has gone away.");
+    if (await context.abandoned()) throw new Abandoned();
     const text = encodeRecord({ ...record, creation });
     if (text !== image.record) await driver.images.writeRecord(image, text);
     return { ...image, record: text };

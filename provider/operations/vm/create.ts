@@ -1,27 +1,28 @@
 import { holdersOf, leftBy, makeExist } from "../../apply/create";
 import { stop } from "../../apply/stop";
 import { Tracker } from "../../apply/tracker";
-import type { Driver } from "../../drivers/contract";
-import type { ObservedVm } from "../../drivers/model";
+import type { Driver, Search } from "../../drivers/contract";
+import { nameOf, type ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { explain } from "../../log";
 import type { Desired } from "../../plan/desired";
 import type { Forecast } from "../../plan/forecast/forecast";
 import { forecastOf } from "../../plan/forecast/of-plan";
-import { firstRecord, newVm, resumable, withInitialSettings } from "../../plan/new-vm";
+import { firstRecord, isResumable, nameTaken, newVm, withInitialSettings } from "../../plan/new-vm";
 import { viewpoint } from "../../plan/resources/declaration";
 import { adoptedRecord } from "../../plan/resources/ownership";
 import { desiredVm, sourceKey, stamped, unseenAdoption } from "../../plan/resources/vm";
 import { DRAFT_SALT } from "../../plan/seed";
 import { randomId } from "../../record/digest";
 import type { VmMemory } from "../../record/memory";
-import { newRecord, type OwnerRecord } from "../../record/record";
+import { isNew, newRecord, type OwnerRecord } from "../../record/record";
 import { recordOn } from "../../record/record-format";
 import { UNKNOWN } from "../../schema/parse";
 import { overlaps } from "../../schema/paths";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
-import { announce, contextOf, findOne } from "../common";
+import { announce, contextOf, findOne, validateStop } from "../common";
+import { newClaim, remainsOf } from "../killed-creates";
 import type { Call, Result } from "../kind";
 import { assess, type HeldVm, validateChanges } from "./assess";
 import { type Resolver, resolverFor, unresolved, withSources } from "./sources";
@@ -41,24 +42,51 @@ export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | unde
       ...(overlaps("cloudInit.onChange", unknown) && { cloudInit: UNKNOWN }),
       ...(unknown.includes("deleteDisks") && { deleteDisks: UNKNOWN }),
     });
-  if (spec.adopt) {
-    const subject = await adoptee(call, driver, spec.adopt);
-    const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true), driver.vms);
-    await validateChanges(driver, subject.vm, plan);
-    return forecastOf(plan, desired, viewpoint(call));
-  }
+  if (spec.adopt) return forecastFor(call, driver, await adoptee(call, driver, spec.adopt));
 
   if (!unknown.includes("name")) {
+    const { left, holders } = await lookForEarlier(call, driver, { trustListing: true });
+    // It may have been in service since.
+    if (left && !isNew(left.record)) return forecastFor(call, driver, left);
     // Before a replacement, the name is still held by the VM that is about to go.
-    const holders = await holdersOf(spec.name ?? call.name, driver.vms, { trustListing: true });
-    if (holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
-    resumable(holders, owner, undefined);
+    if (left || holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
+    refuseTakenName(holders, owner);
   }
   const record = { ...newRecord(owner), salt: DRAFT_SALT };
   if (![...DRAFT_NEEDS, call.platform.name].some((path) => overlaps(path, unknown)))
     await validateDraft(call, driver, record, await wanted(call, driver, record, true));
   else if (!overlaps("name", unknown) && !overlaps("node", unknown)) await validateBlank(call, driver, record);
   return undefined;
+}
+
+async function forecastFor(call: Call<VmSpec>, driver: Driver, subject: HeldVm): Promise<Forecast> {
+  const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true), driver.vms);
+  await Promise.all([validateChanges(driver, subject.vm, plan), validateStop(driver.vms, subject.vm, plan)]);
+  return forecastOf(plan, desired, viewpoint(call));
+}
+
+/** The VM that an earlier `create` of this resource has left, and the other VMs that hold its name. */
+async function lookForEarlier(
+  call: Call<VmSpec>,
+  { vms }: Driver,
+  search: Search,
+): Promise<{ left?: HeldVm; holders: ObservedVm[] }> {
+  const { spec, owner } = call;
+  const { names, isUnstored } = await remainsOf(call);
+  const [holders = [], ...former] = await Promise.all(names.map((name) => holdersOf(name, vms, search)));
+  const source = spec.source && sourceKey(spec.source);
+  const isOurs = (vm: ObservedVm): boolean => {
+    const record = recordOn(vm);
+    // A half-made VM can't change its source.
+    const canGoOn = record?.vm !== undefined || record?.source?.key === source;
+    return (isUnstored(record?.claim) && canGoOn) || isResumable(vm, owner, source);
+  };
+  const vm = [...holders, ...former.flat()].find(isOurs);
+  return { left: vm && { vm, record: recordOn(vm)! }, holders };
+}
+
+function refuseTakenName([holder]: ObservedVm[], owner: string): void {
+  if (holder) refuseIfAny([{ path: "name", message: nameTaken(holder, owner) }]);
 }
 
 async function wanted(call: Call<VmSpec>, driver: Driver, record: OwnerRecord, previewing: boolean): Promise<Desired> {
@@ -115,15 +143,25 @@ async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): P
   return { vm, record: adoptedRecord(call, vm, randomId()) };
 }
 
-export async function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {
+export function createVm(call: Call<VmSpec>): Promise<Result<VmMemory>> {
+  const { session, spec, hidden } = call;
+  const group = spec.restartGroup && session.group(spec.restartGroup.name, hidden.urn);
+  return group ? group.remake(hidden.urn, () => adoptOrMake(call)) : adoptOrMake(call);
+}
+
+async function adoptOrMake(call: Call<VmSpec>): Promise<Result<VmMemory>> {
   const { spec, owner, reporter } = call;
   const { driver } = await call.hypervisor();
   if (spec.adopt) return updateVm(call, await adoptee(call, driver, spec.adopt));
 
-  const holders = await holdersOf(spec.name ?? call.name, driver.vms, { afterCreations: reporter });
-  const left = resumable(holders, owner, spec.source && sourceKey(spec.source));
-  const earlier = left && recordOn(left);
-  return finishCreation(call, earlier ? { ...earlier, claim: randomId() } : stamped(call, newRecord(owner)), left);
+  const { left, holders } = await lookForEarlier(call, driver, { afterCreations: reporter });
+  if (!left) {
+    refuseTakenName(holders, owner);
+    return finishCreation(call, stamped(call, newRecord(owner, newClaim(call))));
+  }
+  // A new claim makes the killed run let go, if its provider lives on. One that has written its last needs none.
+  const claim = left.record.creation === "unfinished" ? newClaim(call) : left.record.claim;
+  return finishCreation(call, { ...left.record, owner, claim }, left.vm);
 }
 
 /** Makes sure that the VM exists, and then runs the same steps as an update. */
@@ -140,13 +178,13 @@ export async function finishCreation(
   else if (left.power !== "stopped") {
     // Someone has started it half made, and the rest can be done only while it is off.
     const job = { ...context, vm: left, record, desired };
-    await stop(job, left, () => new Tracker({ ...job, borrowed: true }).look());
+    await stop(job, new Tracker({ ...job, borrowed: true }));
   }
 
   const first = firstRecord(record, desired, driver.vms);
   const request = newVm(desired, first, driver.vms);
   const vm = await makeExist(context, request, first, left).catch(async (error: unknown) => {
-    const half = await leftBy(context, request.name, first).catch(() => null);
+    const half = await leftBy(context, left ? nameOf(left) : request.name, first).catch(() => null);
     if (half)
       throw await recordFailure(
         call,

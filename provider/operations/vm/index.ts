@@ -10,7 +10,7 @@ import { forecastOf } from "../../plan/forecast/of-plan";
 import { type Diff, replacement, viewpoint } from "../../plan/resources/declaration";
 import { ownRecord, takenOver } from "../../plan/resources/ownership";
 import { powerStateOf } from "../../plan/resources/power-state";
-import { desiredVm, diffHalfMade, pendingChanges, seedNotes, unseenAdoption } from "../../plan/resources/vm";
+import { desiredVm, diffHalfMade, pendingChanges, powerOf, seedNotes, unseenAdoption } from "../../plan/resources/vm";
 import { sourceNotes } from "../../plan/sources";
 import { type VmMemory, vmMemory } from "../../record/memory";
 import { isNew } from "../../record/record";
@@ -18,7 +18,7 @@ import { decodeRecord, encodeRecord, isStored, recordOn } from "../../record/rec
 import { isWithinAny } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
-import { announce, contextOf, vmOutputs } from "../common";
+import { announce, asGroupMember, contextOf, validateStop, vmOutputs } from "../common";
 import { eraseRetiredImages, warnOfRetiredImages } from "../image/retirement";
 import type { Call, Kind, Result } from "../kind";
 import { assess, type PriorVm, validateChanges } from "./assess";
@@ -34,7 +34,11 @@ export const vmKind: Kind<VmSpec, VmMemory> = {
   memory: vmMemory,
   validate: validateNewVm,
   unseen: unseenAdoption,
-  diff,
+  diff(call, prior, fromState) {
+    const record = decodeRecord(prior.memory.vm.record);
+    const meantToRun = record && !isNew(record) && powerOf(call.spec, record) === "running";
+    return asGroupMember(call, Boolean(meantToRun), () => diff(call, prior, fromState));
+  },
   create: createVm,
   update,
   read,
@@ -91,7 +95,8 @@ async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean):
     announce(call, { vms: driver.vms, vm, meantToRun: assessment.desired.power === "running" && !isNew(record) });
     // A run that was killed with the VM off must get as far as its rollback.
     const isResuming = vm.power !== "running" && record.pendingUpdate;
-    if (!call.hidden.waits && !isResuming) await validateChanges(driver, vm, assessment.plan);
+    if (!call.hidden.waits && !isResuming)
+      await Promise.all([validateChanges(driver, vm, assessment.plan), validateStop(driver.vms, vm, assessment.plan)]);
   }
 
   const { plan, desired } = assessment;

@@ -1,4 +1,5 @@
 import { converge, type Converged, Unconverged } from "../../apply/converge";
+import { Abandoned } from "../../apply/job";
 import { currentInterfaces } from "../../apply/readiness/wait";
 import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
@@ -42,7 +43,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
   const job = { ...context, vm, desired, record };
   let outcome: Converged;
   try {
-    outcome = await converge({ ...job, group: joinGroup(call, context, vm) });
+    outcome = await converge({ ...job, group: joinGroup(call, context, vm), guard: call.session.guardFor(call, vm) });
   } catch (error) {
     if (!(error instanceof Unconverged) || (error.lostControl && !subject.prior)) throw error;
     // A failed adoption is not recorded, so that nothing can delete a VM that was never ours.
@@ -50,6 +51,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
     throw await recordFailure(call, error.message, { ...subject, ...error.outcome }, error.lostControl);
   }
 
+  if (outcome.startedAt) call.session.starts.set(vm.uuid, outcome.startedAt);
   if (outcome.erased) await eraseRetiredImages(call, outcome.record);
   const reported = outcome.booting
     ? interfacesOf(outcome.vm, {}, addressesOf(desired), outcome.record)
@@ -67,7 +69,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
   if (record.creation === "finished") return resultOf(outcome.vm);
 
   // The very last write: from here on no `create` resumes this VM, so Pulumi has to hear of it.
-  if (await context.abandoned()) throw new SteadyError("refused", "Pulumi has gone away.");
+  if (await context.abandoned()) throw new Abandoned();
   const finished = encodeRecord({ ...outcome.record, creation: "finished" });
   try {
     await driver.vms.writeRecord(outcome.vm, finished);
@@ -89,7 +91,7 @@ export async function recordFailure(
   const { vms } = hypervisor.driver;
   const failed: OwnerRecord = { ...record, creation: record.creation === "finished" ? "finished" : "failed" };
   const seen = (await vms.observe(vm).catch(() => undefined)) ?? vm;
-  if (record.creation === "unfinished" && !lostControl && (await call.session.engine.isAlive())) {
+  if (record.creation === "unfinished" && !lostControl && !(await call.session.isAbandoned())) {
     await vms.writeRecord(seen, encodeRecord(failed)).catch(() => {});
   }
   const interfaces = withLastKnown(interfacesOf(seen, {}, [], record), seen, prior);

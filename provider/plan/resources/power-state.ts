@@ -1,17 +1,18 @@
 import { isDeepStrictEqual } from "node:util";
-import type { VmRules } from "../../drivers/contract";
 import { nameOf, type ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
+import { slowDigest } from "../../record/digest";
 import type { PowerMemory } from "../../record/memory";
-import { newRecord, type OwnerRecord } from "../../record/record";
-import { recordOn } from "../../record/record-format";
+import { newPendingUpdate, newRecord, type OwnerRecord, type PendingUpdate } from "../../record/record";
+import { powerNoteOn, recordOn } from "../../record/record-format";
 import type { Properties } from "../../record/state";
 import { UNKNOWN } from "../../schema/parse";
 import { isPlainObject, overlaps } from "../../schema/paths";
 import type { PowerStateSpec } from "../../schema/power-state";
-import { type Desired, onlyPower } from "../desired";
+import { type Desired, onlyPower, type Situation } from "../desired";
 import { because, type Forecast, notKnownYet, withHazard } from "../forecast/forecast";
 import { forecastOf } from "../forecast/of-plan";
+import type { Plan } from "../steps";
 import { planUpdate } from "../update";
 import { type Declaration, type Diff, replacement, restartPolicyFor, viewpoint } from "./declaration";
 
@@ -28,40 +29,69 @@ export function refuseRival(vm: ObservedVm): void {
   throw new SteadyError("refused", `vm: ${rival}. Give that one power: "unmanaged".`);
 }
 
-export function desiredPower(declaration: Declaration<PowerStateSpec>, prior?: EarlierPower): Desired {
-  const { spec, unknown, hidden } = declaration;
-  const due = prior && (overlaps("restartOn", unknown) || !isDeepStrictEqual(spec.restartOn, prior.memory.restartedOn));
+/** `isMet` says that this run has started the VM since the new `restartOn` was known. */
+export function desiredPower(
+  declaration: Declaration<PowerStateSpec>,
+  vm: ObservedVm,
+  prior?: EarlierPower,
+  isMet = false,
+): Desired {
+  const { spec, unknown, hidden, owner } = declaration;
   const unmanaged = overlaps("state", [...unknown, ...(prior ? hidden.ignoreChanges : [])]);
-  const reason = overlaps("restartOn", unknown) ? "restartOn (not known yet) may change" : "restartOn has changed";
-  return {
-    ...onlyPower(unmanaged ? "unmanaged" : spec.state, spec),
-    restart: restartPolicyFor(declaration),
-    restartBecause: due ? reason : undefined,
-  };
+  const desired = { ...onlyPower(unmanaged ? "unmanaged" : spec.state, spec), restart: restartPolicyFor(declaration) };
+  if (prior && overlaps("restartOn", unknown))
+    return { ...desired, restartBecause: "restartOn (not known yet) may change" };
+  if (!prior || isMet || isDeepStrictEqual(spec.restartOn, prior.memory.restartedOn)) return desired;
+
+  const restartFor = slowDigest(JSON.stringify([spec.restartOn]), owner);
+  const hasRestarted = powerNoteOn(vm)?.restartedFor === restartFor;
+  return hasRestarted ? desired : { ...desired, restartBecause: "restartOn has changed", restartFor };
 }
 
 export function borrowedRecord({ owner }: Declaration<PowerStateSpec>): OwnerRecord {
   return { ...newRecord(owner), creation: "finished" };
 }
 
-export function diffPower(
+/** The record to plan with. It goes on from the power note that an unfinished run has left. */
+export function resumedRecord(
   declaration: Declaration<PowerStateSpec>,
   vm: ObservedVm,
-  rules: VmRules,
+  { power }: Desired,
+): OwnerRecord {
+  const note = powerNoteOn(vm);
+  const { stoppingUntil, stoppingBoot } = note ?? {};
+  const pendingUpdate: PendingUpdate = {
+    ...newPendingUpdate(note ? "running" : "stopped"),
+    stoppingUntil,
+    stoppingBoot,
+    // Nothing remembers that an earlier run started it and gave up waiting, so readiness is confirmed each time.
+    awaitsReady: power === "running" || undefined,
+  };
+  return { ...borrowedRecord(declaration), pendingUpdate };
+}
+
+export function planPowerState(
+  declaration: Declaration<PowerStateSpec>,
+  { vm, desired, rules }: Omit<Situation, "record">,
   now: number,
-  prior?: EarlierPower,
-): Diff {
+): Plan {
   // A linked ClonedVm may give up its say in this very run. The program's side checks that pair instead.
   if ("name" in declaration.spec.vm) refuseRival(vm);
-  const desired = desiredPower(declaration, prior);
-  const planned = planUpdate({ desired, record: borrowedRecord(declaration), vm, rules }, { now, borrowed: true });
   refuseDenied(desired, vm);
+  const record = powerNoteOn(vm) ? resumedRecord(declaration, vm, desired) : borrowedRecord(declaration);
+  return planUpdate({ desired, record, vm, rules }, { now, borrowed: true });
+}
+
+export function diffPower(
+  declaration: Declaration<PowerStateSpec>,
+  { vm, desired }: Pick<Situation, "vm" | "desired">,
+  plan: Plan,
+  prior?: EarlierPower,
+): Diff {
+  const isRestartDue = prior && !isDeepStrictEqual(declaration.spec.restartOn, prior.memory.restartedOn);
   return {
-    changes:
-      planned.steps.length > 0 ||
-      desired.restartBecause !== undefined ||
-      powerStateOf(vm) !== prior?.outputs.powerState,
-    forecast: forecastOf(planned, desired, viewpoint(declaration, prior?.spec, "", "state")),
+    changes: plan.steps.length > 0 || Boolean(isRestartDue) || powerStateOf(vm) !== prior?.outputs.powerState,
+    forecast: forecastOf(plan, desired, viewpoint(declaration, prior?.spec, "", "state")),
   };
 }
 

@@ -12,6 +12,7 @@ import { protectionProblems } from "../erasure";
 import { forecastOf } from "../forecast/of-plan";
 import { withInitialSettings } from "../new-vm";
 import { withEarlierSwapsAccepted } from "../pending-update";
+import { withStopAccepted } from "../power";
 import { declaredSource } from "../sources";
 import type { Plan } from "../steps";
 import { planUpdate } from "../update";
@@ -50,7 +51,8 @@ export function planVm(
   // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
   const source = (subject.record.adopted && !prior && declaredSource(desired)) || subject.record.source;
   const current = { ...stamped(declaration, subject.record), source, deleting: undefined };
-  const record = withEarlierSwapsAccepted({ desired, record: current, vm, rules });
+  const swapped = withEarlierSwapsAccepted({ desired, record: current, vm, rules });
+  const record = withStopAccepted({ desired, record: swapped, vm, rules });
   const autostart = autostartDefault(declaration, subject, desired, rules);
   if (autostart !== undefined) desired.settings.autostart = autostart;
   if (autostart === false) record.autostartWithdrawn = true;

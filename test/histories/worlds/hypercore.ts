@@ -121,6 +121,11 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
       },
     },
 
+    slowDown(name, shutdownTime) {
+      find(name)?.setGuest({ shutdownTime });
+      return () => find(name)?.setGuest({ shutdownTime: 0 });
+    },
+
     tryThings() {
       for (const copy of copies) sim.vm(copy).start();
     },

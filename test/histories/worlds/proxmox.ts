@@ -159,6 +159,11 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
       },
     },
 
+    slowDown(name, shutdownTime) {
+      find(name)?.setGuest({ shutdownTime });
+      return () => find(name)?.setGuest({ shutdownTime: 0 });
+    },
+
     tryThings() {
       for (const vm of ours().filter(({ config }) => !config.template))
         for (const { name } of vm.snapshots) {

@@ -14,6 +14,8 @@ const POLKIT = 2;
 const LIFECYCLE_EVENTS = 0;
 /** Over SSH each may take one of sshd's ten sessions. */
 const MAX_SLOW_CALLS = 8;
+/** No copy or upload can take these, so that a start never waits behind one. */
+const KEPT_FOR_POWER = 2;
 
 /**
  * Calls on one host. The daemon serves five calls of a connection at a time, so quick ones share a connection, which
@@ -24,6 +26,7 @@ export class Client {
   private readonly dialler: Dialler;
   private readonly events = new EventEmitter().setMaxListeners(0);
   private readonly slowCalls = pLimit(MAX_SLOW_CALLS);
+  private readonly otherThanPower = pLimit(MAX_SLOW_CALLS - KEPT_FOR_POWER);
   private readonly idle: Channel[] = [];
   private readonly all = new Set<Channel>();
   private shared?: Promise<Channel>;
@@ -43,6 +46,11 @@ export class Client {
 
   slowCall(timeout: number, procedure: Procedure, ...args: Buffer[]): Promise<Reader> {
     return this.alone((channel) => channel.call(procedure, args, timeout));
+  }
+
+  /** A slow call that switches a VM on or off. */
+  powerCall(timeout: number, procedure: Procedure, ...args: Buffer[]): Promise<Reader> {
+    return this.onOwnChannel((channel) => channel.call(procedure, args, timeout));
   }
 
   upload(procedure: Procedure, args: Buffer[], extents: AsyncIterable<Extent> | Iterable<Extent>): Promise<void> {
@@ -89,6 +97,10 @@ export class Client {
   }
 
   private alone<T>(work: (channel: Channel) => Promise<T>): Promise<T> {
+    return this.otherThanPower(() => this.onOwnChannel(work));
+  }
+
+  private onOwnChannel<T>(work: (channel: Channel) => Promise<T>): Promise<T> {
     return this.slowCalls(async () => {
       let channel = this.idle.pop();
       while (channel?.closed) channel = this.idle.pop();

@@ -88,6 +88,10 @@ export class Domains {
     return (await this.client.call(Procedure.getAutostart, domain(id))).u32() === 1;
   }
 
+  async isPersistent(id: string): Promise<boolean> {
+    return (await this.client.call(Procedure.isPersistent, domain(id))).u32() === 1;
+  }
+
   async hasSavedMemory(id: string): Promise<boolean> {
     return (await this.client.call(Procedure.hasSavedMemory, domain(id), u32(0))).u32() === 1;
   }
@@ -155,7 +159,7 @@ export class Domains {
 
   /** Also restores saved memory, which takes as long as reading it does. */
   async start(id: string): Promise<void> {
-    await this.client.slowCall(10 * MINUTE, Procedure.start, domain(id), u32(0));
+    await this.client.powerCall(10 * MINUTE, Procedure.start, domain(id), u32(0));
   }
 
   async resume(id: string, from: "pause" | "sleep"): Promise<void> {
@@ -170,7 +174,7 @@ export class Domains {
   }
 
   async destroy(id: string): Promise<void> {
-    await this.client.slowCall(2 * MINUTE, Procedure.destroy, domain(id));
+    await this.client.powerCall(2 * MINUTE, Procedure.destroy, domain(id));
   }
 
   async setVcpus(id: string, count: number, where: number): Promise<void> {

@@ -4,6 +4,7 @@ import type { Reader } from "./xdr";
 /** From `virErrorNumber`. */
 export const Code = {
   internal: 1,
+  invalidArgument: 8,
   denied: 29,
   system: 38,
   noDomain: 42,
@@ -20,6 +21,7 @@ export const Code = {
   noCheckpoint: 103,
 } as const;
 
+const ENOENT = 2;
 const DENIALS: number[] = [Code.denied, Code.authFailed, Code.accessDenied, Code.authUnavailable];
 
 /** Its text is in the language of the host, so only its numbers may decide anything. */
@@ -58,6 +60,10 @@ function readErrno(reader: Reader): number {
 
 export function hasCode(error: unknown, ...codes: number[]): error is LibvirtError {
   return error instanceof LibvirtError && codes.includes(error.code);
+}
+
+export function isMissingFile(error: unknown): boolean {
+  return hasCode(error, Code.system) && error.errno === ENOENT;
 }
 
 /** For `catch`: turns the given errors into `undefined`. */

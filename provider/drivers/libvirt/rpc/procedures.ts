@@ -21,6 +21,7 @@ export const Procedure = {
   listSnapshots: 274,
   checkpointXml: 412,
   listCheckpoints: 413,
+  isPersistent: 151,
   attachDevice: 160,
   detachDevice: 161,
   hasSavedMemory: 183,
@@ -42,6 +43,9 @@ export const Procedure = {
   networkXml: 43,
   listNetworks: 283,
   dhcpLeases: 341,
+
+  listHostDevices: 285,
+  hostDeviceXml: 114,
 
   refreshPool: 83,
   poolXml: 88,

@@ -1,0 +1,84 @@
+import type { Stop } from "../contract";
+import { type Change, diskAddress, isSwap, pathOf } from "../model";
+import { route } from "./api";
+import type { Cluster } from "./cluster";
+import { type Config, keysLike, storageOf, UNUSED_KEY, VOLUME_KEY, volumeIn } from "./config";
+import { isCloudInitDrive, seedKey } from "./devices";
+import { says } from "./failures";
+import { type ProxmoxVm, rawConfigs, readConfigs } from "./observe";
+import { writersPrivileges } from "./privileges";
+import { ANYTHING } from "./replies";
+import { configKeyOf } from "./settings";
+import { bridgeProblem, coresProblem, machineProblem } from "./validate";
+
+// A running VM lives on without much that its next start would need. Lists hide what a login may not see, so a thing
+// counts as missing only if the login would have seen it.
+
+const FILE_STORAGES = ["dir", "nfs", "cifs", "cephfs"];
+/** Some other storages give no format for a volume that is there. */
+const NO_SUCH_FILE = /volume_size_info on .* failed - no format/;
+const NO_SUCH_BLOCK_VOLUME = /Failed to find logical volume|dataset does not exist/;
+
+export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop): Promise<string | undefined> {
+  const path = `/vms/${vm.vmId}`;
+  if ((await writersPrivileges(cluster)) && !(await cluster.may(path, "VM.PowerMgmt")))
+    return `Stopping it takes VM.PowerMgmt on ${path}, which this login lacks. Grant it.`;
+
+  const changed = stop.changes.map(
+    (change) => (change.kind === "setting" && configKeyOf(change.key)) || pathOf(change),
+  );
+  // A move has checks of its own.
+  if (!stop.restarts || changed.includes("node")) return undefined;
+  const { stored } = rawConfigs.get(vm) ?? (await readConfigs(cluster, vm));
+  const { node } = vm;
+  const problems = await Promise.all([
+    changed.includes("machine") ? undefined : machineProblem(cluster, node, stored.machine ?? ""),
+    changed.includes("cores") ? undefined : coresProblem(cluster, node, Number(vm.stored.settings.cores)),
+    ...keptBridges(vm, stop.changes).map((bridge) => missingBridge(cluster, node, bridge)),
+    ...keptVolumes(stored, stop.changes).map((volume) => missingVolume(cluster, vm, volume)),
+  ]);
+  const problem = problems.find(Boolean);
+  return problem && `It could not start again, so it is not stopped: ${problem}.`;
+}
+
+function keptBridges({ stored }: ProxmoxVm, changes: Change[]): string[] {
+  const edited = changes.flatMap((change) => (change.kind === "nic" ? (change.from?.mac ?? []) : []));
+  const kept = stored.nics.filter(({ mac, settings }) => settings.network && !edited.includes(mac));
+  return [...new Set(kept.map(({ settings }) => String(settings.network)))];
+}
+
+async function missingBridge(cluster: Cluster, node: string, bridge: string): Promise<string | undefined> {
+  if (!(await bridgeProblem(cluster, node, bridge))) return undefined;
+  // A network with another name may be in any zone.
+  const path = bridge.startsWith("vmbr") ? `/sdn/zones/localnetwork/${bridge}` : "/sdn/zones";
+  const problem = `${node} has no bridge "${bridge}" among its networks. Add it there, or move the NIC`;
+  return (await cluster.may(path, "SDN.Use")) ? problem : undefined;
+}
+
+function keptVolumes(config: Config, changes: Change[]): string[] {
+  const leaving = changes.flatMap((change) => {
+    if (change.kind === "setting") return configKeyOf(change.key);
+    if (isSwap(change)) return change.swap.disk ? diskAddress(change.swap.disk) : seedKey(config);
+    return change.kind === "disk" && change.from && !change.to ? diskAddress(change.from) : [];
+  });
+  return keysLike(config, VOLUME_KEY)
+    .filter((key) => !UNUSED_KEY.test(key) && !leaving.includes(key))
+    .flatMap((key) => volumeIn(config, key) ?? [])
+    .filter((volume) => !isCloudInitDrive(volume));
+}
+
+async function missingVolume(cluster: Cluster, { node }: ProxmoxVm, volume: string): Promise<string | undefined> {
+  const name = storageOf(volume) ?? "";
+  const storage = (await cluster.storagesOn(node).fresh()).find((row) => row.storage === name);
+  if (storage && !storage.active)
+    return `the storage "${name}", which holds ${volume}, is offline on ${node}. Bring it back`;
+  if (!storage) {
+    const wouldShow = await cluster.may(`/storage/${name}`, "Datastore.Audit");
+    return wouldShow ? `the storage "${name}", which holds ${volume}, is not enabled on ${node}. Enable it` : undefined;
+  }
+  const isGone = await cluster.api.get(route`/nodes/${node}/storage/${name}/content/${volume}`, ANYTHING).then(
+    () => false,
+    (error: unknown) => says(error, FILE_STORAGES.includes(storage.type) ? NO_SUCH_FILE : NO_SUCH_BLOCK_VOLUME),
+  );
+  return isGone ? `${volume} is missing. Put it back, or take it off the VM` : undefined;
+}

@@ -1,0 +1,36 @@
+import { randomId } from "../record/digest";
+import { nameIn } from "../schema/hidden";
+import type { Call } from "./kind";
+
+// A create that is killed leaves a pending operation in the stack's state, with its inputs. Those hold the claim that it
+// marked its work with, so they prove which stack made a thing. A URN doesn't: another backend may have the same one.
+
+/** What a killed create of this resource may have left. */
+export interface Remains {
+  /** The names to look under: the one that is declared now, and then those that were declared before. */
+  names: string[];
+  /** Whether a create of this stack marked its work with this claim, and never stored it. */
+  isUnstored: (claim: string | undefined) => boolean;
+}
+
+export async function remainsOf(call: Call<{ name?: string }>): Promise<Remains> {
+  const { session, hidden, spec } = call;
+  const killed = await session.killedCreates(hidden);
+  const formerNames = killed
+    .filter(({ urn }) => typeIn(urn) === typeIn(hidden.urn))
+    .filter(({ urn }) => urn === hidden.urn || hidden.aliases.includes(nameIn(urn)))
+    .map(({ urn, inputs }) => (typeof inputs.name === "string" ? inputs.name.trim() : nameIn(urn)));
+  return {
+    names: [...new Set([spec.name ?? call.name, ...formerNames])],
+    isUnstored: (claim) => killed.some((each) => each.claim === claim),
+  };
+}
+
+/** For what this call makes. */
+export function newClaim({ hidden }: Call<unknown>): string {
+  return hidden.claim ?? randomId();
+}
+
+function typeIn(urn: string): string | undefined {
+  return urn.split("::")[2]?.split("$").at(-1);
+}
