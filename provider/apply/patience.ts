@@ -37,7 +37,7 @@ export class Patience {
   async pause(cause: string): Promise<void> {
     const { clock, reporter } = this.context;
     this.noteFailure();
-    const end = clock.now() + Math.min(Math.max((clock.now() - this.since) / 5, SECOND / 4), LONGEST_PAUSE);
+    const end = clock.now() + Math.min(Math.max((clock.now() - this.since) / 2, SECOND / 4), LONGEST_PAUSE);
     while (clock.now() < end) {
       reporter.progress(`trying for ${formatDuration(this.toRestore)} more to bring the VM back: ${cause}`);
       await clock.sleep(Math.min(end - clock.now(), PROGRESS_EVERY));

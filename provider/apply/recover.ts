@@ -60,10 +60,10 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
 
 /** The old settings worked a moment ago, so any failure may pass. It is tried again for as long as power is owed. */
 async function goBack(job: Job, tracker: Tracker): Promise<{ last?: Plan; problem?: string }> {
-  for (let refusedAlone = 0; ;) {
+  for (let refusedAlone = 0, persistence = BACK; ; persistence = { ...BACK, triesWhenRefused: 1 }) {
     // It keeps the turn that it had, and is not drained a second time.
     tracker.progress.done = new Set(["awaitTurn", "drain"]);
-    const executor = new Executor(job, tracker, planUpdate, BACK);
+    const executor = new Executor(job, tracker, planUpdate, persistence);
     const problem = await tracker
       .look()
       .then(() => executor.run())
@@ -74,7 +74,7 @@ async function goBack(job: Job, tracker: Tracker): Promise<{ last?: Plan; proble
     const isLastTry = !tracker.owesPower || tracker.patience.toRestore === 0 || tracker.progress.done.has("start");
     // While the hypervisor takes no write at all, a part of the old settings would fare no better than all of them.
     refusedAlone = isLastTry || (await takesWrites(tracker)) ? refusedAlone + 1 : 0;
-    if (isLastTry || refusedAlone > 1) await restorePower(job, tracker);
+    if (isLastTry || refusedAlone > 1) await restorePower(job, tracker, persistence);
     if (isLastTry || !tracker.owesPower) return { last: executor.lastPlan, problem };
     await tracker.patience.pause(problem);
   }
@@ -89,8 +89,13 @@ async function takesWrites(tracker: Tracker): Promise<boolean> {
 }
 
 /** A device that can't be put back must not keep the settings from going back. Failing that, running is better than off. */
-async function restorePower(job: Job, tracker: Tracker): Promise<void> {
-  const settingsOnly = new Executor({ ...job, desired: withDevicesLeftAlone(job.desired) }, tracker, planUpdate, BACK);
+async function restorePower(job: Job, tracker: Tracker, persistence: Persistence): Promise<void> {
+  const settingsOnly = new Executor(
+    { ...job, desired: withDevicesLeftAlone(job.desired) },
+    tracker,
+    planUpdate,
+    persistence,
+  );
   const startAsItIs = (): Promise<unknown> => job.vms.start(tracker.vm, job.reporter).then(() => tracker.look());
   for (const attempt of [() => settingsOnly.run(), startAsItIs]) {
     const ifOff = async (): Promise<unknown> => (await tracker.look()).power === "stopped" && attempt();

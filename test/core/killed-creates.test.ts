@@ -49,7 +49,7 @@ for (const [platform, open] of Object.entries(SIMULATORS)) {
       assert.deepEqual(await site.inventory(), empty);
     });
 
-    test(`${platform}: a killed creation of a ${kind} is found though its name has changed`, async (t) => {
+    test(`${platform}: a killed creation is found though the ${kind}'s name has changed`, async (t) => {
       const { program, declare, assertOnlyOne } = await killed(t, kind, 1);
       declare(program, { name: "front" });
       await assertOnlyOne();

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
 import { MINUTE, SECOND } from "../../provider/time";
+import { hypercoreSite } from "../sites/hypercore";
 import { type Call, IMAGE, OTHER_IMAGE, OUTAGES } from "../sites/site";
 import { Program } from "../support/program";
 import { on, SIMULATORS } from "./setting";
@@ -10,12 +11,12 @@ const isPowerCall = ({ writes, label }: Call) => writes && /status\/(start|shutd
 const SHUTDOWN = { label: isPowerCall, nth: 1 };
 
 for (const [platform, open] of Object.entries(SIMULATORS)) {
-  /** A running VM with one core, whose guest takes 20 seconds to shut down. */
+  /** A running VM with one core, whose guest takes a while to shut down. */
   async function running(t: TestContext, args: object = {}) {
     const setting = await on<Awaited<ReturnType<typeof open>>>(t, open);
     const { site, program, declare, facts } = setting;
     await declare({ source: site.template, cores: 1, ...args }).up();
-    site.sim.vm("web").setGuest({ shutdownTime: 20 * SECOND });
+    site.sim.vm("web").setGuest({ shutdownTime: 4 * SECOND });
     await site.clock.sleep(4 * SECOND);
 
     /** How the VM is once all has gone quiet. */
@@ -118,9 +119,11 @@ for (const [platform, open] of Object.entries(SIMULATORS)) {
   });
 
   test(`${platform}: the guardian yields to a newer run that wants the VM off`, async (t) => {
-    const { program, later, onShutdown } = await running(t);
+    const { site, program, later, onShutdown } = await running(t);
+    site.sim.vm("web").setGuest({ shutdownTime: 15 * SECOND });
     onShutdown(() => program.current.kill({ spareGuardian: true }));
     const { guardian } = await program.edit("web", { cores: 2 }).up({ expectFailure: true });
+    await site.clock.sleep(SECOND);
     await Promise.all([guardian, program.edit("web", { power: "stopped" }).up()]);
     assert.deepEqual(await later(), { power: "stopped", cores: 2, starts: 1 });
   });
@@ -207,7 +210,7 @@ test("proxmox: a restart that is cancelled and then killed outright is finished 
     const { site, program, declare, facts } = await on(t, SIMULATORS.proxmox);
     await declare({ source: site.template, cores: 1 }).up();
     const vm = site.sim.vm("web");
-    vm.setGuest({ shutdownTime: 20 * SECOND });
+    vm.setGuest({ shutdownTime: 12 * SECOND });
     if (underHa) vm.manageWithHa();
     const cancel = async () => {
       program.current.cancel();
@@ -247,9 +250,7 @@ test("proxmox: a VM that could not start again is not stopped, and the preview s
     assert.equal(vm.stops, 0);
   }
 
-  sim.addFile("local:iso/tools.iso", Buffer.alloc(2048));
   vm.edit({ ide3: "local:iso/tools.iso,media=cdrom" });
-  await sim.api("DELETE", `/nodes/${sim.node}/storage/local/content/local:iso%2Ftools.iso`);
   await assertRefused(/could not start again, so it is not stopped: local:iso\/tools.iso is missing/);
   vm.edit({ ide3: "none,media=cdrom", machine: "pc-q35-99.0" });
   await assertRefused(/not stopped: pve1 runs machine versions up to/);
@@ -273,7 +274,7 @@ test("proxmox: a machine version that the node turns out to lack goes back to ex
 test("hypercore: no upload comes between a VM's stop and its start", async (t) => {
   const { site, program, hypervisor, declare } = await on(t, SIMULATORS.hypercore);
   await declare({ source: site.template, cores: 1 }).up();
-  site.sim.vm("web").setGuest({ shutdownTime: 20 * SECOND });
+  site.sim.vm("web").setGuest({ shutdownTime: 6 * SECOND });
   site.sim.faults.latency = ({ path }) => (path.includes("upload") ? 4 * SECOND : 0);
   // The first upload is under way before the restart, and the second wants to begin during it.
   program.image("first", { hypervisor, path: IMAGE });
@@ -288,8 +289,9 @@ test("hypercore: no upload comes between a VM's stop and its start", async (t) =
 });
 
 test("a group's member that is gone, or on a site that is passed over, counts as down", async (t) => {
-  const [here, there] = [await on(t, SIMULATORS.hypercore), await on(t, SIMULATORS.hypercore)];
+  const here = await on(t, SIMULATORS.hypercore);
   const { site } = here;
+  const there = await on(t, () => hypercoreSite("strict", site.clock));
   const program = new Program({ clock: site.clock });
   const member = { source: site.template, cores: 1, waitFor: { ip: true }, restartGroup: { name: "web" } };
   program.vm("near", { ...member, hypervisor: here.hypervisor });

@@ -48,6 +48,8 @@ export class Power {
     }
     const last = this.shutdowns.get(vm.uuid);
     if (last && (await tasks.outcomeOf(last.upid)) === undefined) return;
+    // A restart that a cancelled run handed over would start the VM behind our back.
+    if (!last) await tasks.abort(vm, "qmreboot");
     const grace = last ? Math.min(2 * last.grace, LONGEST_GRACE) : FIRST_GRACE;
     this.shutdowns.set(vm.uuid, { upid: await ask(grace), grace });
   }
@@ -61,8 +63,7 @@ export class Power {
       return vm.ha === "request_stop";
     }
     // A shutdown task holds the lock that the reboot needs. The guest goes on shutting down without it.
-    const active = await tasks.list(vm.node, { source: "active", vmid: vm.vmId });
-    for (const { upid, type } of active) if (type === "qmshutdown") await tasks.abort(upid);
+    await tasks.abort(vm, "qmshutdown");
     await api.write("POST", vmPath(vm, "/status/reboot"), { timeout: Math.ceil(timeout / SECOND) });
     return true;
   }

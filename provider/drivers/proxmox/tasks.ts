@@ -2,7 +2,7 @@ import { failedAs, SteadyError } from "../../errors";
 import { type Clock, HOUR, MINUTE, NotYet, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
 import { type Api, type Method, type Params, route } from "./api";
-import { failure } from "./failures";
+import { failure, ignoring } from "./failures";
 import { TASK_LOG, TASK_STATUS, type TaskRow, TASKS, UPID } from "./replies";
 
 export interface Waiting {
@@ -59,8 +59,11 @@ export class Tasks {
     if (!succeeded(outcome)) throw await this.failureOf(upid, outcome);
   }
 
-  abort(upid: string): Promise<void> {
-    return this.api.write("DELETE", pathOf(upid));
+  /** Ends a VM's running tasks of one type, as far as this login may. */
+  async abort({ node, vmId }: { node: string; vmId: string }, type: string): Promise<void> {
+    for (const { upid } of await this.list(node, { source: "active", vmid: vmId, typefilter: type })) {
+      await this.api.write("DELETE", pathOf(upid)).catch(ignoring(/Permission check failed/));
+    }
   }
 
   /** `undefined` while it runs. */
