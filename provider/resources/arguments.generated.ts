@@ -289,7 +289,7 @@ export interface SshLogin {
 export interface RestartGroupArgs {
   /** The members of one group give the same name, in one stack. */
   name: Input<string>;
-  /** How many may be down at once, counting those that are down already. Default: 1. */
+  /** How many may be down at once, counting those that are down already, gone or out of reach. Default: 1. */
   maxUnavailable?: Input<number>;
   /**
    * A local command to run before the stop. It gets `STEADYVM_NAME`, `STEADYVM_ID`, `STEADYVM_IPV4` and
@@ -355,7 +355,10 @@ export interface PowerStateArgs extends LifecycleArgs {
   vm: Input<ClonedVm | string | number>;
   /** Default: `"running"`. A plain `pulumi up` restores it. */
   state?: Input<"running" | "stopped">;
-  /** Any values. A change to them restarts the VM once. Default: none. */
+  /**
+   * Any values. A change to them restarts the VM once, unless its `ClonedVm` has restarted it since they were known.
+   * Default: none.
+   */
   restartOn?: Input<unknown>;
   /** What deleting this resource does to the VM. Default: `"keep"`. */
   onDelete?: Input<"keep" | "stop">;

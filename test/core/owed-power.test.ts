@@ -254,7 +254,7 @@ test("proxmox: a VM that could not start again is not stopped, and the preview s
   await assertRefused(/could not start again, so it is not stopped: local:iso\/tools.iso is missing/);
   vm.edit({ ide3: "none,media=cdrom", machine: "pc-q35-99.0" });
   await assertRefused(/not stopped: pve1 runs machine versions up to/);
-  vm.edit({ machine: null });
+  vm.edit({ machine: "q35" });
   await program.up();
   assert.equal(vm.running?.cores, "2");
 });

@@ -49,7 +49,7 @@ export class Power {
     const last = this.shutdowns.get(vm.uuid);
     if (last && (await tasks.outcomeOf(last.upid)) === undefined) return;
     // A restart that a cancelled run handed over would start the VM behind our back.
-    if (!last) await tasks.abort(vm, "qmreboot");
+    await tasks.abort(vm, "qmreboot");
     const grace = last ? Math.min(2 * last.grace, LONGEST_GRACE) : FIRST_GRACE;
     this.shutdowns.set(vm.uuid, { upid: await ask(grace), grace });
   }
