@@ -57,5 +57,5 @@ export function nameTaken(holder: ObservedVm, owner?: string): string {
     return `${taken}. Choose another name, or take that VM over with adopt: ${name}`;
   const line = `adopt: ${JSON.stringify(holder.vmId)}, onDelete: "destroy",`;
   const origin = "A stack of the same name made it, and this stack's state doesn't show that it was this one";
-  return `${taken}. ${origin}. If it was, add \`${line}\` to the arguments. If not, choose another name`;
+  return `${taken}. ${origin}. If it was, adopt it: add \`${line}\` to the arguments. If not, choose another name`;
 }
