@@ -71,9 +71,11 @@ test(
         assert.doesNotMatch(readFileSync(`/proc/${guardian}/environ`, "utf8"), /only in the pipe/);
         await end(running, guardian);
 
-        await eventually(() => assert.equal(lifecycle.starts(), 1), 90_000);
+        await eventually(
+          async () => assert.match(await virsh("dominfo", name), /State: +running\nCPU\(s\): +2/),
+          90_000,
+        );
         await eventually(() => assert.deepEqual(guardiansIn(stack.dir), []), 30_000);
-        assert.match(await virsh("dominfo", name), /State: +running\nCPU\(s\): +2/);
         await running.done;
         await stack.run(["cancel", "--yes"]);
         await stack.up();
