@@ -22,8 +22,8 @@ export interface PlayOptions {
 const STUCK_AFTER = 600_000;
 
 async function attempt(site: string, seed: number, draw: (acts: string[]) => History, options: PlayOptions) {
-  // One history in five has tasks that take time, so that a kill also leaves some running.
-  const world = await WORLDS[site](seed % 5 !== 0);
+  // One history in eleven goes over HTTPS and has tasks that take time, so that a kill also leaves some running.
+  const world = await WORLDS[site](seed % 11 !== 0);
   const [history, life, timer] = [draw(Object.keys(world.acts)), new Life(world), new AbortController()];
   const stuck = setTimeout(STUCK_AFTER, undefined, timer).then(() => {
     throw new Fault("stuck", `after ${world.site.calls().at(-1)?.label}`);

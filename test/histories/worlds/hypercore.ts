@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import type { HypercoreVm } from "../../../provider/testing";
 import { hypercoreSite } from "../../sites/hypercore";
 import { GIB, MIB } from "../../sites/site";
+import { connectDirectly } from "../direct";
 import { choose, marked, readMarked, type SeenVm, SIZES, type Thing, VMS, type World } from "../world";
 
 const disksOf = (vm: HypercoreVm) =>
@@ -12,6 +13,7 @@ const INSTANT = { timings: { task: 0, clone: 0, start: 0, stop: 0, conversion: 0
 export async function hypercoreWorld(preset: "lenient" | "strict", instant: boolean): Promise<World> {
   const site = await hypercoreSite(preset, undefined, instant ? INSTANT : {});
   const { sim } = site;
+  const disconnect = instant ? connectDirectly(sim.url, sim.server) : undefined;
   const backups: { id: string; notes: string }[] = [];
   const [strangers, copies]: string[][] = [[], []];
   let serial = 0;
@@ -139,6 +141,6 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
       strangers.length = 0;
     },
 
-    close: () => site.close(),
+    close: () => site.close().finally(disconnect),
   };
 }

@@ -3,7 +3,7 @@ import { hypercoreWorld } from "./hypercore";
 import { libvirtWorld } from "./libvirt";
 import { proxmoxWorld } from "./proxmox";
 
-/** With `instant`, a simulator's tasks take no time, so that nothing is polled twice. */
+/** With `instant`, a simulator's tasks take no time, and its requests skip the network. */
 export const WORLDS: Record<string, (instant: boolean) => Promise<World>> = {
   "proxmox-8.4": (instant) => proxmoxWorld("8.4", instant),
   "proxmox-9.2": (instant) => proxmoxWorld("9.2", instant),

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { proxmoxSite } from "../../sites/proxmox";
+import { connectDirectly } from "../direct";
 import { choose, marked, readMarked, type SeenVm, SIZES, type Thing, VMS, type World } from "../world";
 
 type Config = Record<string, string | undefined>;
@@ -23,6 +24,7 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
     ],
   });
   const { sim } = site;
+  const disconnect = instant ? connectDirectly(sim.url, sim.server) : undefined;
   const backups: { id?: string; notes: string }[] = [];
   const [strangers, copies]: string[][] = [[], []];
   let serial = 0;
@@ -186,6 +188,6 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
       for (const id of theirs) orphans.add(id);
     },
 
-    close: () => site.close(),
+    close: () => site.close().finally(disconnect),
   };
 }
