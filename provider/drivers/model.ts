@@ -173,6 +173,8 @@ export interface DiskChange<From extends Source = Source> extends KeyedChange<"d
   source?: From;
   /** We have set out to add this disk before, so whatever holds the name `to.volume` is ours. */
   again?: true;
+  /** With `again`, the settings that the program gives. The rest of `to.settings` are defaults for a new disk. */
+  declared?: Settings;
 }
 
 export interface GrowChange {

@@ -261,3 +261,11 @@ for (const edit of [{ template: true }, { power: "stopped" }])
     await program.edit("web", edit).up();
     assert.equal(await autostarting(), "");
   });
+
+test("another pool for a disk that was detached by hand is refused in preview", lib, async (t) => {
+  const { program } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB" } } });
+  await program.up();
+  await virsh("detach-disk", "web", "vdb", "--config");
+  program.edit("web", { disks: { data: { size: "1MiB", storage: (await createPool()).name } } });
+  assert.match(await program.refusal(), /disks\.data\.storage: libvirt can't move a disk/);
+});

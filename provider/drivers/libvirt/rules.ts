@@ -4,7 +4,7 @@ import { DISK_SETTINGS, effectOfEdit, NIC_SETTINGS } from "./device-settings";
 import { targetOf } from "./devices";
 import type { RuledVm } from "./platform";
 import { vmSetting } from "./settings";
-import { DEFAULT_POOL } from "./storage";
+import { DEFAULT_POOL, poolOf } from "./storage";
 
 export const rules: VmRules<RuledVm> = {
   macPrefix: "52:54:00",
@@ -49,12 +49,14 @@ function classifyNic({ key, from, to }: NicChange, vm: RuledVm, all: Change[]): 
   return (to ? hasRoom(vm, all) : vm.plugs.pci > 0) ? LIVE : STAGED;
 }
 
-function classifyDisk({ from, to }: DiskChange, vm: RuledVm, all: Change[]): Effect {
+function classifyDisk({ from, to, declared }: DiskChange, vm: RuledVm, all: Change[]): Effect {
   const others = vm.stored.disks.filter((disk) => disk.id !== (from ?? to)?.id && disk.bus !== to?.bus);
   if (to && [...vm.otherTargets, ...others.map(targetOf)].includes(targetOf(to))) {
     return never(`${targetOf(to)} is another device's name: choose another slot`, "slot");
   }
   if (from && to) return effectOfEdit(DISK_SETTINGS, from.settings, to.settings);
+  // A disk that was detached by hand comes back as the volume that it is.
+  if (to?.id && declared?.storage && declared.storage !== poolOf(to.id)) return DISK_SETTINGS.storage.effect;
   const bus = (from ?? to)?.bus;
   const pluggable = bus === "scsi" ? vm.plugs.scsi : bus === "virtio" && (to ? hasRoom(vm, all) : vm.plugs.pci > 0);
   return pluggable ? LIVE : STAGED;

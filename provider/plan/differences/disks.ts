@@ -109,7 +109,8 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
     plan.problems.push({ path: `disks.${key}.slot`, message });
   }
   const trashed = record.trash?.some((leftover) => "disk" in leftover && leftover.disk.volume === to.volume);
-  plan.changes.push({ kind: "disk", key, to, source, ...((key in record.disks || trashed) && { again: true }) });
+  const again = (key in record.disks || trashed) && { again: true as const, declared: declared?.settings };
+  plan.changes.push({ kind: "disk", key, to, source, ...again });
   plan.after[key] = to;
   if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
   if (!staged && !declared?.size && !declared?.source && !overlaps(`disks.${key}`, desired.untouched)) {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import {
   appendFileSync,
   copyFileSync,
@@ -55,6 +55,14 @@ async function redefine(vm: string, xml: string) {
   if (wasUp) await virsh("destroy", vm);
   await define(withoutChains(xml));
   if (wasUp) await virsh("start", vm);
+}
+
+/** QEMU refuses to load a snapshot while a disk holds a checkpoint's bitmap, whoever made the VM. */
+async function dropBitmaps(vm: string) {
+  const checkpoints = savedPoints("checkpoint", vm);
+  if (checkpoints.length > 0 && isUp(vm)) await virsh("destroy", vm);
+  for (const { name, xml } of checkpoints)
+    for (const { file } of disksIn(xml)) spawnSync("qemu-img", ["bitmap", "--remove", file, name]);
 }
 
 export async function libvirtWorld(): Promise<World> {
@@ -212,8 +220,10 @@ export async function libvirtWorld(): Promise<World> {
     async tryThings() {
       for (const copy of copies()) await virsh(`start ${copy} --paused`).then(() => virsh("destroy", copy));
       // libvirt 9 can't revert to an external snapshot, nor to an internal one past it.
-      for (const vm of VMS.filter((each) => !filesIn(definitionOf(each)).some(isOverlay)))
+      for (const vm of VMS.filter((each) => !filesIn(definitionOf(each)).some(isOverlay))) {
+        await dropBitmaps(vm);
         for (const { name } of internal(vm)) await virsh("snapshot-revert", vm, name, "--force", "--running");
+      }
     },
 
     async tidy(orphans) {
