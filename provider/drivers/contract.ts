@@ -84,8 +84,11 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   classify(change: Change, vm: Vm, all: Change[]): Effect;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
-  /** Chooses what the program left open about a new disk. `taken` are the VM's disks and those planned before it. */
-  placeDisk(key: string, wanted: NewDisk, vm: Vm, taken: Disk[]): Disk;
+  /**
+   * Chooses what the program left open about a new disk. `taken` are the VM's disks and those planned before it.
+   * `keptVolumes` are those of its former disks that still exist.
+   */
+  placeDisk(key: string, wanted: NewDisk, vm: Vm, taken: Disk[], keptVolumes?: string[]): Disk;
 }
 
 export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus" | "slot">>;

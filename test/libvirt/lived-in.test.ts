@@ -269,3 +269,19 @@ test("another pool for a disk that was detached by hand is refused in preview", 
   program.edit("web", { disks: { data: { size: "1MiB", storage: (await createPool()).name } } });
   assert.match(await program.refusal(), /disks\.data\.storage: libvirt can't move a disk/);
 });
+
+test("a key that comes back gets a new disk, while a snapshot keeps its old one", lib, async (t) => {
+  const disks = { data: { size: "1MiB" } };
+  const { program, pool } = await idleVm(t, { power: "stopped", disks });
+  await program.up();
+  const [, old] = await filesOf();
+  qemuIo(old, "write -P 7 0 4k");
+  await virsh("snapshot-create-as", "web", "before");
+  await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+  await program.edit("web", { disks, deleteDisks: [] }).up();
+  qemuIo((await filesOf())[1], "read -P 0 0 4k");
+  await virsh("snapshot-revert", "web", "before", "--force");
+  qemuIo(old, "read -P 7 0 4k");
+  await program.destroy();
+  assert.deepEqual(await pool.volumes(), []);
+});

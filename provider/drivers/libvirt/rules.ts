@@ -21,13 +21,16 @@ export const rules: VmRules<RuledVm> = {
 
   equivalent: (key, declared, observed) => vmSetting(key).equivalent?.(declared, observed) ?? false,
 
-  placeDisk(key, { size, bus = "virtio", slot, settings }, { stem, otherTargets, stored }, taken) {
+  placeDisk(key, { size, bus = "virtio", slot, settings }, { stem, otherTargets, stored }, taken, keptVolumes = []) {
     // SCSI and SATA disks share the names sda, sdb and so on.
     const used = [...otherTargets, ...taken.map(targetOf)];
     let free = 0;
     while (used.includes(targetOf({ bus, slot: free }))) free++;
     const storage = String(settings.storage ?? stored.disks[0]?.settings.storage ?? DEFAULT_POOL);
-    const volume = `${storage}/${stem}-${key}.${String(settings["libvirt.format"] ?? "qcow2")}`;
+    // A snapshot may still need an earlier disk that had this key.
+    const format = String(settings["libvirt.format"] ?? "qcow2");
+    let volume = `${storage}/${stem}-${key}.${format}`;
+    for (let count = 2; keptVolumes.includes(volume); count++) volume = `${storage}/${stem}-${key}.${count}.${format}`;
     return { volume, bus, slot: slot ?? free, size, settings: { ...settings, storage } };
   },
 };

@@ -108,8 +108,7 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
     const message = `is required, since an earlier resource may have made ${alike.join(" or ")} for this key. Give that slot, or a free one for a new disk`;
     plan.problems.push({ path: `disks.${key}.slot`, message });
   }
-  const trashed = record.trash?.some((leftover) => "disk" in leftover && leftover.disk.volume === to.volume);
-  const again = (key in record.disks || trashed) && { again: true as const, declared: declared?.settings };
+  const again = key in record.disks && { again: true as const, declared: declared?.settings };
   plan.changes.push({ kind: "disk", key, to, source, ...again });
   plan.after[key] = to;
   if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
@@ -132,8 +131,10 @@ function newDisk({ desired, record, rules, vm }: Situation, plan: DiskPlan, key:
     slot: declared.slot ?? (declared.bus && declared.bus !== free?.bus ? undefined : free?.slot),
     settings: { ...(desired.storage && { storage: desired.storage }), ...declared.settings },
   };
+  const leftovers = [...(record.trash ?? []), ...(record.cutLoose ?? [])];
+  const kept = leftovers.flatMap((leftover) => ("disk" in leftover && leftover.disk.volume) || []);
   return {
-    ...rules.placeDisk(key, wanted, vm, taken),
+    ...rules.placeDisk(key, wanted, vm, taken, kept),
     ...(known?.id && { id: known.id, volume: known.volume, home: known.home }),
   };
 }

@@ -20,7 +20,9 @@ export function withWhatCameLater(now: Moment, last: Moment): OwnerRecord {
   if (!vm.recordReverts || !mayHaveGoneBack) return record;
 
   const attached = configsOf(vm).flatMap(({ disks, seed }) => [...disks.map(({ volume }) => volume), seed]);
-  const keyed = Object.values(record.disks).map(({ volume }) => volume);
+  // A disk that was added since counts as detached by hand, so it comes back with its data.
+  const disks = { ...keysMadeSince(record, last.record), ...record.disks };
+  const keyed = Object.values(disks).map(({ volume }) => volume);
   const known = [...attached, ...keyed, ...replaceable(now).map(volumeOf)];
   const byVolume = new Map(replaceable(last).map((each) => [volumeOf(each), each]));
   const later = [...byVolume.values()].filter((each) => !known.includes(volumeOf(each)));
@@ -28,8 +30,7 @@ export function withWhatCameLater(now: Moment, last: Moment): OwnerRecord {
   const merged: OwnerRecord = {
     ...record,
     generation: last.record.generation,
-    // A disk that was added since counts as detached by hand, so it comes back with its data.
-    disks: { ...keysMadeSince(record, last.record), ...record.disks },
+    disks,
     cutLoose: cutLoose.length > 0 ? cutLoose : undefined,
   };
   if (later.length === 0 || !record.source) return merged;
@@ -42,12 +43,12 @@ function keysMadeSince({ disks, trash = [] }: OwnerRecord, last: OwnerRecord): O
   return Object.fromEntries(Object.entries(last.disks).filter(([, { id, volume }]) => id && !taken.includes(volume)));
 }
 
-/** Its boot disks and seeds, whether in service or replaced, and the disks that wait to be erased. */
+/** Its own disks and its seeds, whether in service or replaced. */
 function replaceable({ vm, record }: Moment): Leftover[] {
   const { generation, pendingUpdate, trash = [], cutLoose = [] } = record;
-  const boot = findProvenDisk(vm.stored, record, "boot");
+  const disks = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
   const all: Leftover[] = [
-    ...(boot ? [{ disk: { ...placeOf(boot), size: 0, settings: {} } }] : []),
+    ...disks.map((disk) => ({ disk: { ...placeOf(disk), size: 0, settings: {} } })),
     { swap: { part: "seed", generation, previous: vm.stored.seed } },
     ...(pendingUpdate?.swaps ?? []).map(({ part, previous }) => ({ swap: { part, generation, previous } })),
     ...trash,
