@@ -1,15 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
-import {
-  appendFileSync,
-  copyFileSync,
-  existsSync,
-  readdirSync,
-  rmSync,
-  statfsSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { appendFileSync, copyFileSync, existsSync, readdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { createPool, define, lab, restartDaemon, virsh } from "../../lab/libvirt";
 import { libvirtSite } from "../../sites/libvirt";
@@ -27,6 +18,7 @@ import {
   startsWithHost,
   thingOn,
 } from "./libvirt-view";
+import { tinyBios } from "./libvirt-guest";
 import { chainOf } from "./qcow2";
 
 const run = (program: string, ...args: string[]) => void execFileSync(program, args, { stdio: "pipe" });
@@ -40,9 +32,8 @@ let quickStarts: Promise<void> | undefined;
 
 /** Takes out of each start, for as long as the lab lasts, the two things that cost most and that no history looks at. */
 async function makeStartsQuick() {
-  // A BIOS that is nothing but HLT instructions.
-  const rom = path.join(lab.dir, "halting-bios");
-  writeFileSync(rom, Buffer.alloc(statSync(BIOS).size, 0xf4));
+  const rom = path.join(lab.dir, "bios");
+  writeFileSync(rom, tinyBios());
   run("mount", "--bind", rom, BIOS);
   // libvirt then asks QEMU for the CPU's features in two calls, and not in hundreds.
   appendFileSync(path.join(lab.dir, "etc/qemu.conf"), 'capability_filters = ["cpu-unavailable-features"]\n');
@@ -89,15 +80,6 @@ export async function libvirtWorld(): Promise<World> {
     return file;
   };
   const volumes = () => [home, other.dir].flatMap((dir) => readdirSync(dir).map((name) => path.join(dir, name)));
-
-  // A live removal waits for the guest to let go of the device. With no guest, a reset is what makes QEMU finish it.
-  let heard = 0;
-  const guests = setInterval(() => {
-    const calls = site.calls().slice(heard);
-    heard += calls.length;
-    if (!calls.some(({ label }) => label.startsWith("detach"))) return;
-    for (const vm of VMS.filter(isUp)) void tolerant([`reset ${vm}`]);
-  }, 200);
 
   return {
     site,
@@ -250,7 +232,6 @@ export async function libvirtWorld(): Promise<World> {
     },
 
     async close() {
-      clearInterval(guests);
       await tolerant([
         ...domains()
           .filter(isUp)
