@@ -150,7 +150,7 @@ const WAITS: Step["do"][] = ["awaitTurn", "awaitReady"];
 const POWER_STEPS: Step["do"][] = ["stop", "start"];
 
 function needsLookAfter(job: Job, step: Step): boolean {
-  if (step.do === "checkStop") return Boolean(job.vms.validateStop ?? job.vms.holdSlowWork);
+  if (step.do === "checkStop") return job.vms.validateStop !== undefined || job.vms.holdSlowWork !== undefined;
   return step.do === "awaitReady" ? waitsForGuest(job) : step.do !== "destroy";
 }
 

@@ -28,13 +28,15 @@ export function isAmong(leftover: Leftover, others: Leftover[] = []): boolean {
   return others.some((other) => isDeepStrictEqual(asJson(other), asJson(leftover)));
 }
 
-function mayErase({ protect, keepLeftovers }: Desired, leftover: Leftover): boolean {
+function mayErase({ desired: { protect, keepLeftovers }, vm }: Situation, leftover: Leftover): boolean {
+  // A disk that is back stays in the trash, which is the only proof that it goes with the VM.
+  if (vm.stored.disks.some((disk) => isBack(leftover, disk))) return false;
   return !(protect && holdsData(leftover)) && !isAmong(leftover, keepLeftovers);
 }
 
 /** The last step of an update. `leftovers` are those that exist already: the plan's other steps name the rest. */
-export function erasing(desired: Desired, leftovers: Leftover[] = [], { done }: Progress): Step[] {
-  const due = done?.has("erase") ? [] : leftovers.filter((leftover) => mayErase(desired, leftover));
+export function erasing(situation: Situation, leftovers: Leftover[] = [], { done }: Progress): Step[] {
+  const due = done?.has("erase") ? [] : leftovers.filter((leftover) => mayErase(situation, leftover));
   return stepIf(due.length > 0, { do: "erase", leftovers: due, hazards: due.some(holdsData) ? [LEFT_EARLIER] : [] });
 }
 
@@ -65,7 +67,10 @@ export function erasedWithVm(situation: Omit<Situation, "rules">): { disks: Disk
   const isOwn = (disk: Disk): boolean =>
     keyed.includes(disk) || cloned.includes(disk) || trash.some((leftover) => isBack(leftover, disk));
   const swaps = (pendingUpdate?.swaps ?? []).map((swap) => ({ swap }));
-  return { disks: vm.stored.disks.filter(isOwn), leftovers: [...trash, ...cutLoose, ...detachedDisks(situation), ...swaps] };
+  return {
+    disks: vm.stored.disks.filter(isOwn),
+    leftovers: [...trash, ...cutLoose, ...detachedDisks(situation), ...swaps],
+  };
 }
 
 /** Going back to a snapshot can bring back a disk that was waiting to be erased. */

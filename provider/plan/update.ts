@@ -27,7 +27,7 @@ export function planUpdate(observed: Situation, progress: Progress): Plan {
   if (problems.length > 0) return { ...summary, record: situation.record, steps: [] };
 
   const steps = sequence(situation, power, handled, progress);
-  const erase = erasing(situation.desired, leftoversSoFar(situation), progress);
+  const erase = erasing(situation, leftoversSoFar(situation), progress);
   const work =
     steps.length > 0
       ? journalled(situation, power, handled, [...steps, ...erase], progress)
@@ -82,7 +82,7 @@ function finishing(situation: Situation, { deferred }: PowerPlan, progress: Prog
   if (undecided && record.pendingUpdate?.swaps.length) return { record, steps: [] };
 
   const closed = withUpdateClosed(situation);
-  return { record: closed, steps: erasing(desired, closed.trash, progress) };
+  return { record: closed, steps: erasing(situation, closed.trash, progress) };
 }
 
 function withRecordWritten({ vm }: Situation, { record, steps }: Work, { run }: Progress): Work {

@@ -236,3 +236,18 @@ test("a sums file is fetched once in a run", async (t) => {
   await program.edit("base", { path: undefined, url: `${server.url}/d.qcow2`, checksum: `${server.url}/SUMS` }).up();
   assert.equal(fetches, 1);
 });
+
+test("a deleted disk that a snapshot has brought back still goes with its VM", async (t) => {
+  const { site } = await on(t, SIMULATORS.proxmox);
+  const { program } = declareWeb(site, { disks: { data: { size: "1GiB" } }, power: "stopped" });
+  await program.up();
+  const vm = site.sim.vm("web");
+  const volume = vm.volumes.scsi1!.volid;
+  vm.takeSnapshot("monday");
+  await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+  vm.rollBack("monday");
+  await program.up();
+  assert.equal(vm.volumes.scsi1?.volid, volume);
+  await program.destroy();
+  assert.ok(!site.sim.volumes().some(({ volid }) => volid === volume));
+});

@@ -20,7 +20,10 @@ test("a bug of ours says how to get the log, and only the log has its stack", as
 
   const log = readFileSync(STEADYVM_LOG, "utf8");
   assert.match(log, /update VM "web": call GET .*, \d+ ms: /);
-  assert.match(log, /plan for a VM that is running: writeRecord; checkStop; apply cores \(nextStart\); stop; start; awaitReady/);
+  assert.match(
+    log,
+    /plan for a VM that is running: writeRecord; checkStop; apply cores \(nextStart\); stop; start; awaitReady/,
+  );
   assert.match(log, /unexpected error: TypeError: x is not a function\n\s+at /);
   assert.equal((await facts()).power, "running");
 });

@@ -58,7 +58,9 @@ export function historyOf(seed: number, acts: string[]): History {
     const vm = oneOf(favourites);
     const mishap = below(5) < 2 ? step(mishaps, vm) : undefined;
     const restart = TROUBLES.includes(mishap?.name ?? "") ? [step(["cores"], vm)] : [];
-    const others = Array.from({ length: oneOf([0, 1, 1, 1, 1, 2, 2]) }, () => step(vm === "old" ? editsOfOld : edits, vm));
+    const others = Array.from({ length: oneOf([0, 1, 1, 1, 1, 2, 2]) }, () =>
+      step(vm === "old" ? editsOfOld : edits, vm),
+    );
     return {
       by: "us",
       edits: [...others, ...restart],

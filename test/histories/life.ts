@@ -221,7 +221,8 @@ export class Life {
   private async up(mishap?: Step) {
     const { world, program } = this;
     const { name = "", pick = 0, vm = "" } = mishap ?? {};
-    if (TROUBLES.includes(name)) return upWithTrouble(name, { world, program, vm, pick, note: (text) => this.note(text) });
+    if (TROUBLES.includes(name))
+      return upWithTrouble(name, { world, program, vm, pick, note: (text) => this.note(text) });
     if (name === "" || /memory|bridge|pool/.test(name)) {
       const free = Math.floor(1.5 ** (pick % 12)) * 4096;
       const empty = name === "a full pool" ? world.fill?.(free) : undefined;

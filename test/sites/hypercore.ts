@@ -1,5 +1,10 @@
 import { hypercore } from "../../provider";
-import { type HypercoreOptions, type HypercoreSimulator, type HypercoreVm, startHypercore } from "../../provider/testing";
+import {
+  type HypercoreOptions,
+  type HypercoreSimulator,
+  type HypercoreVm,
+  startHypercore,
+} from "../../provider/testing";
 import { VirtualClock } from "../support/clock";
 import { interception } from "./simulated";
 import type { Hardware, Site } from "./site";

@@ -219,8 +219,12 @@ export class Program {
       },
     };
     const guardian = {
-      watch: async (uuid: string, brief: Brief) => void (run.killed || run.watched.set(uuid, structuredClone(brief))),
-      release: (uuid: string) => void (run.killed || run.watched.delete(uuid)),
+      watch: async (uuid: string, brief: Brief) => {
+        if (!run.killed) run.watched.set(uuid, structuredClone(brief));
+      },
+      release: (uuid: string) => {
+        if (!run.killed) run.watched.delete(uuid);
+      },
     };
     const clock = mortal(this.options.clock ?? systemClock, run);
     const wrap = (opened: Driver): Driver => {

@@ -17,7 +17,10 @@ export function ownRecord(vm: ObservedVm, { id, memory }: { id: string; memory: 
   if (stored?.claim === claim) {
     if (remembered?.claim !== claim) return stored;
     if (isOutdated(stored, remembered, vm)) return remembered;
-    return withWhatCameLater({ vm, record: withSlotsResolved(stored, memory.vm) }, { vm: memory.vm, record: remembered });
+    return withWhatCameLater(
+      { vm, record: withSlotsResolved(stored, memory.vm) },
+      { vm: memory.vm, record: remembered },
+    );
   }
   const record = stored ?? remembered;
   // A creation that failed may not have got its claim onto the VM that it resumed.
