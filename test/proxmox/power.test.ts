@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { MINUTE } from "../../provider/time";
 import { names, onBothVersions, setUp, strays, watchWrites } from "./setup";
 
 onBothVersions("a change of cores is foretold, staged, and takes one restart", async (t, version) => {
@@ -134,7 +135,33 @@ test("a backup's lock is waited out", async (t) => {
   assert.equal(vm.running?.cores, "2");
 });
 
-test("PowerState drives a VM that it doesn't own, and writes nothing to its config", async (t) => {
+test("a VM that is off counts as off while a backup reads it", async (t) => {
+  const { program, deploy } = await setUp(t, { virtual: true });
+  const vm = await deploy({ power: "stopped" });
+  vm.beginBackup();
+  await program.assertSettled();
+  const { messages } = await program.edit("web", { cores: 2, power: "unmanaged" }).preview();
+  assert.match(messages, /Ends stopped/);
+});
+
+for (const minutes of [25, 120]) {
+  test(`a backup that begins while the VM is off, and takes ${minutes} minutes, doesn't leave it off`, async (t) => {
+    const { sim, clock, program, deploy } = await setUp(t, { virtual: true });
+    const vm = await deploy({ cores: 1 });
+    const until = clock!.now() + minutes * MINUTE;
+    let endBackup = () => {};
+    const isOff = () => vm.power === "stopped" && vm.count("shutdown") > 0;
+    sim.faults.before({ when: isOff }, () => (endBackup = vm.beginBackup()));
+    sim.faults.before({ when: () => clock!.now() > until }, () => endBackup());
+    // Time passes quickly while the VM is locked.
+    sim.faults.before({ when: () => Boolean(vm.config.lock), times: Infinity }, () => clock!.skip(MINUTE / 2));
+    await program.edit("web", { cores: 2 }).up({ expectFailure: minutes > 30 });
+    endBackup();
+    assert.deepEqual([vm.power, vm.starts], ["running", 2]);
+  });
+}
+
+test("PowerState drives a VM that it doesn't own, and leaves its config as it was", async (t) => {
   const { sim, program, hypervisor } = await setUp(t);
   const vm = sim.addVm({ name: "legacy", running: true });
   const before = vm.config;

@@ -21,7 +21,8 @@ export const NO_WORKER = /got no worker upid/;
 const NO_USER_NAME = /^user name not set/;
 
 const TEMPORARY = /VM is locked|no quorum|cluster not ready|Too many|interrupted by signal|received interrupt/i;
-const STORAGE_OFFLINE = /storage '.*' is not online|(can't|could not|unable to) activate storage|mount error/;
+const STORAGE_OFFLINE =
+  /storage '.*' is (not online|disabled)|(can't|could not|unable to) activate storage|mount error/;
 /** A proxy in front of the node, or the node's own, got no answer. The request may have been carried out. */
 const UNANSWERED = [502, 503, 504, 595, 596, 597, 598, 599];
 

@@ -49,6 +49,8 @@ const POWER: Record<string, Power> = {
   "internal-error": "crashed",
   "guest-panicked": "crashed",
 };
+/** A backup needs a QEMU. It starts one for a VM that is off, keeps one whose guest goes off, and ends it afterwards. */
+const GUEST_IS_OFF = ["prelaunch", "shutdown"];
 /** A task that has just begun may not have written its VM's config yet. */
 const TASK_HEAD_START = 2 * SECOND;
 const MAX_MOVES = 3;
@@ -98,6 +100,7 @@ export function modelOf(config: Config, { node, vmId }: Place, pool?: string): V
 function powerOf(vmId: string, { status, qmpstatus = status, ha }: Status, { lock }: Config): Power {
   if (status === "stopped") return lock === "suspended" ? "saved" : "stopped";
   const state = status === "running" ? qmpstatus : status;
+  if (lock === "backup" && GUEST_IS_OFF.includes(state)) return "stopped";
   const power = POWER[state];
   if (!power) {
     const problem = `VM ${vmId} is in the state "${state}", and we can't tell whether that is running or stopped.`;
@@ -121,15 +124,17 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: S
       : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
   const model = modelOf(stored, place, pool);
   const guest = (): VmConfig => (isDeepStrictEqual(current, stored) ? model : modelOf(current, place, pool));
+  const power = powerOf(place.vmId, status, current);
+  const hasGuest = status.status === "running" && power !== "stopped";
   const vm = {
     ...place,
     uuid: uuidOf(current, place.vmId),
     digest,
     ha,
-    power: powerOf(place.vmId, status, current),
-    boot: status.pid,
+    power,
+    boot: hasGuest ? status.pid : undefined,
     stored: model,
-    running: status.status === "running" ? guest() : undefined,
+    running: hasGuest ? guest() : undefined,
     record: splitNotes(stored.description).record,
     busy: busy || undefined,
   };

@@ -1,11 +1,13 @@
 import type { Stop } from "../contract";
 import { type Change, diskAddress, isSwap, pathOf } from "../model";
+import { settingsIn } from "../setting-table";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
-import { type Config, keysLike, storageOf, UNUSED_KEY, VOLUME_KEY, volumeIn } from "./config";
+import { type Config, keysLike, parseProperties, storageOf, UNUSED_KEY, VOLUME_KEY, volumeIn } from "./config";
 import { isCloudInitDrive, seedKey } from "./devices";
 import { says } from "./failures";
 import { type ProxmoxVm, rawConfigs, readConfigs } from "./observe";
+import { hasOwnDrive } from "./own-drive";
 import { writersPrivileges } from "./privileges";
 import { ANYTHING } from "./replies";
 import { configKeyOf } from "./settings";
@@ -27,23 +29,27 @@ export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop):
   const changed = stop.changes.map(
     (change) => (change.kind === "setting" && configKeyOf(change.key)) || pathOf(change),
   );
-  // A move has checks of its own.
-  if (!stop.restarts || changed.includes("node")) return undefined;
+  if (!stop.restarts) return undefined;
   const { stored } = rawConfigs.get(vm) ?? (await readConfigs(cluster, vm));
-  const { node } = vm;
+  const node = String(settingsIn(stop.changes).node ?? vm.node);
+  // A move has checks of its own for networks and storages.
+  const stays = node === vm.node;
   const problems = await Promise.all([
     changed.includes("machine") ? undefined : machineProblem(cluster, node, stored.machine ?? ""),
     changed.includes("cores") ? undefined : coresProblem(cluster, node, Number(vm.stored.settings.cores)),
-    ...keptBridges(vm, stop.changes).map((bridge) => missingBridge(cluster, node, bridge)),
-    ...keptVolumes(stored, stop.changes).map((volume) => missingVolume(cluster, vm, volume)),
+    ...(stays ? keptBridges(vm, stop.changes) : []).map((bridge) => missingBridge(cluster, node, bridge)),
+    ...(stays ? keptVolumes(stored, stop.changes) : []).map((volume) => missingVolume(cluster, vm, volume)),
   ]);
   const problem = problems.find(Boolean);
   return problem && `It could not start again, so it is not stopped: ${problem}.`;
 }
 
 function keptBridges({ stored }: ProxmoxVm, changes: Change[]): string[] {
-  const edited = changes.flatMap((change) => (change.kind === "nic" ? (change.from?.mac ?? []) : []));
-  const kept = stored.nics.filter(({ mac, settings }) => settings.network && !edited.includes(mac));
+  const leaving = changes
+    .filter((change) => change.kind === "nic")
+    .filter(({ from, to }) => from?.settings.network !== to?.settings.network)
+    .map(({ from }) => from?.mac);
+  const kept = stored.nics.filter(({ mac, settings }) => settings.network && !leaving.includes(mac));
   return [...new Set(kept.map(({ settings }) => String(settings.network)))];
 }
 
@@ -61,10 +67,15 @@ function keptVolumes(config: Config, changes: Change[]): string[] {
     if (isSwap(change)) return change.swap.disk ? diskAddress(change.swap.disk) : seedKey(config);
     return change.kind === "disk" && change.from && !change.to ? diskAddress(change.from) : [];
   });
-  return keysLike(config, VOLUME_KEY)
-    .filter((key) => !UNUSED_KEY.test(key) && !leaving.includes(key))
-    .flatMap((key) => volumeIn(config, key) ?? [])
-    .filter((volume) => !isCloudInitDrive(volume));
+  const stays = (key: string | undefined): boolean => !leaving.includes(key);
+  const drives = keysLike(config, VOLUME_KEY).filter((key) => !UNUSED_KEY.test(key) && stays(key));
+  // Proxmox builds its own cloud-init drive at each start, and reads the snippets for it.
+  const readsSnippets = hasOwnDrive(config) && stays(seedKey(config)) && stays("cicustom");
+  return [
+    ...drives.map((key) => volumeIn(config, key)),
+    ...(readsSnippets ? Object.values(parseProperties(config.cicustom)) : []),
+    stays("hookscript") ? config.hookscript : undefined,
+  ].filter((volume) => volume !== undefined);
 }
 
 async function missingVolume(cluster: Cluster, { node }: ProxmoxVm, volume: string): Promise<string | undefined> {
@@ -76,6 +87,13 @@ async function missingVolume(cluster: Cluster, { node }: ProxmoxVm, volume: stri
     const wouldShow = await cluster.may(`/storage/${name}`, "Datastore.Audit");
     return wouldShow ? `the storage "${name}", which holds ${volume}, is not enabled on ${node}. Enable it` : undefined;
   }
+  // A snippet is read whatever its storage is said to take.
+  const kind = /^[^:]+:(iso|snippets)\//.exec(volume)?.[1] ?? "images";
+  if (kind !== "snippets" && !storage.content.split(",").includes(kind)) {
+    const command = `pvesm set ${name} --content ${storage.content},${kind}`;
+    return `the storage "${name}", which holds ${volume}, no longer takes ${kind} content. Run \`${command}\``;
+  }
+  if (isCloudInitDrive(volume)) return undefined;
   const isGone = await cluster.api.get(route`/nodes/${node}/storage/${name}/content/${volume}`, ANYTHING).then(
     () => false,
     (error: unknown) => says(error, FILE_STORAGES.includes(storage.type) ? NO_SUCH_FILE : NO_SUCH_BLOCK_VOLUME),

@@ -105,6 +105,7 @@ export interface StorageOptions {
   sizeGib?: number;
   /** The directory of a file storage. */
   path?: string;
+  disabled?: boolean;
 }
 
 export interface ProxmoxOptions extends ServerOptions {

@@ -52,9 +52,15 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
     return fail("start failed: QEMU exited with code 1");
   };
 
+  if (config.hookscript && !cluster.storeOf(vm.node, config.hookscript).find(config.hookscript))
+    fail(`hookscript error for ${vmid} on pre-start: script '${config.hookscript}' does not exist`);
   const snippets = Object.values(parseProperties(config.cicustom, CUSTOM_CLOUD_INIT));
   const volids = [...snippets, ...drivesIn(config).map(([, drive]) => drive.file)];
-  for (const volid of volids.filter(isOnStorage)) cluster.storeOf(vm.node, volid).get(volid);
+  for (const volid of volids.filter(isOnStorage)) {
+    const store = cluster.storeOf(vm.node, volid);
+    if (store.options.disabled) fail(`storage '${store.name}' is disabled`);
+    store.get(volid);
+  }
   for (const [, { file }] of drivesIn(config).filter(([, drive]) => isOnStorage(drive.file))) {
     const { name, content } = cluster.storeOf(vm.node, file);
     if (!content.includes(kindOf(file))) fail(`storage '${name}' does not support content-type '${kindOf(file)}'`);
@@ -112,6 +118,29 @@ export function setPaused(cluster: Cluster, vm: Vm, paused: boolean): void {
   record(cluster, vm, paused ? "pause" : "resume");
 }
 
+/** A backup of a VM that is off starts a QEMU whose guest never runs, and ends it afterwards. Returns that end. */
+export function beginBackup(cluster: Cluster, vm: Vm): () => void {
+  if (!vm.process) {
+    applyPending(cluster, vm);
+    vm.process = new QemuProcess(cluster.nextPid(), cluster.now(), { ...vm.config }, vm.cloudInitDrive ?? {});
+    Object.assign(vm.process, { paused: true, state: "prelaunch" });
+  }
+  vm.write("lock", "backup");
+  return () => {
+    vm.write("lock", undefined);
+    if (vm.process?.state !== "prelaunch") return;
+    vm.process.exit();
+    vm.process = undefined;
+  };
+}
+
+/** A start during a backup lets the guest run in the QEMU that is there. */
+function resumeInBackup(cluster: Cluster, vm: Vm, process: QemuProcess): void {
+  if (process.state !== "prelaunch") return setPaused(cluster, vm, false);
+  Object.assign(process, { paused: false, state: undefined, bootedFrom: cluster.now() });
+  record(cluster, vm, "start");
+}
+
 /** The work of a start task. */
 export async function start(
   cluster: Cluster,
@@ -123,7 +152,7 @@ export async function start(
   await cluster.lockVm(worker, vmid, async () => {
     const vm = cluster.vm(node, vmid);
     const { lock } = vm.config;
-    if (lock === "backup" && vm.process) return;
+    if (lock === "backup" && vm.process) return resumeInBackup(cluster, vm, vm.process);
     if (!skipLock && lock !== "suspended") vm.checkUnlocked();
     await worker.sleep(cluster.timings.start);
     powerOn(cluster, vm, worker);

@@ -6,7 +6,7 @@ import type { GuestBehaviour } from "./guest";
 import { requestHaState, wakeHa } from "./ha";
 import { relocate } from "./migration";
 import { applyPending, settlePending } from "./pending";
-import { powerOff, powerOn, reset, setPaused } from "./power";
+import { beginBackup, powerOff, powerOn, reset, setPaused } from "./power";
 import type { Values } from "./schema";
 import { canSnapshot, deleteSnapshot, rollBack, takeSnapshot, type SnapshotRequest } from "./snapshots";
 import type { Volume } from "./storage";
@@ -191,6 +191,11 @@ export class ProxmoxVm {
 
   unlock(): void {
     this.vm.write("lock", undefined);
+  }
+
+  /** Locks the VM as `vzdump` does. One that is off then reads as running, in the state "prelaunch". Returns the end. */
+  beginBackup(): () => void {
+    return beginBackup(this.cluster, this.vm);
   }
 
   /** Holds the lock file, which the API does not show. Returns the release. */

@@ -24,8 +24,8 @@ function status({ options, shared, content, total, used }: Store): Row {
     type: options.type,
     shared: Number(shared),
     content: content.join(","),
-    active: 1,
-    enabled: 1,
+    active: Number(!options.disabled),
+    enabled: Number(!options.disabled),
     total,
     used,
     avail: total - used,
@@ -129,10 +129,12 @@ export const storageRoutes: Route[] = [
   },
   {
     on: "PUT /storage/{storage}",
-    params: { content: LIST },
+    params: { content: LIST, disable: FLAG },
     allow: needs("/storage", "Datastore.Allocate"),
-    handle({ cluster, node, params: { storage = "", content } }) {
-      const { options } = cluster.store(node, storage);
+    handle({ cluster, params: { storage = "", content, disable } }) {
+      const options =
+        cluster.storages.find(({ name }) => name === storage) ?? fail(`storage '${storage}' does not exist`);
+      if (disable) options.disabled = disable === "1";
       // The new list replaces the old one, even if the storage has volumes of a kind that it leaves out.
       if (content) options.content = splitList(content);
       return { storage, type: options.type };
@@ -141,12 +143,13 @@ export const storageRoutes: Route[] = [
   {
     on: "GET /nodes/{node}/storage",
     params: { content: LIST, enabled: FLAG, format: FLAG, storage: TEXT, target: TEXT },
-    handle: ({ cluster, caller, node, params: { content, storage, target = node } }) =>
+    handle: ({ cluster, caller, node, params: { content, enabled, storage, target = node } }) =>
       [...cluster.node(node).stores.values()]
         .filter(
           ({ name, shared }) =>
             caller.may(`/storage/${name}`, ...READ) && name === (storage ?? name) && (shared || target === node),
         )
+        .filter(({ options }) => enabled !== "1" || !options.disabled)
         .filter((store) => !content || splitList(content).some((kind) => store.content.includes(kind)))
         .map((store) => ({ storage: store.name, ...status(store), used_fraction: store.used / store.total })),
   },
