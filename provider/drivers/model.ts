@@ -134,6 +134,8 @@ export interface Swap {
   previous?: string;
   /** The boot disk from before. The new one takes its bus, slot and options. */
   disk?: Disk;
+  /** What a leftover keeps of `disk`, since a volume's name can go to another one. */
+  previousSize?: number;
 }
 
 /** With no `to`, the setting goes back to being unset. */

@@ -86,8 +86,8 @@ function withTrash(record: OwnerRecord, leftovers: Leftover[]): OwnerRecord {
   return { ...record, trash: trash.length > 0 ? trash : undefined };
 }
 
-function leftoverOf({ part, generation, previous }: Swap): Leftover {
-  return { swap: { part, generation, previous } };
+function leftoverOf({ part, generation, previous, disk }: Swap): Leftover {
+  return { swap: { part, generation, previous, ...(disk && { previousSize: disk.size }) } };
 }
 
 export function withPending(record: OwnerRecord, update: Partial<PendingUpdate>): OwnerRecord {

@@ -20,6 +20,7 @@ const swap = z.object({
   generation: z.number(),
   previous: z.string().optional(),
   disk: storedDisk.optional(),
+  previousSize: z.number().optional(),
 });
 
 const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })]));

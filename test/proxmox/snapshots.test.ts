@@ -156,3 +156,27 @@ test("a disk that takes an erased boot disk's name is not taken for it", async (
   assert.equal(vm.volumes.scsi5!.volid, old);
   await program.assertSettled();
 });
+
+for (const what of ["a new image", "deleteDisks"] as const) {
+  test(`someone's detached disk that has the name of one that ${what} left behind is never erased`, async (t) => {
+    for (const end of ["up", "destroy"] as const) {
+      const { sim, program, vm, call } = await lived(t, ERASURES[what].before);
+      const old = vm.volumes[ERASURES[what].slot]!.volid;
+      vm.takeSnapshot("monday");
+      await program.edit("web", ERASURES[what].after).up();
+      vm.deleteSnapshot("monday");
+      await call("PUT", "/config", { delete: "unused0" });
+      await call("POST", "/config", { scsi5: "local-lvm:7" });
+      await call("PUT", "/config", { delete: "scsi5" });
+      await program[end]();
+      assert.deepEqual(strays(sim), [old]);
+    }
+  });
+}
+
+test("a disk that was grown by hand is still erased by deleteDisks or a new image", async (t) => {
+  const { sim, program, call } = await lived(t, DATA);
+  for (const disk of ["scsi0", "scsi1"]) await call("PUT", "/resize", { disk, size: "+5G" });
+  await program.edit("web", { source: "next", ...ERASURES.deleteDisks.after }).up();
+  assert.deepEqual(strays(sim), []);
+});

@@ -11,18 +11,17 @@ import {
   type SwapChange,
 } from "../model";
 import { settingsIn } from "../setting-table";
-import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { stagingSlotFor, deliver, reimage, restoreBootDisk } from "./delivery";
 import { bootKeys, newDiskId, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
-import { HOTPLUG_FAILED, ignoring, refusal, says } from "./failures";
+import { HOTPLUG_FAILED, refusal, says } from "./failures";
+import { sizeOf } from "./files";
 import { migrate } from "./migrate";
 import { joinNotes } from "./notes";
 import { type ProxmoxVm, readConfigs } from "./observe";
 import { RAW } from "./raw-settings";
-import { VOLUME } from "./replies";
 import { reseed, restoreSeed } from "./seeds";
 import { asText } from "./setting";
 import { writeSettings } from "./settings";
@@ -45,10 +44,7 @@ export async function apply(
 /** The key of the TPM state that we detached. Its name may have been used again since, so its size has to fit too. */
 export async function detachedTpmState({ cluster, vm, current, notes: { tpm } }: Editor): Promise<string | undefined> {
   const key = tpm && keyOf(current, tpm, UNUSED_KEY);
-  if (!key) return undefined;
-  const path = route`/nodes/${vm.node}/storage/${storageOf(tpm) ?? ""}/content/${tpm}`;
-  const found = await cluster.api.get(path, VOLUME).catch(ignoring(/volume_size_info|not exist|no such/i));
-  return found?.size === TPM_STATE_SIZE ? key : undefined;
+  return key && (await sizeOf(cluster, vm.node, tpm)) === TPM_STATE_SIZE ? key : undefined;
 }
 
 class Application {

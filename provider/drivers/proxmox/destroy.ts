@@ -8,7 +8,7 @@ import { isStagingSlot } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
-import { disksOf } from "./leftovers";
+import { provenDisksOf } from "./leftovers";
 import { liveRows, type ProxmoxVm } from "./observe";
 import { VOLUMES } from "./replies";
 import { EMPTY_CD, seedPrefix, uploadedSeed } from "./seeds";
@@ -34,7 +34,7 @@ export async function validateDestroy(
     return `Proxmox would erase ${foreign.join(", ")} with it, which someone else attached. Reassign or remove that first.`;
   }
   const editor = leftovers.length > 0 && (await Editor.open(cluster, vm));
-  const detached = editor ? leftovers.flatMap((leftover) => disksOf(editor, leftover)) : [];
+  const detached = editor ? await provenDisksOf(editor, leftovers) : [];
   const erased = [...ours.flatMap(({ volume }) => volume ?? []), ...detached].filter(
     (volume) => ownerOf(volume) === vm.vmId,
   );
@@ -107,7 +107,7 @@ async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[], le
   const tpmState = await detachedTpmState(editor);
   await editor.write(Object.fromEntries(foreignDisksAtRisk(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   // A leftover that is still here is held by a snapshot, and goes together with that.
-  const own = [...ours.map(({ volume }) => volume), ...leftovers.flatMap((leftover) => disksOf(editor, leftover))];
+  const own = [...ours.map(({ volume }) => volume), ...(await provenDisksOf(editor, leftovers))];
   const { current } = editor;
   const unused = keysLike(current, UNUSED_KEY).filter(
     (key) => !isStagingSlot(key) && !own.includes(volumeIn(current, key)),

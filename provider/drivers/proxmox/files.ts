@@ -4,8 +4,8 @@ import type { Reporter } from "../contract";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { storageOf } from "./config";
-import { refusal } from "./failures";
-import { type StorageRow, VOLUMES } from "./replies";
+import { ignoring, refusal } from "./failures";
+import { type StorageRow, VOLUME, VOLUMES } from "./replies";
 
 // Files on a node's storages: seeds, which are "iso" content, and images on their way in, which are "import" content.
 
@@ -91,4 +91,10 @@ export async function removeFiles({ tasks }: Cluster, node: string, volumes: str
     const path = route`/nodes/${node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
     await tasks.run("DELETE", path, {}, { what: `${volume} to be removed` });
   }
+}
+
+/** `undefined` if there is no such volume. */
+export async function sizeOf({ api }: Cluster, node: string, volume: string): Promise<number | undefined> {
+  const path = route`/nodes/${node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
+  return (await api.get(path, VOLUME).catch(ignoring(/volume_size_info|not exist|no such|Failed to find/i)))?.size;
 }

@@ -1,21 +1,44 @@
 // What finished changes leave behind: detached disks and replaced seeds.
+import { MIB } from "../../schema/scalars";
 import type { Leftover } from "../model";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { DRIVE_KEY, isOn, keyOf, ownerOf, storageOf, VOLUME_KEY } from "./config";
 import { cancelDelivery, eraseNotedVolume, stagingSlotFor } from "./delivery";
 import { Editor } from "./editor";
+import { sizeOf } from "./files";
 import type { ProxmoxVm } from "./observe";
 import { VOLUMES } from "./replies";
 import { removeUnusedSeeds, seedsOf } from "./seeds";
 import { usersOfVolumes } from "./usage";
 
-/** The disk volumes that erasing a leftover would remove. */
-export function disksOf({ current, stored, notes }: Editor, leftover: Leftover): string[] {
+/** A storage rounds a size up by less than this. */
+const ROUNDING = 64 * MIB;
+
+/** The disk volumes that a leftover names, and that are in no drive. */
+function disksOf({ current, stored, notes }: Editor, leftover: Leftover): string[] {
   if ("swap" in leftover && leftover.swap.part === "seed") return [];
   const named = "disk" in leftover ? [leftover.disk.volume] : [leftover.swap.previous, notes.toErase];
   const isAttached = (volume: string): boolean => [current, stored].some((config) => keyOf(config, volume, DRIVE_KEY));
   return named.filter((volume) => volume !== undefined).filter((volume) => !isAttached(volume));
+}
+
+/** The volumes that erasing these would remove. The name of one that was erased by hand may be another disk's now. */
+export async function provenDisksOf(editor: Editor, leftovers: Leftover[]): Promise<string[]> {
+  const { cluster, vm } = editor;
+  const proven: string[] = [];
+  for (const leftover of leftovers) {
+    const known =
+      "disk" in leftover
+        ? leftover.disk
+        : { volume: leftover.swap.previous, size: leftover.swap.previousSize ?? leftover.swap.disk?.size ?? 0 };
+    for (const volume of disksOf(editor, leftover)) {
+      const expected = volume === known.volume && ownerOf(volume) === vm.vmId ? known.size : 0;
+      const found = expected ? await sizeOf(cluster, vm.node, volume) : undefined;
+      if (found === undefined || Math.abs(found - expected) < ROUNDING) proven.push(volume);
+    }
+  }
+  return proven;
 }
 
 export async function usersOf(cluster: Cluster, vm: ProxmoxVm, leftover: Leftover): Promise<string[]> {
@@ -30,13 +53,12 @@ export async function erase(cluster: Cluster, vm: ProxmoxVm, leftovers: Leftover
   const editor = await Editor.open(cluster, vm);
   for (const leftover of leftovers) {
     if ("disk" in leftover) {
-      const { disk } = leftover;
-      await (disk.volume ? eraseDisk(editor, disk.volume) : cancelDelivery(editor, stagingSlotFor(disk)));
+      if (!leftover.disk.volume) await cancelDelivery(editor, stagingSlotFor(leftover.disk));
     } else if (leftover.swap.part === "boot") {
       await cancelDelivery(editor, stagingSlotFor(leftover.swap));
       await eraseNotedVolume(editor);
-      if (leftover.swap.previous) await eraseDisk(editor, leftover.swap.previous);
     } else await removeUnusedSeeds(editor);
+    for (const volume of await provenDisksOf(editor, [leftover])) await eraseDisk(editor, volume);
   }
 }
 
