@@ -65,6 +65,9 @@ export async function startProxy(
       }
     };
     const ended = replies().catch(() => {});
+    let struck: unknown;
+    // A daemon that ends hangs up. A strike that restarts it is waited for, or the virtual clock would race ahead.
+    void ended.then(() => struck).then(() => client.end());
 
     const pass = async (frame: Buffer, strike?: Strike) => {
       await strike?.before?.();
@@ -75,9 +78,12 @@ export async function startProxy(
       inFlight.add(settled);
       daemon.write(frame);
       const reply = await answered;
-      await strike?.after?.();
-      if (strike?.blow === "lose reply") client.destroy();
-      else client.write(reply);
+      const passBack = async () => {
+        await strike?.after?.();
+        if (strike?.blow === "lose reply") client.destroy();
+        else client.write(reply);
+      };
+      await (struck = Promise.all([struck, passBack()]));
     };
 
     try {
