@@ -64,11 +64,12 @@ export async function virsh(...args: string[]): Promise<string> {
 }
 
 /** Ends the lab's libvirtd and starts another, with these variables set. Guests run on. */
-export async function restartDaemon(env: NodeJS.ProcessEnv = {}): Promise<void> {
+export async function restartDaemon(env: NodeJS.ProcessEnv = {}, whileDown?: () => unknown): Promise<void> {
   if (!process.env.STEADYVM_LAB) throw new Error("Outside a lab, that would be the machine's own daemon.");
   const pid = Number(readFileSync("/run/libvirtd.pid", "utf8"));
   process.kill(pid);
   await eventually(() => assert.ok(!existsSync(`/proc/${pid}`)));
+  await whileDown?.();
   await execute("libvirtd", ["--daemon"], { env: { ...process.env, ...env } });
 }
 

@@ -54,10 +54,11 @@ export class Dialler {
       }
     }
     // Where sshd forbids forwarding, libvirt's own relay does the same over a session.
-    this.throughHelper = true;
     const relay = socket ? `nc -U ${shellQuote(socket)}` : `virt-ssh-helper ${shellQuote(name)}`;
     const channel = await login.spawn(relay);
     channel.stderr.resume();
+    // A daemon that is restarting refuses a forward too, and the host may have no relay. So only an answer decides.
+    channel.once("data", () => (this.throughHelper = true));
     return channel;
   }
 
