@@ -26,6 +26,8 @@ export interface Volume {
   size: number;
   /** The length of its file, and when that was last written, in seconds as libvirt gives them. */
   file: { length: number; written: string };
+  /** When its inode last changed. A copy can't have the same, so it tells a file's second name from a copy. */
+  changed?: string;
   backing?: { path: string; format: string };
 }
 
@@ -102,6 +104,7 @@ export class Storage {
       format: format === "iso" ? "raw" : format,
       size: Number(read(volume, "capacity")),
       file: { length: Number(read(volume, "physical")), written: read(volume, "target/timestamps/mtime") ?? "" },
+      changed: read(volume, "target/timestamps/ctime"),
       backing: base ? { path: base, format: read(volume, "backingStore/format@type") ?? "raw" } : undefined,
     };
   }

@@ -1,8 +1,10 @@
+import { posix } from "node:path";
 import { type Clock, SECOND } from "../../time";
 import { sourceOf } from "./devices";
 import { type DomainName, type Domains, XmlFlag } from "./rpc/domains";
 import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
-import { type Pool, pathOfVolume, type Storage } from "./storage";
+import { type Pool, pathOfVolume, poolOf, type Storage, type Volume, volumeAt } from "./storage";
+import { hasIdInName } from "./volume-names";
 import { all, type Element, first, parseXml, read } from "./xml";
 
 /** How long `isAttached` trusts a survey. Otherwise, making many VMs would read every definition once for each. */
@@ -101,18 +103,15 @@ export class Usage {
   }
 
   private async survey(): Promise<Uses> {
-    const [byOverlays, byDomains] = await Promise.all([this.byOverlays(), this.byDomains(true)]);
-    return new Uses([...byOverlays, ...byDomains], await this.storage.pools());
+    const [volumes, byDomains] = await Promise.all([this.volumes(), this.byDomains(true)]);
+    const pools = await this.storage.pools();
+    const uses = [...byOverlays(volumes, pools), ...byDomains];
+    return new Uses([...uses, ...underOtherPaths(uses, volumes, pools)], pools);
   }
 
-  private async byOverlays(): Promise<Use[]> {
-    const [volumes, pools] = [await this.storage.listAll(), await this.storage.pools()];
-    const found = volumes.map(async (id): Promise<Use[]> => {
-      const base = (await this.storage.find(id).catch(ignoringRefusal))?.backing;
-      const label = `volume ${JSON.stringify(id)}`;
-      return base ? [{ path: pathOfVolume(base.path, pools), by: pathOfVolume(id, pools), label }] : [];
-    });
-    return (await Promise.all(found)).flat();
+  private async volumes(): Promise<Volume[]> {
+    const found = (await this.storage.listAll()).map((id) => this.storage.find(id).catch(ignoringRefusal));
+    return (await Promise.all(found)).flatMap((volume) => volume ?? []);
   }
 
   private async byDomains(withHistory: boolean): Promise<Use[]> {
@@ -154,8 +153,34 @@ export class Usage {
   }
 }
 
+function byOverlays(volumes: Volume[], pools: Pool[]): Use[] {
+  return volumes.flatMap(({ id, backing }) => {
+    const label = `volume ${JSON.stringify(id)}`;
+    return backing ? [{ path: pathOfVolume(backing.path, pools), by: pathOfVolume(id, pools), label }] : [];
+  });
+}
+
+/** Through a link or a second mount, a pool's folder has two paths, and libvirt resolves neither. */
+function underOtherPaths(uses: Use[], volumes: Volume[], pools: Pool[]): Use[] {
+  const byName = new Map<string, Map<string, Volume>>();
+  for (const volume of volumes) {
+    const name = posix.basename(volume.id);
+    byName.set(name, (byName.get(name) ?? new Map<string, Volume>()).set(pathOfVolume(volume.id, pools), volume));
+  }
+  return uses.flatMap((use) => {
+    const namesakes = byName.get(posix.basename(use.path));
+    const used = namesakes?.get(use.path);
+    // Outside the pools nothing tells a copy from the file itself. A name with an id of ours is one of the two.
+    const mayBeAny = !poolOf(volumeAt(use.path, pools)) && hasIdInName(use.path);
+    const label = `${use.label} (through ${use.path}, which may be the same file)`;
+    return [...(namesakes ?? [])]
+      .filter(([path, { changed }]) => path !== use.path && (mayBeAny || (changed && changed === used?.changed)))
+      .map(([path]) => ({ ...use, path, label }));
+  });
+}
+
 /** A disk's file, and then the files below it, as far as the definition lists them. */
-function pathsOf(disk: Element | undefined, pools: Pool[]): string[] {
+export function pathsOf(disk: Element | undefined, pools: Pool[]): string[] {
   const source = disk && sourceOf(disk, pools);
   return source ? [pathOfVolume(source, pools), ...pathsOf(first(disk, "backingStore"), pools)] : [];
 }

@@ -35,6 +35,11 @@ export function isNamedAsClone(stem: string, volume: string): boolean {
   return CLONED.test(afterStem(stem, volume));
 }
 
+/** As every image, and every volume that we make for a VM. */
+export function hasIdInName(volume: string): boolean {
+  return /-[0-9a-f]{8}[.-][^/]*$/.test(volume);
+}
+
 export function isNamedAfter(stem: string, volume: string): boolean {
   return afterStem(stem, volume) !== "";
 }
