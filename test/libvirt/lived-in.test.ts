@@ -1,14 +1,14 @@
 // What people do to a VM's volumes over the years: copies, overlays, snapshots and checkpoints.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { existsSync, statfsSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, statfsSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { test, type TestContext } from "node:test";
 import { tempDir } from "../images/fixtures";
 import { createPool, define, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";
 import { Program } from "../support/program";
-import { hypervisor, idleVm, stateOf, storedXml } from "./setting";
+import { commandsIn, hypervisor, idleVm, stateOf, storedXml } from "./setting";
 
 const lib = needs("libvirt");
 
@@ -71,6 +71,52 @@ test("an overlay that no pool has listed yet keeps its base", lib, async (t) => 
   await program.destroy({ expectFailure: "maybe" });
   assert.deepEqual(await pool.volumes(), [path.basename(image)]);
   await virsh("vol-delete", "on-image", elsewhere.name);
+});
+
+test(
+  "a disk that is used through a link to its folder stays, and a copy that is used holds nothing",
+  lib,
+  async (t) => {
+    const { program, pool } = await idleVm(t, { power: "stopped" });
+    await program.up();
+    const [[boot], elsewhere, link] = [await filesOf(), await createPool(), `${pool.dir}-link`];
+    symlinkSync(pool.dir, link);
+    overlayOn(path.join(link, path.basename(boot)), path.join(elsewhere.dir, "overlay"));
+    const assertKept = async () => {
+      assert.match(
+        (await program.destroy({ expectFailure: true })).error,
+        /used by volume ".*overlay" \(through .*untouched/,
+      );
+      assert.ok(existsSync(boot));
+    };
+    await assertKept();
+    await virsh("pool-create-as", "linked", "dir", "--target", link);
+    await assertKept();
+
+    const copy = await elsewhere.add(boot);
+    execFileSync("qemu-img", ["rebase", "-b", "", copy]);
+    overlayOn(copy, path.join(elsewhere.dir, "overlay"));
+    await program.destroy();
+    await virsh("pool-destroy", "linked");
+    assert.deepEqual([await pool.volumes(), existsSync(copy)], [[], true]);
+  },
+);
+
+test("a pool that was stopped or renamed is refused in preview", lib, async (t) => {
+  const { program, pool } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB" } } });
+  await program.up();
+  await virsh("pool-destroy", pool.name);
+  execFileSync("sh", ["-c", commandsIn(await program.refusal())[0]]);
+  await program.assertSettled();
+
+  const rename = (from: string, to: string) =>
+    virsh(
+      `pool-destroy ${from}; pool-undefine ${from}; pool-define-as ${to} dir --target ${pool.dir}; pool-start ${to}`,
+    );
+  await rename(pool.name, "renamed");
+  assert.match(await program.refusal(), /disks\.data\.storage: there is no storage pool "pool-/);
+  await rename("renamed", pool.name);
+  await program.assertSettled();
 });
 
 test(

@@ -8,6 +8,7 @@ import { howToMerge } from "./snapshots";
 import { type Pool, poolOf, volumeAt } from "./storage";
 import { attachedTo, homeFor } from "./swaps";
 import { historyOf, type Uses } from "./usage";
+import { whyTransient } from "./validate";
 import { isNamedAfter, isNamedAsSeed, isNamedForSwap, swapName } from "./volume-names";
 
 // A volume is erased only if the VM's record or notes name it, pool and all, and a fresh look finds no other user.
@@ -33,7 +34,8 @@ export async function eraseLeftovers({ storage, usage }: Host, vm: Domain, lefto
 }
 
 export async function validateDestroy(host: Host, vm: Domain, ours: Disk[]): Promise<string | undefined> {
-  return obstacleTo(host, vm, ours, await host.usage.afresh());
+  const transient = await whyTransient(host, vm);
+  return transient ? `${transient}.` : obstacleTo(host, vm, ours, await host.usage.afresh());
 }
 
 /** The VM's own snapshots and checkpoints go with it, so what only they need goes too. */

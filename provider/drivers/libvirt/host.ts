@@ -93,6 +93,12 @@ export class Host {
     return (await Promise.all(described)).map((each) => parseXml(each.text()));
   }
 
+  /** The names of the host's network interfaces. */
+  async interfaces(): Promise<string[]> {
+    const reply = await this.client.call(Procedure.listInterfaces, u32(1), u32(0));
+    return reply.list(() => ({ name: reply.text(), mac: reply.text() })).map(({ name }) => name);
+  }
+
   activeNetworks(): Promise<Network[]> {
     return this.networks(ACTIVE);
   }

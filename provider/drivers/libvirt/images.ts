@@ -4,7 +4,7 @@ import type { ImageContent } from "../../images";
 import type { Problem } from "../../schema/problem";
 import type { ImageDriver, ImagePlace, NewImage, Reporter, StoredImage } from "../contract";
 import type { Host } from "./host";
-import { Code, ignoring } from "./rpc/errors";
+import { Code, hasCode, ignoring } from "./rpc/errors";
 import { Procedure } from "./rpc/procedures";
 import { formatUuid, text, u32, uuid } from "./rpc/xdr";
 import { DEFAULT_POOL, poolOf, type Volume } from "./storage";
@@ -46,7 +46,13 @@ export class Images implements ImageDriver {
   }
 
   async observe(id: string): Promise<StoredImage | undefined> {
-    const [volume, label] = await Promise.all([this.host.storage.find(id), this.labelOf(id)]);
+    const { storage } = this.host;
+    const inStoppedPool = async (error: unknown): Promise<never> => {
+      if (!hasCode(error, Code.wrongState)) throw error;
+      const advice = this.host.advice.start({ kind: "pool", name: poolOf(id) });
+      throw new SteadyError("refused", `Its pool ${JSON.stringify(poolOf(id))} is not active. To start it, ${advice}.`);
+    };
+    const [volume, label] = await Promise.all([storage.find(id).catch(inStoppedPool), this.labelOf(id)]);
     if (!volume) return undefined;
     const image = { id, name: id.slice(poolOf(id).length + 1), storage: poolOf(id), size: volume.size };
     const isAltered = label.stamp !== undefined && label.stamp !== stampOf(volume);

@@ -36,8 +36,13 @@ export function areSameDevices(declared: string[], observed: string[]): boolean 
   return declared.every((xml, index) => isSameDevice(xml, observed[index] ?? ""));
 }
 
+export function removeRawDevices(domain: Element, { except = [] }: { except?: string[] } = {}): void {
+  const stays = (xml: string): boolean => except.some((declared) => areSameDevices([declared], [xml]));
+  remove(...(notesOf(domain).devices ?? []).map((xml, index) => (stays(xml) ? undefined : locate(domain, xml, index))));
+}
+
 export function setRawDevices(domain: Element, declared: string[], passwords: Iterable<string>): void {
-  remove(...(notesOf(domain).devices ?? []).map((xml, index) => locate(domain, xml, index)));
+  removeRawDevices(domain);
   const unsealed = declared.map((xml) => unsealDevice(xml, passwords));
   for (const [index, { device }] of unsealed.entries()) {
     if (ONLY_ONE.includes(device.tagName)) remove(...all(domain, `devices/${device.tagName}`));

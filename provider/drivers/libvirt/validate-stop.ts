@@ -1,88 +1,135 @@
 import type { Stop } from "../contract";
 import { type Change, isSwap, pathOf } from "../model";
-import { sourceOf } from "./devices";
+import { diskElements, findNicElement, sourceOf } from "./devices";
 import type { Host } from "./host";
 import type { Domain } from "./observe";
+import { removeRawDevices } from "./raw-devices";
 import { XmlFlag } from "./rpc/domains";
 import { ignoringRefusal, isMissingFile } from "./rpc/errors";
-import { pathOfVolume, type Pool, type Volume, volumeAt } from "./storage";
-import { whyNoNetwork } from "./validate";
-import { all, type Element, parseXml, read } from "./xml";
+import { topOf } from "./snapshots";
+import { pathOfVolume, type Pool, volumeAt } from "./storage";
+import { pathsOf } from "./usage";
+import { whyNoNetwork, whyTransient } from "./validate";
+import { all, type Element, first, parseXml, read, remove } from "./xml";
 
 // A running VM holds its files and devices open, so it lives on without much that its next start would need.
 
 export async function validateStop(host: Host, vm: Domain, { restarts, changes }: Stop): Promise<string | undefined> {
-  if (!(await host.domains.isPersistent(vm.uuid))) {
-    const remedy = `To make it persistent, ${host.advice.define(vm.uuid)}`;
-    return `It is a transient domain, which libvirt forgets when it stops. ${remedy}.`;
-  }
-  if (!restarts) return undefined;
+  const transient = await whyTransient(host, vm);
+  if (transient) return `${transient}.`;
 
-  const domain = parseXml(await host.domains.xml(vm.uuid, XmlFlag.inactive));
-  const changed = changes.map(pathOf);
+  const pools = await host.storage.pools(true);
+  const domain = await withoutLeaving(host, vm, changes, pools);
+  if (!restarts) return dataOnlyInOpenFile(host, vm, domain, pools);
+
   const missing = await Promise.all([
-    missingFile(host, vm, domain, changes),
-    missingNetwork(host, vm, changes),
-    changed.includes("libvirt.machine") ? undefined : missingMachine(host, domain),
-    changed.includes("libvirt.devices") ? undefined : missingHostDevice(host, domain),
+    missingFile(host, vm, domain, pools),
+    missingNetwork(host, domain),
+    changes.some((change) => pathOf(change) === "libvirt.machine") ? undefined : missingMachine(host, domain),
+    missingHostDevice(host, domain),
   ]);
   const what = missing.find(Boolean);
   return what && `It could not start again, so it is not stopped: ${what}.`;
 }
 
-async function missingFile(host: Host, vm: Domain, domain: Element, changes: Change[]): Promise<string | undefined> {
-  const pools = await host.storage.pools(true);
-  const replaced = changes.flatMap((change) => {
-    if (isSwap(change)) return change.swap.part === "seed" ? vm.stored.seed : vm.stored.disks[0]?.volume;
-    return change.kind === "disk" && !change.to ? change.from?.volume : [];
-  });
-  const leaving = replaced.flatMap((volume) => (volume ? pathOfVolume(volume, pools) : []));
+/** The stored definition, without the devices that the changes remove or replace. */
+async function withoutLeaving(host: Host, vm: Domain, changes: Change[], pools: Pool[]): Promise<Element> {
+  const domain = parseXml(await host.domains.xml(vm.uuid, XmlFlag.inactive));
+  const removeDrive = (volume: string | undefined): void => {
+    const path = volume && pathOfVolume(topOf(vm.covered, volume), pools);
+    remove(
+      ...all(domain, "devices/disk").filter((drive) => pathOfVolume(sourceOf(drive, pools) ?? "", pools) === path),
+    );
+  };
+  for (const change of changes) {
+    if (isSwap(change)) removeDrive(change.swap.part === "seed" ? vm.stored.seed : vm.stored.disks[0]?.volume);
+    else if (change.kind === "disk" && !change.to) removeDrive(change.from?.volume);
+    else if (change.kind === "nic" && change.from) remove(findNicElement(domain, change.from.mac));
+    else if (change.kind === "setting" && change.key === "libvirt.devices")
+      removeRawDevices(domain, { except: change.to as string[] | undefined });
+  }
+  return domain;
+}
 
-  for (const drive of all(domain, "devices/disk")) {
-    const volume = sourceOf(drive, pools);
-    const isOptional = (read(drive, "source@startupPolicy") ?? "mandatory") !== "mandatory";
-    if (!volume || isOptional || leaving.includes(pathOfVolume(volume, pools))) continue;
+/** A disk whose file was deleted lives on for as long as QEMU has it open. */
+async function dataOnlyInOpenFile(host: Host, vm: Domain, domain: Element, pools: Pool[]): Promise<string | undefined> {
+  const open = (vm.running?.disks ?? []).map(({ volume }) => topOf(vm.covered, volume));
+  for (const drive of diskElements(domain)) {
+    const volume = sourceOf(drive, pools) ?? "";
+    if (!open.includes(volume) || (await host.storage.probe(volume)) !== "missing") continue;
+    const cause = `${pathOfVolume(volume, pools)} is missing, so a stop would lose what drive ${nameOf(drive)} holds`;
+    return `It is not stopped: ${cause}. Put the file back, or save the data and stop the VM by hand.`;
+  }
+  return undefined;
+}
+
+async function missingFile(host: Host, vm: Domain, domain: Element, pools: Pool[]): Promise<string | undefined> {
+  for (const drive of all(domain, "devices/disk").filter(isMandatory)) {
     const pool = pools.find(({ name }) => name === read(drive, "source@pool"));
     if (pool && !pool.active)
       return `pool "${pool.name}" is not active. To start it, ${host.advice.start({ kind: "pool", name: pool.name })}`;
-    const gone = await firstMissing(host, vm, drive, volume, pools);
-    if (gone)
-      return `${gone}, which drive ${read(drive, "target@dev")} needs, is missing. Put it back, or take it off the VM`;
+    const gone = await firstMissing(host, vm, drive, pools);
+    if (gone) return `${gone}, which drive ${nameOf(drive)} needs, is missing. Put it back, or take it off the VM`;
   }
   return undefined;
 }
 
 /** Of the drive's file and the files under it, one that is proven gone. */
-async function firstMissing(
-  host: Host,
-  vm: Domain,
-  drive: Element,
-  top: string,
-  pools: Pool[],
-): Promise<string | undefined> {
-  const file = read(drive, "source@file");
+async function firstMissing(host: Host, vm: Domain, drive: Element, pools: Pool[]): Promise<string | undefined> {
+  const file = read(drive, "source@file") ?? read(drive, "source@dev");
   // A domain can read only its raw files, but those in any folder.
   if (file && read(drive, "driver@type") === "raw") {
     const isGone = await host.domains.peek(vm.uuid, file, { offset: 0, length: 1 }).then(() => false, isMissingFile);
     if (isGone) return file;
   }
-  const seen = new Set<string>();
-  for (let id: string | undefined = top; id && !seen.has(id);) {
-    seen.add(id);
-    const volume: Volume | "missing" | undefined = await host.storage.probe(id);
+  // The loop also visits what is added to the set on the way.
+  const layers = new Set(pathsOf(drive, pools).map((path) => volumeAt(path, pools)));
+  for (const id of layers) {
+    const volume = await host.storage.probe(id);
     if (volume === "missing") return pathOfVolume(id, pools);
-    id = volume?.backing && volumeAt(volume.backing.path, pools);
+    if (volume?.backing) layers.add(volumeAt(volume.backing.path, pools));
   }
   return undefined;
 }
 
-async function missingNetwork(host: Host, { stored }: Domain, changes: Change[]): Promise<string | undefined> {
-  const edited = changes.flatMap((change) => (change.kind === "nic" ? (change.from?.mac ?? []) : []));
-  const needed = stored.nics.flatMap(({ mac, settings }) => (edited.includes(mac) ? [] : (settings.network ?? [])));
-  if (needed.length === 0) return undefined;
+async function missingNetwork(host: Host, domain: Element): Promise<string | undefined> {
+  const nics = all(domain, "devices/interface");
+  if (nics.length === 0) return undefined;
+  const needed = nics.flatMap((nic) => (read(nic, "@type") === "network" && read(nic, "source@network")) || []);
   const active = await host.activeNetworks();
   const name = needed.find((each) => !active.some((network) => network.name === each));
-  return name === undefined ? undefined : whyNoNetwork(host, String(name), active);
+  if (name !== undefined) return whyNoNetwork(host, name, active);
+
+  const networks = await Promise.all(active.map((network) => host.networkXml(network).catch(ignoringRefusal)));
+  const used = networks.filter((xml) => needed.includes(read(xml, "name") ?? ""));
+  const bridges = [
+    ...nics.filter(isPlainPort).map((nic) => read(nic, "@type") === "bridge" && read(nic, "source@bridge")),
+    ...used.filter(isPlainPort).map((xml) => isOnHostBridge(xml) && read(xml, "bridge@name")),
+  ].flatMap((bridge) => bridge || []);
+  if (bridges.length === 0) return undefined;
+
+  const listed = (await host.interfaces().catch(ignoringRefusal)) ?? [];
+  // Some hosts list only the interfaces in their configuration files. One that lists libvirt's own bridges lists all.
+  const isComplete = networks.some((xml) => !isOnHostBridge(xml) && listed.includes(read(xml, "bridge@name") ?? ""));
+  const gone = isComplete && bridges.find((bridge) => !listed.includes(bridge));
+  return gone ? `the host has no bridge "${gone}". Put it back, or move the NIC to another` : undefined;
+}
+
+function isOnHostBridge(network: Element | undefined): boolean {
+  return read(network, "forward@mode") === "bridge";
+}
+
+/** An Open vSwitch bridge need not be an interface of the host. */
+function isPlainPort(nicOrNetwork: Element | undefined): boolean {
+  return !first(nicOrNetwork, "virtualport");
+}
+
+function isMandatory(device: Element): boolean {
+  return (read(device, "source@startupPolicy") ?? "mandatory") === "mandatory";
+}
+
+function nameOf(drive: Element): string | undefined {
+  return read(drive, "target@dev");
 }
 
 /** A newer QEMU drops old machine types, while the old QEMU still runs. */
@@ -92,16 +139,19 @@ async function missingMachine(host: Host, domain: Element): Promise<string | und
   if (!machine || read(domain, "os/type@arch") !== arch || machines.includes(machine)) return undefined;
   // The host's list is that of its default emulator, and the domain may name another.
   if (await host.offers(machine, read(domain, "devices/emulator"))) return undefined;
-  return `this host has no machine type "${machine}" any more. Set libvirt.machine to one that it has`;
+  // A short name such as "pc" counts as any of its versions, so it would change nothing.
+  const family = machine.replace(/\d+(\.\d+)*$/, "");
+  const versions = machines
+    .filter((each) => each.startsWith(family))
+    .sort(new Intl.Collator("en", { numeric: true }).compare);
+  const example = versions.length > 0 ? `, such as "${versions.at(-1)}"` : "";
+  return `this host has no machine type "${machine}" any more. Set libvirt.machine to a version that it has${example}`;
 }
 
 async function missingHostDevice(host: Host, domain: Element): Promise<string | undefined> {
   for (const [bus, numbers] of Object.entries(DEVICE_NUMBERS)) {
     const wanted = all(domain, "devices/hostdev")
-      .filter(
-        (device) =>
-          read(device, "@type") === bus && (read(device, "source@startupPolicy") ?? "mandatory") === "mandatory",
-      )
+      .filter((device) => read(device, "@type") === bus && isMandatory(device))
       .map((device) => numbers.map(([inDomain]) => Number(read(device, `source/${inDomain}`))))
       .filter((each) => !each.some(Number.isNaN));
     if (wanted.length === 0) continue;

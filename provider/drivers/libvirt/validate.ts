@@ -1,7 +1,15 @@
 import { seedFiles } from "../../cloud-init/files";
 import { failedAs, messageOf } from "../../errors";
 import type { Problem } from "../../schema/problem";
-import { type Change, type DiskChange, type NicChange, pathOf, type SettingChange, type Settings } from "../model";
+import {
+  type Change,
+  type DiskChange,
+  type GrowChange,
+  type NicChange,
+  pathOf,
+  type SettingChange,
+  type Settings,
+} from "../model";
 import { findNicElement } from "./devices";
 import type { Host, Network } from "./host";
 import type { Domain } from "./observe";
@@ -19,6 +27,8 @@ import { parseXml, read } from "./xml";
 const VLANS_ON_BRIDGES_SINCE = 11_000_000;
 
 export async function validate(host: Host, vm: Domain, changes: Change<LibvirtSource>[]): Promise<Problem[]> {
+  const transient = changes.length > 0 && (await whyTransient(host, vm));
+  if (transient) return [{ path: "", message: transient }];
   const edits = changes.filter((change) => change.kind === "setting");
   const settings = { ...vm.stored.settings, ...Object.fromEntries(edits.map(({ key, to }) => [key, to])) };
   const found = await Promise.all([
@@ -33,6 +43,12 @@ export async function validate(host: Host, vm: Domain, changes: Change<LibvirtSo
     validateTemplate(vm, changes, () => host.usage.asListed()),
   ]);
   return [...found.flat(), ...validateMacs(vm, changes)];
+}
+
+/** Such a domain has no stored definition, so it takes neither a change nor our record. */
+export async function whyTransient({ domains, advice }: Host, { uuid, power }: Domain): Promise<string | undefined> {
+  if (power === "stopped" || (await domains.isPersistent(uuid))) return undefined;
+  return `It is a transient domain, which libvirt forgets when it stops. To make it persistent, ${advice.define(uuid)}`;
 }
 
 export async function validateSettings(host: Host, settings: Settings, changed: string[]): Promise<Problem[]> {
@@ -67,15 +83,14 @@ async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSour
         return await validateNic(host, vm, change);
       case "disk": {
         if (!change.to || change.from) return [];
-        const problems = change.to.id
-          ? []
-          : await poolProblems(`${pathOf(change)}.storage`, change.to.settings.storage);
+        // A disk that comes back is in the pool that it was made in, which may have been renamed or removed since.
+        const pool = change.to.id ? poolOf(change.to.volume ?? "") : change.to.settings.storage;
+        const isAttached = vm.stored.disks.some(({ volume }) => volume === change.to?.volume);
+        const problems = pool === "" || isAttached ? [] : await poolProblems(`${pathOf(change)}.storage`, pool);
         return problems.length > 0 ? problems : await validateNewVolume(host, change);
       }
       case "grow":
-        return poolOf(topOf(vm.covered, change.disk.volume))
-          ? []
-          : [{ path: pathOf(change), message: "the disk is in no storage pool, so libvirt can't grow it" }];
+        return await validateGrowth(host, vm, change);
       case "reimage": {
         const { source } = change;
         if (source.volume) await isLinked(host, source, change.clone, "qcow2");
@@ -91,6 +106,17 @@ async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSour
     if (!failedAs(error, "refused")) throw error;
     return [{ path: "", message: messageOf(error).replace(/\.$/, "") }];
   }
+}
+
+async function validateGrowth({ storage }: Host, vm: Domain, change: GrowChange): Promise<Problem[]> {
+  const top = topOf(vm.covered, change.disk.volume);
+  const problem = (message: string): Problem[] => [{ path: pathOf(change), message }];
+  if (!poolOf(top)) return problem("the disk is in no storage pool, so libvirt can't grow it");
+  // A disk whose file has gone reads as empty. So does one that is still to be made, which is not attached yet.
+  const isEmpty = vm.stored.disks.some(({ volume, size }) => volume === change.disk.volume && size === 0);
+  return isEmpty && (await storage.probe(top)) === "missing"
+    ? problem(`the volume ${top} is gone. Put it back, or detach it to get a blank disk`)
+    : [];
 }
 
 /** A new disk's volume would replace any volume that has its name. */

@@ -44,6 +44,7 @@ export const Procedure = {
   listNetworks: 283,
   dhcpLeases: 341,
 
+  listInterfaces: 284,
   listHostDevices: 285,
   hostDeviceXml: 114,
 
