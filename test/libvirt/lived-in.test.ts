@@ -102,6 +102,22 @@ test(
   },
 );
 
+test("a deleted disk whose pool is not active is remembered, and erased once it is", lib, async (t) => {
+  const other = await createPool();
+  const { program } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB", storage: other.name } } });
+  await program.up();
+  await virsh("pool-destroy", other.name);
+  const { messages } = await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+  assert.match(messages, /kept the detached disk .* for the outage of pool/);
+
+  const declared = [...program.declared];
+  assert.match((await program.destroy({ expectFailure: true })).error, /is not active.*untouched/);
+  for (const [name, each] of declared) program.declared.set(name, each);
+  await virsh("pool-start", other.name);
+  await program.up();
+  assert.deepEqual(await other.volumes(), []);
+});
+
 test("a pool that was stopped or renamed is refused in preview", lib, async (t) => {
   const { program, pool } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB" } } });
   await program.up();
@@ -176,6 +192,18 @@ for (const between of ["nothing", "a refresh", "an up"])
     await program.destroy();
     assert.deepEqual(await pool.volumes(), []);
   });
+
+test("a replaced disk goes once its snapshot has been deleted, which takes --metadata", lib, async (t) => {
+  const { program } = await idleVm(t, { power: "stopped" });
+  await program.up();
+  const [old] = await filesOf();
+  await virsh("snapshot-create-as", "web", "before");
+  await program.edit("base", { path: otherImage(t) }).up();
+  assert.ok(existsSync(old));
+  await virsh("snapshot-delete", "web", "before", "--metadata");
+  await program.up();
+  assert.ok(!existsSync(old));
+});
 
 test("a disk that was added after a snapshot comes back with its data after a revert", lib, async (t) => {
   const { program } = await idleVm(t, { power: "stopped" });

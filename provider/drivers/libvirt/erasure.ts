@@ -22,6 +22,9 @@ export async function usersOfLeftover(
   const volumes = volumesOf(vm, leftover, await storage.pools());
   if (volumes.length === 0) return [];
   const uses = await (toErase ? usage.afresh() : usage.asListed());
+  // Such a pool lists nothing, which doesn't show that the volume has gone.
+  const stopped = stoppedPoolOf(volumes, await storage.pools());
+  if (stopped) return [`the outage of pool ${JSON.stringify(stopped.name)}`];
   return uses.usersAfterDetaching(await existing(storage, volumes), vm.uuid);
 }
 
@@ -33,21 +36,27 @@ export async function eraseLeftovers({ storage, usage }: Host, vm: Domain, lefto
   for (const id of await existing(storage, volumes)) if (uses.usersOf([id]).length === 0) await storage.delete(id);
 }
 
-export async function validateDestroy(host: Host, vm: Domain, ours: Disk[]): Promise<string | undefined> {
+/** What goes with a VM. */
+interface Belongings {
+  ours: Disk[];
+  leftovers: Leftover[];
+}
+
+export async function validateDestroy(host: Host, vm: Domain, belongings: Belongings): Promise<string | undefined> {
   const transient = await whyTransient(host, vm);
-  return transient ? `${transient}.` : obstacleTo(host, vm, ours, await host.usage.afresh());
+  return transient ? `${transient}.` : obstacleTo(host, vm, belongings, await host.usage.afresh());
 }
 
 /** The VM's own snapshots and checkpoints go with it, so what only they need goes too. */
 export async function destroy(
   host: Host,
   vm: Domain,
-  { ours, leftovers }: { ours: Disk[]; leftovers: Leftover[] },
+  { ours, leftovers }: Belongings,
   reporter: Reporter,
 ): Promise<void> {
   const { domains, storage, usage } = host;
   const uses = await usage.afresh();
-  const obstacle = await obstacleTo(host, vm, ours, uses);
+  const obstacle = await obstacleTo(host, vm, { ours, leftovers }, uses);
   if (obstacle) throw new SteadyError("refused", obstacle);
 
   const pools = await storage.pools();
@@ -73,7 +82,12 @@ export async function destroy(
 }
 
 /** Everything that could stop a deletion halfway. */
-async function obstacleTo(host: Host, vm: Domain, ours: Disk[], uses: Uses): Promise<string | undefined> {
+async function obstacleTo(
+  host: Host,
+  vm: Domain,
+  { ours, leftovers }: Belongings,
+  uses: Uses,
+): Promise<string | undefined> {
   const volumes = ours.flatMap(({ volume }) => volume ?? []);
   const covered = vm.covered.filter(({ volume }) => volumes.includes(volume));
   if (covered.length > 0) {
@@ -85,10 +99,14 @@ async function obstacleTo(host: Host, vm: Domain, ours: Disk[], uses: Uses): Pro
 
   const pools = await host.storage.pools();
   const homes = attachedTo(vm, pools).filter((id) => volumes.includes(id) || isNamedAsSeed(vm.stem, id));
-  const stopped = pools.find(({ name, active }) => !active && homes.map(poolOf).includes(name));
+  const stopped = stoppedPoolOf([...homes, ...leftovers.flatMap((each) => volumesOf(vm, each, pools))], pools);
   if (!stopped) return undefined;
   const advice = host.advice.start({ kind: "pool", name: stopped.name });
   return `Its pool ${JSON.stringify(stopped.name)} is not active. To start it, ${advice}.`;
+}
+
+function stoppedPoolOf(volumes: string[], pools: Pool[]): Pool | undefined {
+  return pools.find(({ name, active }) => !active && volumes.map(poolOf).includes(name));
 }
 
 /** What erasing a leftover removes. */

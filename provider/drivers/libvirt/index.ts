@@ -89,7 +89,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
     addresses: (vm) => addresses.of(vm),
 
-    validateDestroy: (vm, ours) => validateDestroy(host, vm, ours),
+    validateDestroy: (vm, ours, leftovers) => validateDestroy(host, vm, { ours, leftovers }),
     destroy: (vm, ours, reporter, leftovers = []) => destroy(host, vm, { ours, leftovers }, reporter),
   };
 }
