@@ -106,3 +106,27 @@ test("an image that a VM depends on is never deleted, and one that was lost is p
   await program.destroy();
   assert.deepEqual(await pool.volumes(), []);
 });
+
+test("a lost image is not put back with other bytes under its linked clones", lib, async (t) => {
+  const [first, second] = [tinyQcow2("first"), tinyQcow2("second")];
+  const files = { "latest.qcow2": first };
+  const server = await serveFiles(t, files);
+  const { program, pool } = await idleVm(t, { power: "stopped" });
+  // A process keeps a download for a while, by its whole URL. An image's URL counts without its login.
+  const upAs = (user: string, expectFailure = false) =>
+    program
+      .edit("base", { path: undefined, url: server.url("latest.qcow2").replace("//", `//${user}:a-password@`) })
+      .up({ expectFailure });
+  await upAs("one");
+  const { name } = program.outputs("base");
+  await virsh("vol-delete", name, pool.name);
+
+  files["latest.qcow2"] = second;
+  for (const user of ["two", "three"]) {
+    assert.match((await upAs(user, true)).error, /no longer gives the bytes that volume ".*boot0.qcow2"/);
+    assert.ok(!(await pool.volumes()).includes(name));
+  }
+  files["latest.qcow2"] = first;
+  await upAs("four");
+  assert.ok(readFileSync(path.join(pool.dir, name)).equals(first));
+});

@@ -193,17 +193,18 @@ for (const between of ["nothing", "a refresh", "an up"])
     assert.deepEqual(await pool.volumes(), []);
   });
 
-test("a replaced disk goes once its snapshot has been deleted, which takes --metadata", lib, async (t) => {
-  const { program } = await idleVm(t, { power: "stopped" });
-  await program.up();
-  const [old] = await filesOf();
-  await virsh("snapshot-create-as", "web", "before");
-  await program.edit("base", { path: otherImage(t) }).up();
-  assert.ok(existsSync(old));
-  await virsh("snapshot-delete", "web", "before", "--metadata");
-  await program.up();
-  assert.ok(!existsSync(old));
-});
+for (const kind of ["snapshot", "checkpoint"])
+  test(`a replaced disk goes once its ${kind} has been deleted, which takes --metadata`, lib, async (t) => {
+    const { program } = await idleVm(t, { power: kind === "checkpoint" ? "running" : "stopped" });
+    await program.up();
+    const [old] = await filesOf();
+    await virsh(`${kind}-create-as`, "web", "before");
+    await program.edit("base", { path: otherImage(t) }).up();
+    assert.ok(existsSync(old));
+    await virsh(`${kind}-delete`, "web", "before", "--metadata");
+    await program.up();
+    assert.ok(!existsSync(old));
+  });
 
 test("a disk that was added after a snapshot comes back with its data after a revert", lib, async (t) => {
   const { program } = await idleVm(t, { power: "stopped" });

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
+import { crc32 } from "node:zlib";
 import { SteadyError } from "../../errors";
-import type { ImageContent } from "../../images";
+import type { Extent, ImageContent } from "../../images";
 import type { Problem } from "../../schema/problem";
 import type { ImageDriver, ImagePlace, NewImage, Reporter, StoredImage } from "../contract";
 import type { Host } from "./host";
@@ -14,11 +15,14 @@ import { add, parseXml, read, serialise } from "./xml";
 const CONVERTED: Record<string, string> = { vmdk: "vmdk", vhd: "vpc" };
 const NO_SMB = "has no meaning on libvirt: use url or path";
 const STAMP = /\((\d+ bytes, written at [\d.]+)\): \S+$/;
+const CRC = /, CRC-32 (\d+)(?: \([^()]*\))?: \S+$/;
 
 interface Label {
   record?: string;
   /** What its file was like once it was whole. Nothing should write to it after that. */
   stamp?: string;
+  /** Of the bytes that were imported. It outlives the file, and shows whether a lost image comes back the same. */
+  crc?: string;
 }
 
 /**
@@ -63,15 +67,20 @@ export class Images implements ImageDriver {
     const id = idOf(request);
     if (!("content" in request.from)) throw new SteadyError("refused", `smb: ${NO_SMB}.`);
     const { content } = request.from;
-    await this.setLabel(id, { record: request.record });
+    const earlier = await this.labelOf(id);
+    // A later run may have taken the name over, and its work stays.
+    const isStillOurs = async (): Promise<boolean> => (await this.labelOf(id)).record === request.record;
+    await this.setLabel(id, { record: request.record, crc: earlier.crc });
     try {
       await this.erase(id);
-      await this.store(id, content, reporter);
+      const crc = await this.store(id, content, reporter);
+      if (earlier.crc && crc !== earlier.crc) await this.refuseAsBase(id);
+      if (await isStillOurs()) await this.setLabel(id, { record: request.record, crc });
       return (await this.observe(id))!;
     } catch (error) {
-      // A later run may have taken the name over, and its work stays.
-      const cleanUp = async (): Promise<unknown> =>
-        (await this.labelOf(id)).record === request.record && this.remove(id);
+      const undo = (): Promise<void> =>
+        earlier.crc ? this.erase(id).then(() => this.setLabel(id, earlier)) : this.remove(id);
+      const cleanUp = async (): Promise<unknown> => (await isStillOurs()) && undo();
       await cleanUp().catch(() => {});
       throw error;
     }
@@ -79,8 +88,8 @@ export class Images implements ImageDriver {
 
   /** The first record after the import also stamps the image. So does the next one on an image of release 0.1.0. */
   async writeRecord({ id }: StoredImage, record: string): Promise<void> {
-    const [volume, { stamp }] = await Promise.all([this.host.storage.find(id), this.labelOf(id)]);
-    await this.setLabel(id, { record, stamp: stamp ?? (volume && stampOf(volume)) });
+    const [volume, { stamp, crc }] = await Promise.all([this.host.storage.find(id), this.labelOf(id)]);
+    await this.setLabel(id, { record, crc, stamp: stamp ?? (volume && stampOf(volume)) });
   }
 
   async delete(image: StoredImage): Promise<void> {
@@ -90,12 +99,30 @@ export class Images implements ImageDriver {
     throw new SteadyError("refused", `It is kept, because these depend on it: ${named}. Delete or reimage them first.`);
   }
 
-  private async store(id: string, content: ImageContent, reporter: Reporter): Promise<void> {
+  /** An overlay holds only what differs from its base, so other bytes under it would corrupt it in silence. */
+  private async refuseAsBase(id: string): Promise<void> {
+    const users = (await this.host.usage.afresh()).usersOf([id]);
+    if (users.length === 0) return;
+    const cause = `Its source no longer gives the bytes that ${users.slice(0, 10).join(", ")} was built on`;
+    throw new SteadyError("refused", `${cause}. Restore ${id} from a backup, or give another URL to reimage its VMs.`);
+  }
+
+  /** Gives the CRC-32 of what it was given. */
+  private async store(id: string, content: ImageContent, reporter: Reporter): Promise<string> {
     const { storage } = this.host;
     const { extentsOf, unpackVhdx } = await import("../../images/index.js");
     const opened = await content.open();
+    let crc = 0;
+    async function* summed<Part extends Buffer | Extent>(parts: AsyncIterable<Part>): AsyncGenerator<Part> {
+      for await (const part of parts) {
+        const data = Buffer.isBuffer(part) ? part : "data" in part && part.data;
+        if (data && data.length > 0) crc = crc32(data, crc);
+        yield part;
+      }
+    }
     // libvirt knows no VHDX, so that one is turned into a raw disk here, from a file because its blocks are in any order.
-    const extents = opened.format === "vhdx" ? unpackVhdx(await content.spool()) : extentsOf(opened.bytes);
+    const extents =
+      opened.format === "vhdx" ? summed(unpackVhdx(await content.spool())) : extentsOf(summed(opened.bytes));
     const target = opened.format in CONVERTED ? `${id}.upload` : id;
     await storage.create(target, { format: "raw", size: 0 });
     await storage.upload(target, extents);
@@ -110,10 +137,12 @@ export class Images implements ImageDriver {
         `libvirt takes the image for ${uploaded?.format} rather than ${expected}. Convert it to qcow2 first.`,
       );
     }
-    if (target === id) return;
-    reporter.progress("converting to qcow2");
-    await storage.copy(uploaded, id, "qcow2");
-    await storage.delete(target);
+    if (target !== id) {
+      reporter.progress("converting to qcow2");
+      await storage.copy(uploaded, id, "qcow2");
+      await storage.delete(target);
+    }
+    return String(crc);
   }
 
   private async erase(id: string): Promise<void> {
@@ -130,18 +159,15 @@ export class Images implements ImageDriver {
       .call(Procedure.secretXml, secretFor(id), u32(0))
       .catch(ignoring(Code.noSecret));
     const description = reply && read(parseXml(reply.text()), "description");
-    return { record: description?.split(" ").at(-1), stamp: STAMP.exec(description ?? "")?.[1] };
+    const [stamp, crc] = [STAMP, CRC].map((pattern) => pattern.exec(description ?? "")?.[1]);
+    return { record: description?.split(" ").at(-1), stamp, crc };
   }
 
-  private async setLabel(id: string, { record, stamp }: Label): Promise<void> {
+  private async setLabel(id: string, { record, stamp, crc }: Label): Promise<void> {
     const secret = parseXml('<secret ephemeral="no" private="yes"/>');
     add(secret, "uuid", {}, secretId(id));
-    add(
-      secret,
-      "description",
-      {},
-      `pulumi-steadyvm's record of the image ${id}${stamp ? ` (${stamp})` : ""}: ${record}`,
-    );
+    const facts = `${crc ? `, CRC-32 ${crc}` : ""}${stamp ? ` (${stamp})` : ""}`;
+    add(secret, "description", {}, `pulumi-steadyvm's record of the image ${id}${facts}: ${record}`);
     await this.host.client.call(Procedure.defineSecret, text(serialise(secret)), u32(0));
   }
 }
