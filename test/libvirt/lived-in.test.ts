@@ -118,22 +118,27 @@ test("a deleted disk whose pool is not active is remembered, and erased once it 
   assert.deepEqual(await other.volumes(), []);
 });
 
-test("a pool that was stopped or renamed is refused in preview", lib, async (t) => {
-  const { program, pool } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB" } } });
-  await program.up();
-  await virsh("pool-destroy", pool.name);
-  execFileSync("sh", ["-c", commandsIn(await program.refusal())[0]]);
-  await program.assertSettled();
+test(
+  "a stopped pool is refused in preview, and so is a disk that has to come back from a renamed one",
+  lib,
+  async (t) => {
+    const { program, pool } = await idleVm(t, { power: "stopped", disks: { data: { size: "1MiB" } } });
+    await program.up();
+    await virsh("pool-destroy", pool.name);
+    execFileSync("sh", ["-c", commandsIn(await program.refusal())[0]]);
+    await program.assertSettled();
 
-  const rename = (from: string, to: string) =>
-    virsh(
-      `pool-destroy ${from}; pool-undefine ${from}; pool-define-as ${to} dir --target ${pool.dir}; pool-start ${to}`,
-    );
-  await rename(pool.name, "renamed");
-  assert.match(await program.refusal(), /disks\.data\.storage: there is no storage pool "pool-/);
-  await rename("renamed", pool.name);
-  await program.assertSettled();
-});
+    const rename = (from: string, to: string) =>
+      virsh(
+        `pool-destroy ${from}; pool-undefine ${from}; pool-define-as ${to} dir --target ${pool.dir}; pool-start ${to}`,
+      );
+    await virsh("detach-disk", "web", "vdb", "--config");
+    await rename(pool.name, "renamed");
+    assert.match(await program.refusal(), /disks\.data\.storage: there is no storage pool "pool-/);
+    await rename("renamed", pool.name);
+    await program.up();
+  },
+);
 
 test(
   "a checkpoint keeps a replaced disk, and then goes whole with its VM, an ejected seed included",
