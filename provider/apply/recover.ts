@@ -1,7 +1,9 @@
+import { failedAs } from "../errors";
 import { explain } from "../log";
+import type { Desired } from "../plan/desired";
 import { withPending } from "../plan/pending-update";
 import { isOff, NOT_STOPPING } from "../plan/power";
-import { notUndone, previousTarget, withDevicesLeftAlone } from "../plan/rollback";
+import { notUndone, previousTarget, withDevicesLeftAlone, withStagedSettingsUndone } from "../plan/rollback";
 import type { Plan } from "../plan/steps";
 import { planUpdate } from "../plan/update";
 import { isNew } from "../record/record";
@@ -90,18 +92,36 @@ async function takesWrites(tracker: Tracker): Promise<boolean> {
 
 /** A device that can't be put back must not keep the settings from going back. Failing that, running is better than off. */
 async function restorePower(job: Job, tracker: Tracker, persistence: Persistence): Promise<void> {
-  const settingsOnly = new Executor(
-    { ...job, desired: withDevicesLeftAlone(job.desired) },
-    tracker,
-    planUpdate,
-    persistence,
-  );
-  const startAsItIs = (): Promise<unknown> => job.vms.start(tracker.vm, job.reporter).then(() => tracker.look());
-  for (const attempt of [() => settingsOnly.run(), startAsItIs]) {
-    const ifOff = async (): Promise<unknown> => (await tracker.look()).power === "stopped" && attempt();
-    // The last look tells the user how it ended.
-    await ifOff().catch(unlessControlIsLost);
-  }
+  const { vms, reporter } = job;
+  const planFor = (desired: Desired): Promise<Plan> =>
+    new Executor({ ...job, desired }, tracker, planUpdate, persistence).run();
+  let isRefused = false;
+  // The last look tells the user how it ended.
+  const ifOff = async (attempt: () => Promise<unknown>): Promise<void> => {
+    try {
+      if ((await tracker.look()).power === "stopped") await attempt().then(() => tracker.look());
+    } catch (error) {
+      unlessControlIsLost(error);
+      isRefused = failedAs(error, "refused");
+    }
+  };
+  const settingsOnly = withDevicesLeftAlone(job.desired);
+  await ifOff(() => planFor(settingsOnly));
+  await ifOff(() => vms.start(tracker.vm, reporter));
+  if (!isRefused || tracker.record.pendingUpdate?.swaps.length) return;
+
+  // What someone else has changed for its next start may be the cause.
+  await ifOff(async () => {
+    if (await vms.startAsItRan?.(tracker.vm))
+      return reporter.warn(
+        "started as it last ran, since it doesn't start from its stored definition. Correct what was changed there by hand.",
+      );
+    const target = withStagedSettingsUndone(settingsOnly, job.vm);
+    if (!target) return undefined;
+    const staged = Object.keys(target.settings).filter((key) => !(key in settingsOnly.settings));
+    reporter.warn(`it doesn't start, so what someone else had staged for it is undone too: ${staged.join(", ")}.`);
+    return planFor(target);
+  });
 }
 
 /** For `catch`: gives a failure in words. */

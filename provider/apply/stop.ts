@@ -39,6 +39,8 @@ class Shutdown {
   /** Whether any request may have reached the guest, such as one whose reply was lost. */
   private mayObey: boolean;
   private failure?: SteadyError;
+  /** A lock that came while we waited. The platform may have accepted our requests, and then dropped them. */
+  private lock?: string;
 
   constructor(
     private readonly job: Job,
@@ -60,6 +62,7 @@ class Shutdown {
     if (this.hasGoneDown()) return;
 
     const crashed = tracker.vm.power === "crashed";
+    if (!crashed && this.lock) throw new SteadyError("busy", `It was ${this.lock} while it was asked to shut down.`);
     const late = `did not shut down within ${formatDuration(allowed)}`;
     if (!crashed && !this.force) {
       const remedy = "Raise shutdown.timeout, or allow shutdown.force. The guest may still obey late";
@@ -133,7 +136,8 @@ class Shutdown {
     const wait = { clock, what: "the VM to stop", timeout, progress: reporter.progress, maxPause: 150, wake };
     await waitUntil(wait, async () => {
       await beforeLook?.();
-      const { power } = await tracker.look();
+      const { power, busy } = await tracker.look();
+      this.lock ??= busy;
       return holds() || new NotYet(`it is ${power}`);
     });
   }

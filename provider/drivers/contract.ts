@@ -205,6 +205,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
 
   /** A cold start. A failure carries the platform's own reason. */
   start(vm: Vm, reporter: Reporter): Promise<void>;
+  /**
+   * Starts a VM as it was running when this process last asked it to shut down, and leaves what is stored as it is. It
+   * resolves to false if it doesn't know how that was.
+   */
+  startAsItRan?(vm: Vm): Promise<boolean>;
   /** Wakes a VM that is paused or saved. */
   resume(vm: Vm, reporter: Reporter): Promise<void>;
   /**

@@ -20,7 +20,7 @@ import {
 } from "../plan/resources/power-state";
 import { parseVmId } from "../record/ids";
 import { type PowerMemory, powerMemory } from "../record/memory";
-import { recordOn } from "../record/record-format";
+import { powerNoteOn, recordOn } from "../record/record-format";
 import type { PowerStateSpec } from "../schema/power-state";
 import { announce, asGroupMember, contextOf, findOne, joinGroup, validateStop, vmOutputs } from "./common";
 import type { Call, Kind, Prior, Result } from "./kind";
@@ -57,13 +57,23 @@ export const powerKind: Kind<PowerStateSpec, PowerMemory> = {
   },
 
   async delete(call, prior) {
-    if (call.spec.onDelete === "keep") return;
+    if (call.spec.onDelete === "keep") return finishKilledRestart(call, prior);
     const hypervisor = await call.hypervisor();
     const vm = await hypervisor.driver.vms.observe(prior.memory.vm);
     if (!vm) return hypervisor.confirmGone(prior.memory.cluster);
     if (!recordOn(vm)?.managesPower) await run(call, vm, onlyPower("stopped", call.spec));
   },
 };
+
+/** Leaving a VM as it is takes no hypervisor, so one that can't be reached is passed over. */
+async function finishKilledRestart(call: PowerCall, { memory }: PriorPower): Promise<void> {
+  const vm = await call
+    .hypervisor()
+    .then(({ driver }) => driver.vms.observe(memory.vm))
+    .catch(() => undefined);
+  if (!vm || !powerNoteOn(vm) || call.spec.state !== "running") return;
+  await run(call, vm, onlyPower("running", { shutdown: call.spec.shutdown }));
+}
 
 /** A name is looked up once. After that the VM is followed by its UUID, until it is gone or the program names another. */
 async function target({ spec }: PowerCall, vms: VmDriver, prior?: PriorPower): Promise<ObservedVm> {

@@ -3,7 +3,7 @@ import { configsOf, type Disk, type Leftover } from "../drivers/model";
 import { asJson, isWithin } from "../schema/paths";
 import type { Problem } from "../schema/problem";
 import type { Desired, Situation } from "./desired";
-import { findDisk, findProvenDisk, unkeyedDisks } from "./differences/disk-identity";
+import { findDisk, findProvenDisk, isBack, unkeyedDisks } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
 import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";
@@ -71,13 +71,6 @@ export function erasedWithVm(situation: Omit<Situation, "rules">): { disks: Disk
     disks: vm.stored.disks.filter(isOwn),
     leftovers: [...trash, ...cutLoose, ...detachedDisks(situation), ...swaps],
   };
-}
-
-/** Going back to a snapshot can bring back a disk that was waiting to be erased. */
-function isBack(leftover: Leftover, { id, volume, home, size }: Disk): boolean {
-  if (!("disk" in leftover)) return false;
-  // A name alone may have gone to another disk.
-  return leftover.disk.id === id && leftover.disk.volume === volume && (!home || leftover.disk.size === size);
 }
 
 /** Pulumi's `protect` refuses whatever would erase a disk, and whatever may. */

@@ -1,7 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
 import {
   type Device,
   DEVICE_KIND_NAMES,
   type DeviceKind,
+  type ObservedVm,
   pathOf,
   type Settings,
   traitsOf,
@@ -97,4 +99,16 @@ export function notUndone(
 export function withDevicesLeftAlone(target: Desired): Desired {
   const paths = DEVICE_KIND_NAMES.map((kind) => traitsOf(kind).path("*"));
   return { ...target, untouched: [...target.untouched, ...paths] };
+}
+
+/**
+ * The last resort, for a VM that doesn't start because of a change that someone else had staged: the settings that its
+ * guest had. It gives nothing if there was no such change.
+ */
+export function withStagedSettingsUndone(target: Desired, { stored, running }: ObservedVm): Desired | undefined {
+  const staged = Object.keys({ ...stored.settings, ...running?.settings }).filter(
+    (key) => running && !isDeepStrictEqual(stored.settings[key], running.settings[key]) && !(key in target.settings),
+  );
+  const settings = Object.fromEntries(staged.map((key) => [key, running?.settings[key]]));
+  return staged.length > 0 ? { ...target, settings: { ...target.settings, ...settings } } : undefined;
 }

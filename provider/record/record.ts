@@ -5,6 +5,7 @@ import {
   type Devices,
   type Disk,
   type Leftover,
+  type ObservedVm,
   type Swap,
   type Value,
 } from "../drivers/model";
@@ -142,6 +143,11 @@ export function newPendingUpdate(power: PendingUpdate["power"]): PendingUpdate {
 /** Whether the VM is one that we are still making, so that nobody relies on it yet. */
 export function isNew(record: OwnerRecord): boolean {
   return record.creation !== "finished" && !record.adopted;
+}
+
+/** Whether its disks may hold data. A creation that was killed or has failed may have got as far as the start. */
+export function mayHaveRun(record: OwnerRecord, { power }: ObservedVm): boolean {
+  return !isNew(record) || power !== "stopped" || record.pendingUpdate?.awaitsReady === true;
 }
 
 /** The devices that a pending update touches, each as it was before. */

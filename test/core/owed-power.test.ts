@@ -10,6 +10,8 @@ import { on, SIMULATORS } from "./setting";
 const isPowerCall = ({ writes, label }: Call) => writes && /status\/(start|shutdown)$|action$/.test(label);
 const SHUTDOWN = { label: isPowerCall, nth: 1 };
 
+const isOff = (vm: any) => vm.power === "stopped" || vm.state === "SHUTOFF";
+
 for (const [platform, open] of Object.entries(SIMULATORS)) {
   /** A running VM with one core, whose guest takes a while to shut down. */
   async function running(t: TestContext, args: object = {}) {
@@ -29,10 +31,8 @@ for (const [platform, open] of Object.entries(SIMULATORS)) {
     /** Runs `work` once the guest has been asked to shut down, and has had a second to begin. */
     const onShutdown = (work: () => unknown) =>
       site.strike({ ...SHUTDOWN, after: () => void site.clock.sleep(SECOND).then(work) });
-    const onceOff = async (work: () => unknown) => {
-      while ((await facts()).power === "running") await site.clock.sleep(10);
-      work();
-    };
+    const onceOff = (work: () => unknown) =>
+      site.strike({ label: () => isOff(site.sim.vm("web")), nth: 1, before: work });
     return { ...setting, later, onShutdown, onceOff };
   }
 
@@ -120,7 +120,7 @@ for (const [platform, open] of Object.entries(SIMULATORS)) {
 
   test(`${platform}: the guardian yields to a newer run that wants the VM off`, async (t) => {
     const { site, program, later, onShutdown } = await running(t);
-    site.sim.vm("web").setGuest({ shutdownTime: 15 * SECOND });
+    site.sim.vm("web").setGuest({ shutdownTime: 55 * SECOND });
     onShutdown(() => program.current.kill({ spareGuardian: true }));
     const { guardian } = await program.edit("web", { cores: 2 }).up({ expectFailure: true });
     await site.clock.sleep(SECOND);

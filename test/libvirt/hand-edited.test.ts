@@ -118,3 +118,13 @@ test("a password in libvirt.devices can't be read on the read-only socket, and s
   await program.edit("web", { description: "anything" }).up();
   assert.doesNotMatch(readable(), /hush/);
 });
+
+test("a hand edit that waits for the next start, and can't boot, doesn't leave the VM off", lib, async (t) => {
+  const { program } = await idleVm(t, { cores: 1 });
+  await program.up();
+  await virsh("attach-disk", "web", "/nonexistent/extra.img", "vdx", "--config");
+  const { messages } = await program.edit("web", { cores: 2 }).up({ expectFailure: true });
+  assert.match(messages, /started as it last ran/);
+  assert.equal((await virsh("domstate", "web")).trim(), "running");
+  assert.match(await virsh("dumpxml", "web", "--inactive"), /extra\.img/);
+});

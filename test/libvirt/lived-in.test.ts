@@ -365,3 +365,16 @@ test("a key that comes back gets a new disk, while a snapshot keeps its old one"
   await program.destroy();
   assert.deepEqual(await pool.volumes(), []);
 });
+
+test("after a blockcopy, the stale disk isn't attached again, and a reimage is refused", lib, async (t) => {
+  const { program } = await idleVm(t, { clone: "full", disks: { data: { size: "1MiB" } } });
+  await program.up();
+  const { dir } = await createPool();
+  for (const drive of ["vda", "vdb"])
+    await virsh("blockcopy", "web", drive, path.join(dir, drive), "--pivot", "--wait", "--transient-job");
+  const copies = await filesOf();
+  await program.assertSettled();
+  assert.match(await program.edit("base", { path: otherImage(t) }).refusal(), /nothing shows that this is the disk/);
+  await program.destroy();
+  assert.deepEqual(copies.filter(existsSync), copies);
+});

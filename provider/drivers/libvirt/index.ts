@@ -7,6 +7,7 @@ import { create, draft } from "./create";
 import { destroy, eraseLeftovers, usersOfLeftover, validateDestroy } from "./erasure";
 import { Host } from "./host";
 import { Images } from "./images";
+import { LastRuns } from "./last-run";
 import { RECORD } from "./metadata";
 import { completeNotes } from "./notes";
 import { type Domain, list, observe } from "./observe";
@@ -43,6 +44,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
   const { domains, client } = host;
   const volumes = new Volumes(host);
   const addresses = new Addresses(host);
+  const lastRuns = new LastRuns(domains);
   const askedBefore = new Set<string>();
 
   return {
@@ -75,9 +77,11 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
       await (justStopped ? startAgain(host, vm.uuid) : domains.start(vm.uuid));
       await addresses.noteStart(vm);
     },
+    startAsItRan: (vm) => lastRuns.start(vm),
     resume: (vm) =>
       vm.power === "saved" ? domains.start(vm.uuid) : domains.resume(vm.uuid, vm.asleep ? "sleep" : "pause"),
     async requestShutdown(vm) {
+      if (!askedBefore.has(vm.uuid)) await lastRuns.note(vm);
       await domains.shutdown(vm.uuid, "button").catch(ignoring(Code.wrongState));
       // For a guest that ignores the button. The call lasts as long as the shutdown does, so nobody waits for it.
       if (askedBefore.has(vm.uuid) && vm.plugs.agent) domains.shutdown(vm.uuid, "agent").catch(() => {});

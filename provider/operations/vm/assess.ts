@@ -9,7 +9,7 @@ import type { SeedMemo } from "../../plan/seed";
 import { withSourceAsAttached } from "../../plan/sources";
 import type { Plan } from "../../plan/steps";
 import type { VmMemory } from "../../record/memory";
-import { isNew, type OwnerRecord } from "../../record/record";
+import { isNew, mayHaveRun, type OwnerRecord } from "../../record/record";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import type { Call, Prior } from "../kind";
@@ -31,7 +31,10 @@ export async function assess(
 ): Promise<Assessment & { seedMemo?: SeedMemo }> {
   const { vm, prior } = subject;
   const record = withKnownContent(call, withSourceAsAttached(subject.record, vm));
-  const ignored = isNew(record) ? [] : call.hidden.ignoreChanges;
+  // A VM that is still being made needs all its arguments, but keeps a boot disk that may hold data.
+  const ignored = call.hidden.ignoreChanges.filter(
+    (path) => !isNew(record) || (path === "source" && mayHaveRun(record, vm)),
+  );
   const { desired, seedMemo } = desiredVm(call, record, ignored, prior?.memory.seedMemo);
   const [resolved, keepLeftovers] = await Promise.all([
     withSources(desired, record, vm, resolve),

@@ -15,7 +15,7 @@ import { desiredVm, sourceKey, stamped, unseenAdoption } from "../../plan/resour
 import { DRAFT_SALT } from "../../plan/seed";
 import { randomId } from "../../record/digest";
 import type { VmMemory } from "../../record/memory";
-import { isNew, newRecord, type OwnerRecord } from "../../record/record";
+import { mayHaveRun, newRecord, type OwnerRecord } from "../../record/record";
 import { recordOn } from "../../record/record-format";
 import { UNKNOWN } from "../../schema/parse";
 import { overlaps } from "../../schema/paths";
@@ -47,7 +47,7 @@ export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | unde
   if (!unknown.includes("name")) {
     const { left, holders } = await lookForEarlier(call, driver, { trustListing: true });
     // It may have been in service since.
-    if (left && !isNew(left.record)) return forecastFor(call, driver, left);
+    if (left?.record.vm && mayHaveRun(left.record, left.vm)) return forecastFor(call, driver, left);
     // Before a replacement, the name is still held by the VM that is about to go.
     if (left || holders.some((vm) => recordOn(vm)?.owner === owner)) return undefined;
     refuseTakenName(holders, owner);

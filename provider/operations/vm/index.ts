@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { destroy } from "../../apply/destroy";
+import { letGo } from "../../apply/let-go";
 import { currentInterfaces } from "../../apply/readiness/wait";
 import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
@@ -152,7 +153,9 @@ async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
   const hypervisor = await call.hypervisor();
   const { vms } = hypervisor.driver;
   hypervisor.forget(vm);
-  if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep") return vms.writeRecord(vm, undefined);
-  await destroy({ ...contextOf(call, vms), vm, record, desired: onlyPower("stopped", call.spec) });
+  const job = { ...contextOf(call, vms), vm, record };
+  if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep")
+    return letGo({ ...job, desired: onlyPower("running", { shutdown: call.spec.shutdown }) });
+  await destroy({ ...job, desired: onlyPower("stopped", call.spec) });
   await eraseRetiredImages(call, record);
 }

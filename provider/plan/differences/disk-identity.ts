@@ -1,5 +1,13 @@
 // Which of a VM's disks the record means. A disk is known by its id or its volume. Its slot is only a hint.
-import { type Disk, diskAddress, keyTag, type ObservedVm, SOME_KEY, type VmConfig } from "../../drivers/model";
+import {
+  type Disk,
+  diskAddress,
+  keyTag,
+  type Leftover,
+  type ObservedVm,
+  SOME_KEY,
+  type VmConfig,
+} from "../../drivers/model";
 import type { DiskPlace, OwnerRecord } from "../../record/record";
 import type { Problem } from "../../schema/problem";
 import { formatSize, MIB } from "../../schema/scalars";
@@ -59,6 +67,9 @@ function matchByName(config: VmConfig, record: OwnerRecord, place: DiskPlace, we
     // A name that is free goes to the next disk, so the size has to fit too. No other disk boots from the same slot.
     const grown = named.size > (place.size ?? Infinity);
     const isBoot = place === record.disks.boot && named === inSlot;
+    // Two disks of one size that have each other's slots were swapped by hand, or renumbered by a restore from a backup.
+    const mayHaveTradedNames = inSlot && inSlot !== named && inSlot.size === named.size && inSlot.home === named.home;
+    if (mayHaveTradedNames && !weMoveIt && !record.pendingUpdate) return { disk: named, proven: false };
     return { disk: named, proven: grown ? isBoot : named.size === (place.size ?? named.size), grown };
   }
 
@@ -83,8 +94,8 @@ function matchById(config: VmConfig, record: OwnerRecord, place: DiskPlace): Mat
   const isInSlot = (disk: Disk): boolean => diskAddress(disk) === diskAddress(place);
   const named = free.find((disk) => isNamedBy(place, disk));
   if (named) return { disk: named, proven: !isInSlot(named) && named.size === (place.size ?? named.size) };
-  // It may have been moved, or restored from a snapshot as a copy.
-  const copy = free.find((disk) => isInSlot(disk) && disk.size === place.size);
+  // It may have been moved, put under an overlay, or restored from a snapshot as a copy.
+  const copy = free.find((disk) => isInSlot(disk) && disk.size === (place.size ?? disk.size));
   return copy && !config.detached?.includes(place.volume ?? "") ? { disk: copy, proven: false } : undefined;
 }
 
@@ -118,9 +129,10 @@ export function doubtAbout({ vm, record }: Situation, key: string, path = `disks
   const match = matchKey(vm.stored, record, key);
   if (!match || match.proven) return [];
   const doubt = `${diskAddress(match.disk)} holds ${match.disk.volume}, and nothing shows that this is the disk that we knew as ${record.disks[key]?.volume}`;
+  const isListed = vm.stored.detached?.includes(record.disks[key]?.volume ?? "");
   const remedy = match.grown
     ? `If it has only grown, declare its size as ${formatSize(match.disk.size)}`
-    : `If it is a copy, remove the old volume. Or put that back, or let the VM go with onDelete: "keep" and adopt it again as it is`;
+    : `${isListed ? "If it is a copy, remove the old volume. Or put that back" : "Put that back"}, or let the VM go with onDelete: "keep" and adopt it again as it is`;
   return [{ path, message: `${doubt}. ${remedy}` }];
 }
 
@@ -162,7 +174,7 @@ function candidatesFor(situation: Situation, key: string): Disk[] {
   return [
     ...disks.filter(namedAfterKey),
     ...disks.filter((disk) => disk.slot === slot && disk.bus === bus),
-    ...disks.filter(({ madeFor }) => record.adopted && madeFor === keyTag(key)),
+    ...disks.filter((disk) => (record.adopted ?? isInTrash(disk, record)) && disk.madeFor === keyTag(key)),
     ...(isOnlyChoice ? own : []),
   ];
 }
@@ -205,7 +217,8 @@ export function withDisksBound(observed: Situation): OwnerRecord {
   const situation = { ...observed, record: withGrowthConfirmed(observed) };
   const { desired, record, vm } = situation;
   const disks = { ...record.disks };
-  let free = unkeyedDisks(situation);
+  // A deleted disk that a snapshot has brought back is taken up again if its key is.
+  let free = [...unkeyedDisks(situation), ...vm.stored.disks.filter((disk) => isInTrash(disk, record))];
   // A size or a home that has changed by itself is no reason for an update, so it is noted along with the next one.
   const placeFor = (disk: Disk, noted: DiskPlace[]): DiskPlace => {
     const same = noted.find(
@@ -231,7 +244,7 @@ export function withDisksBound(observed: Situation): OwnerRecord {
     return vm.stored.detached?.includes(place.volume ?? "") || (match?.grown && !hasKey(match.disk, record));
   });
   const unkeyed = [
-    ...free.filter(({ home }) => home).map((disk) => placeFor(disk, record.unkeyed ?? [])),
+    ...free.filter((disk) => disk.home && !isInTrash(disk, record)).map((disk) => placeFor(disk, record.unkeyed ?? [])),
     ...undecided,
   ];
   // A slot that release 0.1.0 listed is dropped once the record has something better.
@@ -240,5 +253,25 @@ export function withDisksBound(observed: Situation): OwnerRecord {
     !slots.includes(id) || Object.values(disks).some((place) => place.id === id);
   const inherited =
     record.inherited?.filter(isStillNeeded) ?? vm.stored.disks.flatMap(({ id, home }) => (id && !home ? id : []));
-  return { ...record, disks, inherited, unkeyed: unkeyed.length > 0 ? unkeyed : undefined };
+  const isTakenUp = (leftover: Leftover): boolean =>
+    vm.stored.disks.some((disk) => isBack(leftover, disk) && !free.includes(disk));
+  const trash = record.trash?.filter((leftover) => !isTakenUp(leftover));
+  return {
+    ...record,
+    disks,
+    inherited,
+    trash: trash?.length ? trash : undefined,
+    unkeyed: unkeyed.length > 0 ? unkeyed : undefined,
+  };
+}
+
+/** Going back to a snapshot can bring back a disk that was waiting to be erased. */
+export function isBack(leftover: Leftover, { id, volume, home, size }: Disk): boolean {
+  if (!("disk" in leftover)) return false;
+  // A name alone may have gone to another disk.
+  return leftover.disk.id === id && leftover.disk.volume === volume && (!home || leftover.disk.size === size);
+}
+
+function isInTrash(disk: Disk, { trash = [] }: OwnerRecord): boolean {
+  return trash.some((leftover) => isBack(leftover, disk));
 }

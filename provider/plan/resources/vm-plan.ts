@@ -1,7 +1,7 @@
 import type { VmRules } from "../../drivers/contract";
 import type { Change, ObservedVm } from "../../drivers/model";
 import type { VmMemory } from "../../record/memory";
-import { isNew, type OwnerRecord } from "../../record/record";
+import { isNew, mayHaveRun, type OwnerRecord } from "../../record/record";
 import { isWithinAny } from "../../schema/paths";
 import { type Problem, refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
@@ -58,7 +58,7 @@ export function planVm(
   if (autostart === false) record.autostartWithdrawn = true;
 
   const plan = planUpdate({ desired, record, vm, rules }, { now });
-  const { hazards = [] } = isNew(record) ? {} : forecastOf(plan, desired, viewpoint(declaration));
+  const { hazards = [] } = mayHaveRun(record, vm) ? forecastOf(plan, desired, viewpoint(declaration)) : {};
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
     ...plan.problems,

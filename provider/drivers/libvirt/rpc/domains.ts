@@ -4,7 +4,7 @@ import { Code, ignoring } from "./errors";
 import { Procedure } from "./procedures";
 import { optional, type Reader, text, u32, u64, uuid } from "./xdr";
 
-export const XmlFlag = { live: 0, secure: 1, inactive: 2 } as const;
+export const XmlFlag = { live: 0, secure: 1, inactive: 2, migratable: 8 } as const;
 export const Affect = { live: 1, config: 2, guest: 8 } as const;
 export const Listing = { all: 0, withSavedMemory: 256, autostarting: 1024 } as const;
 
@@ -160,6 +160,10 @@ export class Domains {
   /** Also restores saved memory, which takes as long as reading it does. */
   async start(id: string): Promise<void> {
     await this.client.powerCall(10 * MINUTE, Procedure.start, domain(id), u32(0));
+  }
+
+  async startFrom(xml: string): Promise<void> {
+    await this.client.powerCall(10 * MINUTE, Procedure.startFromXml, text(xml), u32(0));
   }
 
   async resume(id: string, from: "pause" | "sleep"): Promise<void> {

@@ -10,6 +10,7 @@ export const Procedure = {
   lifecycleEvent: 318,
   domainCapabilities: 342,
 
+  startFromXml: 10,
   destroy: 12,
   domainXml: 14,
   getAutostart: 15,
