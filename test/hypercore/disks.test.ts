@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { HypercoreSimulator, HypercoreVm } from "../../provider/testing";
-import { GiB, onBoth, type Scene, setUp } from "./support";
+import { action, GiB, onBoth, type Scene, setUp } from "./support";
 
 const DATA = { disks: { data: { size: "5GiB" } } };
 const DROP = { disks: {}, deleteDisks: ["data"] };
@@ -152,3 +152,17 @@ onBoth(
     assert.match(await program.edit("web", { disks: {}, deleteDisks: ["data"] }).refusal(), /nothing shows/);
   },
 );
+
+onBoth("going back to a boot disk whose snapshot has been deleted is refused before any stop", async (scene) => {
+  const { sim, program, web, change } = scene;
+  sim.addVm({ name: "next" });
+  const vm = await web();
+  sim.faults.after(action("START"), () => program.current.kill());
+  await program.edit("web", { source: "next" }).up({ expectFailure: true });
+  while (vm.state !== "RUNNING") await scene.clock.sleep(1000);
+  for (const { uuid } of vm.snapshots) vm.deleteSnapshot(uuid);
+
+  assert.match(await program.edit("web", { source: sim.template }).refusal(), /source: .* has been deleted/);
+  await change({ source: "next" });
+  assert.deepEqual([vm.state, vm.boots], ["RUNNING", 2]);
+});

@@ -71,6 +71,11 @@ export class Disks {
     await this.bootFrom(made, await this.kept(old.id));
   }
 
+  /** False once someone has deleted the snapshot that held the old boot disk. */
+  async canRestore({ disk }: Swap): Promise<boolean> {
+    return !disk?.id || Boolean(diskWithId(await this.site.current(this.vm), disk.id) ?? (await this.kept(disk.id)));
+  }
+
   async restore(swap: Swap): Promise<void> {
     const old = swap.disk;
     const domain = await this.site.current(this.vm);

@@ -1,5 +1,6 @@
 import type { Problem } from "../../schema/problem";
 import { type Change, pathOf, type SettingChange, type Settings } from "../model";
+import { Disks } from "./disks";
 import type { Vm } from "./observe";
 import { firstFreeSlot, settingsAfter } from "./rules";
 import type { Names } from "./settings";
@@ -15,7 +16,15 @@ export async function validate(site: Site, vm: Vm, changes: Change[]): Promise<P
     const message = change.kind === "setting" && settingProblem(change, after, names);
     return message ? [{ path: pathOf(change), message }] : [];
   });
-  return [...settings, ...slotProblems(vm, changes)];
+  return [...settings, ...slotProblems(vm, changes), ...(await restoreProblems(site, vm, changes))];
+}
+
+/** A VM that is off is not refused, since the update that fails still starts it. */
+async function restoreProblems(site: Site, vm: Vm, changes: Change[]): Promise<Problem[]> {
+  const restore = changes.find((change) => change.kind === "restore");
+  if (!restore || vm.power === "stopped" || (await new Disks(site, vm).canRestore(restore.swap))) return [];
+  const problem = "an unfinished run replaced the boot disk, and the snapshot that held the old one has been deleted";
+  return [{ path: "source", message: `${problem}. Declare that run's source again, and run \`pulumi up\`` }];
 }
 
 function noneOf(noun: string, wanted: unknown, offered: string[]): string | undefined {
