@@ -229,3 +229,20 @@ test("the advice for a missing user and a protected VM can be run as it is", asy
   await program.destroy();
   assert.deepEqual(names(sim), ["template"]);
 });
+
+test("the privileges in the docs are enough for a PowerState, which leaves a note only if it may", async (t) => {
+  for (const mayNote of [false, true]) {
+    const { sim, program, endpoint } = await setUp(t, { virtual: true });
+    const vm = sim.addVm({ name: "legacy", running: true });
+    sim.addUser("switch@pve");
+    sim.addRole("Switch", ["VM.Audit", "VM.PowerMgmt", ...(mayNote ? ["VM.Config.Options"] : [])]);
+    sim.grant("switch@pve", `/vms/${vm.vmid}`, "Switch");
+    const hypervisor = { ...endpoint, token: sim.addToken("switch@pve!pulumi") };
+    program.power("switch", { hypervisor, vm: "legacy", restartOn: [1] });
+    await program.up();
+    let notes: string | undefined;
+    sim.faults.before({ path: "/status/shutdown" }, () => (notes = vm.config.description));
+    await program.edit("switch", { restartOn: [2] }).up();
+    assert.deepEqual([vm.power, vm.stops, notes !== undefined], ["running", 1, mayNote]);
+  }
+});
