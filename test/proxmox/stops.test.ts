@@ -72,3 +72,10 @@ test("a storage that is disabled for 30 seconds while the VM is off is waited fo
   await program.edit("web", { cores: 2 }).up();
   assert.deepEqual([vm.running?.cores, vm.count("failed-start") > 0], ["2", true]);
 });
+
+test("an empty drive and a disk of the host are on no storage, and keep no VM from restarting", async (t) => {
+  const { program, vm } = await running(t);
+  vm.edit({ ide0: "none,media=cdrom", scsi5: "/dev/disk/by-id/ata-disk,size=1G" });
+  await program.edit("web", { cores: 2 }).up();
+  assert.equal(vm.running?.cores, "2");
+});

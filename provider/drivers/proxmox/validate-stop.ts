@@ -75,7 +75,7 @@ function keptVolumes(config: Config, changes: Change[]): string[] {
     ...drives.map((key) => volumeIn(config, key)),
     ...(readsSnippets ? Object.values(parseProperties(config.cicustom)) : []),
     stays("hookscript") ? config.hookscript : undefined,
-  ].filter((volume) => volume !== undefined);
+  ].flatMap((volume) => (volume && storageOf(volume) ? volume : []));
 }
 
 async function missingVolume(cluster: Cluster, { node }: ProxmoxVm, volume: string): Promise<string | undefined> {
