@@ -44,6 +44,9 @@ const FORWARD: Persistence = { triesWhenRefused: 1, recordIsOptional: false, int
 /** Brings a VM to what is desired. If that fails on a VM that was running, it puts the old settings back and starts it. */
 export async function converge(job: Job, tracker = new Tracker(job)): Promise<Converged> {
   try {
+    // An earlier run may have left it to the platform to start a VM that is now meant to be off.
+    if (job.desired.power === "stopped" && tracker.progress.asked)
+      await job.vms.callOffRestart?.(job.vm).catch(() => {});
     const plan = await new Executor(job, tracker, planUpdate, FORWARD).run();
     job.group?.leave("ready");
     const { done } = tracker.progress;

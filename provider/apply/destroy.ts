@@ -27,7 +27,9 @@ export async function destroy(job: Job): Promise<void> {
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);
 
   try {
-    await new Executor(job, tracker, planDestroy, PERSISTENCE).run();
+    // Notes that are full must not keep a VM from ever being deleted.
+    const recordIsOptional = job.vms.hasRoomForRecord?.(tracker.vm) === false;
+    await new Executor(job, tracker, planDestroy, { ...PERSISTENCE, recordIsOptional }).run();
   } catch (error) {
     const vm = error instanceof VmGone ? undefined : await job.vms.observe(tracker.vm).catch(() => tracker.vm);
     if (!vm) return;

@@ -6,7 +6,6 @@ import { isOff, NOT_STOPPING } from "../plan/power";
 import { notUndone, previousTarget, withDevicesLeftAlone, withStagedSettingsUndone } from "../plan/rollback";
 import type { Plan } from "../plan/steps";
 import { planUpdate } from "../plan/update";
-import { isNew } from "../record/record";
 import { Executor, type Persistence } from "./executor";
 import { type Job, LostControl } from "./job";
 import type { Tracker } from "./tracker";
@@ -16,7 +15,7 @@ const BACK: Persistence = { triesWhenRefused: 3, recordIsOptional: true, interru
 
 /** Rolls back a VM that is meant to run, and says what state it is in then. */
 export async function recover(job: Job, tracker: Tracker, cause: string): Promise<string> {
-  const meantToRun = tracker.wasRunning && job.desired.power !== "stopped" && !isNew(tracker.record);
+  const meantToRun = tracker.wasRunning && job.desired.power !== "stopped";
   let undone = { settings: "", notes: [] as string[] };
   try {
     if (meantToRun && tracker.record.pendingUpdate) undone = await rollBack(job, tracker);

@@ -176,6 +176,9 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    */
   writeRecord(vm: Vm, record: string | undefined, about?: { borrowed?: boolean; begun?: Begun }): Promise<void>;
 
+  /** Whether the record can grow by what an unfinished change adds. Missing where it has a field of its own. */
+  hasRoomForRecord?(vm: Vm): boolean;
+
   /** Does the slow part of a swap while the VM still runs, leaving its configuration as it is. */
   prepare?(vm: Vm, change: ReimageChange<From> | ReseedChange, reporter: Reporter): Promise<void>;
   /**
@@ -222,6 +225,8 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * It resolves to false if the platform can't take that on yet.
    */
   handOverRestart?(vm: Vm, timeout: number): Promise<boolean>;
+  /** Undoes `handOverRestart`, whichever process asked for it. The guest goes on shutting down. */
+  callOffRestart?(vm: Vm): Promise<void>;
   /** Cuts the power. A VM that turns out to be off already is a success. */
   forceOff(vm: Vm): Promise<void>;
   /** Resolves at the VM's next change of power, so that waits needn't poll. */

@@ -31,6 +31,8 @@ export interface Disk {
    * old name may go to another disk.
    */
   home?: string;
+  /** With `home`: differs once its VM has been restored from a backup, which numbers the volumes anew. */
+  era?: string;
   /** The {@link keyTag} of the key that we made it for, where the disk itself can say so, or else {@link SOME_KEY}. */
   madeFor?: string;
   /** Whether it is an overlay on its source, where the platform can tell. */

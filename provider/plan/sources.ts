@@ -2,7 +2,7 @@ import type { ObservedVm } from "../drivers/model";
 import { parseImageId } from "../record/ids";
 import type { Content, OwnerRecord, SourceRecord } from "../record/record";
 import type { Desired } from "./desired";
-import { placeOf } from "./differences/disk-identity";
+import { findDisk, findProvenDisk, placeOf } from "./differences/disk-identity";
 
 // An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
 
@@ -83,4 +83,10 @@ export function withSourceAsAttached(record: OwnerRecord, vm: ObservedVm): Owner
   const displaced = previous ? [{ swap: { part: "boot" as const, generation: record.generation, previous } }] : [];
   const trash = displaced.length > 0 ? [...(record.trash ?? []), ...displaced] : record.trash;
   return withSource({ ...record, trash, disks: { ...record.disks, boot: placeOf(boot) } }, source);
+}
+
+/** What a diff says of a boot disk that someone has put in the place of ours. */
+export function bootDiskNotes({ source }: Desired, record: OwnerRecord, { stored }: ObservedVm): string[] {
+  const isReplaced = source && findDisk(stored, record, "boot") && !findProvenDisk(stored, record, "boot");
+  return isReplaced ? ["its boot disk has been replaced by hand, so it may not hold source. It is left as it is."] : [];
 }

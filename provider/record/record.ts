@@ -89,7 +89,10 @@ export interface Content {
   origin?: string;
 }
 
-export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot" | "home"> & { size?: number; source?: string };
+export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot" | "home" | "era"> & {
+  size?: number;
+  source?: string;
+};
 
 /** A change under way, with all that it takes to undo it. */
 export interface PendingUpdate {

@@ -12,6 +12,7 @@ export const storedPlace = z.object({
   slot: z.number(),
   size: z.number().optional(),
   home: z.string().optional(),
+  era: z.string().optional(),
 });
 export const storedDisk = storedPlace.extend({ size: z.number(), linked: z.boolean().optional(), settings });
 export const storedNic = z.object({ slot: z.number(), mac: z.string(), settings });

@@ -108,7 +108,7 @@ export class Judge {
       throw new Fault("a start that no forecast named", `${name}. ${told}`);
   }
 
-  private convergence(name: string, { before, after, wishes, up }: Trial) {
+  private convergence(name: string, { before, after, wishes, preview, up }: Trial) {
     const [now, wish] = [after.vms[name], wishes.vms[name]];
     const fault = (symptom: string, detail: string) =>
       new Fault(`up succeeded ${symptom}`, `${name} ${detail}\n${up.messages}`);
@@ -126,6 +126,8 @@ export class Judge {
     if (roles.some((role) => count(roles, role) > Math.max(1, count(had, role))))
       throw fault("with a duplicate disk", `has ${roles.join(", ")}`);
     const { content } = now.disks.find((disk) => this.roleOf(disk) === "boot") ?? {};
+    // Nothing on the hypervisor says what a disk holds that the neighbour has put in, and the preview owns up to that.
+    if (preview.saidOf[name]?.some((text) => text.includes("boot disk has been replaced by hand"))) return;
     if (wish.image && (!content || (!keepsBoot(wish) && content !== wishes.images[wish.image].content)))
       throw fault("on the wrong image", `boots ${content ?? "no whole image"}`);
   }

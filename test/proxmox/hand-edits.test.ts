@@ -41,6 +41,13 @@ test("after two adopted disks are swapped by hand, deleteDisks erases the right 
   assert.deepEqual([vm.volumes.scsi2?.identity, exists(scratch!.identity)], [db!.identity, false]);
 });
 
+test("after a restore, two disks of one size that may have traded names are not erased", async (t) => {
+  const { program, call, rearrange } = await lived(t, ADOPTED);
+  await rearrange({ scsi1: "scsi2", scsi2: "scsi1" });
+  await call("/config", { vmgenid: "1" });
+  assert.match(await program.edit("web", DROP_SCRATCH).refusal(), /disks.scratch: scsi1 holds .*nothing shows/);
+});
+
 test("a record that knows disks by their slots, as release 0.1.0 wrote it, follows them too", async (t) => {
   const { program, vm, exists, rearrange } = await lived(t, { ...ADOPTED, power: "running" });
   const { scsi1: db, scsi2: scratch } = vm.volumes;

@@ -77,7 +77,7 @@ function readDisk(config: Config, key: string, { node, vmId }: Owner, idsInSeria
   const byName = ownerOf(volume) === vmId ? idFromName(volume) : undefined;
   return {
     id: id ?? (byName && !idsInSerials.includes(byName) ? byName : volume),
-    ...(!id && byName && { home: `${storageOf(volume)} on ${node}` }),
+    ...(!id && byName && { home: `${storageOf(volume)} on ${node}`, era: config.vmgenid?.slice(0, 8) }),
     ...(id && { madeFor: id.includes("-") ? id.split("-")[0] : SOME_KEY }),
     volume,
     bus,

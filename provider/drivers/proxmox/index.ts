@@ -9,6 +9,7 @@ import { destroy, validateDestroy } from "./destroy";
 import { Editor, retryWhileBusy, writeRecord } from "./editor";
 import { Images } from "./images";
 import { erase, usersOf } from "./leftovers";
+import { crowdedNotes } from "./notes";
 import { find, list, observe, type ProxmoxVm } from "./observe";
 import { Power } from "./power";
 import { rules } from "./rules";
@@ -44,6 +45,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     create: (request, unfinished, reporter) => create(cluster, request, unfinished, reporter),
 
     writeRecord: (vm, record) => writeRecord(cluster, vm, record),
+    hasRoomForRecord: (vm) => crowdedNotes(vm, []).length === 0,
     async prepare(vm, change, reporter) {
       if (change.kind === "reimage") await prepareBootDisk(await Editor.open(cluster, vm, reporter), change);
     },
@@ -56,6 +58,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     resume: (vm, reporter) => power.resume(vm, reporter),
     requestShutdown: (vm, forcedAfter) => power.requestShutdown(vm, forcedAfter),
     handOverRestart: (vm, timeout) => power.handOverRestart(vm, timeout),
+    callOffRestart: (vm) => cluster.tasks.abort(vm, "qmreboot"),
     forceOff: (vm) => power.forceOff(vm),
     addresses: (vm) => power.addresses(vm),
 

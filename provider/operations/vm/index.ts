@@ -12,7 +12,7 @@ import { type Diff, replacement, viewpoint } from "../../plan/resources/declarat
 import { ownRecord, takenOver } from "../../plan/resources/ownership";
 import { powerStateOf } from "../../plan/resources/power-state";
 import { desiredVm, diffHalfMade, pendingChanges, powerOf, seedNotes, unseenAdoption } from "../../plan/resources/vm";
-import { sourceNotes } from "../../plan/sources";
+import { bootDiskNotes, sourceNotes } from "../../plan/sources";
 import { type VmMemory, vmMemory } from "../../record/memory";
 import { isNew } from "../../record/record";
 import { decodeRecord, encodeRecord, isStored, recordOn } from "../../record/record-format";
@@ -108,7 +108,11 @@ async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean):
     changes: plan.steps.length > 0 || record.creation !== "finished" || outdated,
     forecast: {
       ...forecastOf(plan, desired, viewpoint(call, prior.spec)),
-      notes: [...seedNotes(call, prior, desired, plan), ...sourceNotes(desired, assessment.record)],
+      notes: [
+        ...seedNotes(call, prior, desired, plan),
+        ...sourceNotes(desired, assessment.record),
+        ...bootDiskNotes(desired, plan.record, vm),
+      ],
     },
   };
 }

@@ -25,8 +25,8 @@ interface Match {
 const ROUNDING = 64 * MIB;
 
 /** Its size helps to follow a disk that can lose its id. */
-export function placeOf({ id, volume, bus, slot, home, madeFor, size }: Disk): DiskPlace {
-  return { id, volume, bus, slot, ...((home ?? madeFor) && { size }), ...(home && { home }) };
+export function placeOf({ id, volume, bus, slot, home, era, madeFor, size }: Disk): DiskPlace {
+  return { id, volume, bus, slot, ...((home ?? madeFor) && { size }), ...(home && { home, era }) };
 }
 
 /** Release 0.1.0 gave such a disk its slot for an id, and noted no home. */
@@ -67,9 +67,9 @@ function matchByName(config: VmConfig, record: OwnerRecord, place: DiskPlace, we
     // A name that is free goes to the next disk, so the size has to fit too. No other disk boots from the same slot.
     const grown = named.size > (place.size ?? Infinity);
     const isBoot = place === record.disks.boot && named === inSlot;
-    // Two disks of one size that have each other's slots were swapped by hand, or renumbered by a restore from a backup.
-    const mayHaveTradedNames = inSlot && inSlot !== named && inSlot.size === named.size && inSlot.home === named.home;
-    if (mayHaveTradedNames && !weMoveIt && !record.pendingUpdate) return { disk: named, proven: false };
+    // After a restore, two disks of one size that seem to have swapped slots may have swapped names instead.
+    const isRestored = place.era !== undefined && place.era !== named.era;
+    if (isRestored && inSlot && inSlot !== named && inSlot.size === named.size) return { disk: named, proven: false };
     return { disk: named, proven: grown ? isBoot : named.size === (place.size ?? named.size), grown };
   }
 

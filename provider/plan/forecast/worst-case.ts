@@ -34,7 +34,15 @@ export function worstCase(
 
   const isUp = plan.begins !== "stopped" && plan.begins !== "crashed";
   const mayRestart = isUp && plan.ends === "running" && desired.restart === "allow";
-  const restarting = mayRestart ? onVm.filter((path) => !isWithinAny(path, ALWAYS_LIVE_ARGUMENTS)) : [];
+  // Not every disk can be taken from a running guest.
+  const mayDropDisk =
+    overlaps("deleteDisks", unknown) &&
+    Object.keys(plan.record.disks).some((key) => key !== "boot" && !(key in desired.disks));
+  const maybeCold = [
+    ...onVm.filter((path) => !isWithinAny(path, ALWAYS_LIVE_ARGUMENTS)),
+    ...(mayDropDisk ? ["deleteDisks"] : []),
+  ];
+  const restarting = mayRestart ? maybeCold : [];
   const powerIsOpen = unknown.filter((path) => path === powerArgument || (path === "template" && isUp));
 
   const hazards = (kind: HazardKind, paths: string[]): Hazard[] =>

@@ -51,7 +51,9 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
   }
 
   function thingOn(config: Config, partOf?: string): Thing {
-    const states = drivesIn(config).map(({ slot, volid }) => `${slot} ${volume(volid)?.identity ?? "is missing"}`);
+    // Proxmox makes its own cloud-init drive again at a start.
+    const needed = drivesIn(config).filter(({ volid }) => !volid.includes("cloudinit"));
+    const states = needed.map(({ slot, volid }) => `${slot} ${volume(volid)?.identity ?? "is missing"}`);
     const bases = drivesIn(config).flatMap(({ volid }) => volume(volid)?.base ?? []);
     const baseIds = sim.volumes().filter(({ volid }) => bases.includes(volid));
     return {
