@@ -87,3 +87,24 @@ test("a deleted disk that a snapshot has brought back is taken up again with its
   assert.deepEqual((await facts()).disks, before.disks);
   await program.assertSettled();
 });
+
+test("the autostart that a killed run turned off stays off", async (t) => {
+  const { site, program, declare } = await on(t, SIMULATORS.proxmox);
+  await declare({ source: site.template }).up();
+  site.strike({ label: () => site.sim.vm("web").stored.onboot === "0", nth: 1, before: () => program.current.kill() });
+  await program.edit("web", { power: "stopped" }).up({ expectFailure: true });
+  await program.up();
+  assert.equal(site.sim.vm("web").stored.onboot, "0");
+});
+
+test("notes from before a NIC changed its place don't get it removed", async (t) => {
+  const { site, program, declare } = await on(t, SIMULATORS.proxmox);
+  const nics = (...digits: number[]) => digits.map((digit) => ({ ...site.args.nic, mac: `52:54:00:00:00:0${digit}` }));
+  await declare({ source: site.template, nics: nics(2, 1) }).up();
+  const vm = site.sim.vm("web");
+  const { description } = vm.config;
+  await program.edit("web", { nics: nics(1) }).up();
+  vm.edit({ description });
+  await program.edit("web", { cores: 3 }).up();
+  assert.deepEqual([vm.running?.net0?.includes("00:00:01"), vm.running?.net1], [true, undefined]);
+});

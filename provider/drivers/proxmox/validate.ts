@@ -227,7 +227,9 @@ class Check {
     const { cluster, node } = this;
     const { storage, "proxmox.format": format } = to?.settings ?? {};
     if (from && from.settings.storage === storage) return undefined;
-    const held = from?.volume && (await this.snapshotsInTheWay([from.volume]));
+    // One that was detached by hand comes back first, and then moves.
+    const volume = from?.volume ?? (to?.id && storage && storageOf(to.volume) !== storage ? to.volume : undefined);
+    const held = volume && (await this.snapshotsInTheWay([volume]));
     if (held) return held;
     const name = String(storage ?? (await cluster.defaultStorage(node)));
     return storageProblem(cluster, node, name, format === from?.settings["proxmox.format"] ? undefined : format);

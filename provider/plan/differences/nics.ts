@@ -2,7 +2,7 @@ import { DEVICE_KINDS, type Nic, type NicChange, type VmConfig } from "../../dri
 import { digest } from "../../record/digest";
 import type { OwnerRecord } from "../../record/record";
 import { isWithinAny } from "../../schema/paths";
-import type { Situation } from "../desired";
+import type { Desired, Situation } from "../desired";
 import type { DevicePlanner } from "./device-planner";
 import { changedFields, wantedFields } from "./fields";
 
@@ -36,6 +36,23 @@ function gettingNewMac(config: VmConfig, record: OwnerRecord, key: string): Nic 
   if (!before?.fields.includes("mac")) return undefined;
   const nic = config.nics.find(({ slot }) => slot === before.was?.slot);
   return nic && (!(key in record.nics) || macsOf(record, key).includes(nic.mac)) ? nic : undefined;
+}
+
+/** Notes from a backup may have a NIC under a key that it has left. A pinned MAC in its own place settles that. */
+export function nicsAsAttached(desired: Desired, record: OwnerRecord, config: VmConfig): OwnerRecord["nics"] {
+  if (record.pendingUpdate) return record.nics;
+  const inPlace = desired.nics.filter(({ slot, mac }) =>
+    config.nics.some((nic) => nic.slot === slot && nic.mac === mac),
+  );
+  const entries = Object.entries(record.nics).map(([key, mac]) => ({
+    key,
+    mac,
+    now: inPlace.find((nic) => nic.mac === mac),
+  }));
+  return Object.fromEntries([
+    ...entries.flatMap(({ key, mac, now }) => (now ? [] : [[key, mac]])),
+    ...entries.flatMap(({ mac, now }) => (now ? [[now.slot, mac]] : [])),
+  ]);
 }
 
 export function nicChanges(situation: Situation, config: VmConfig): NicChange[] {

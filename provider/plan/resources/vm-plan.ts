@@ -7,6 +7,7 @@ import { type Problem, refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import { addressesOf } from "../addresses";
 import { type Desired, desiredHardware, type GivenAddresses } from "../desired";
+import { nicsAsAttached } from "../differences/nics";
 import { SOURCE_DENIED, swapTargets } from "../differences/swaps";
 import { protectionProblems } from "../erasure";
 import { forecastOf } from "../forecast/of-plan";
@@ -50,7 +51,8 @@ export function planVm(
 
   // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
   const source = (subject.record.adopted && !prior && declaredSource(desired)) || subject.record.source;
-  const current = { ...stamped(declaration, subject.record), source, deleting: undefined };
+  const nics = nicsAsAttached(desired, subject.record, vm.stored);
+  const current = { ...stamped(declaration, subject.record), source, nics, deleting: undefined };
   const swapped = withEarlierSwapsAccepted({ desired, record: current, vm, rules });
   const record = withStopAccepted({ desired, record: swapped, vm, rules });
   const autostart = autostartDefault(declaration, subject, desired, rules);
@@ -96,9 +98,9 @@ function autostartDefault(
     ? wasOurs || !prior.spec.template
     : wasOurs && desired.power === "stopped" && wasMeantToRun;
   const change: Change = { kind: "setting", key: "autostart", from: true, to: false };
-  return isOver && vm.stored.settings.autostart && rules.classify(change, vm, [change]).when !== "never"
-    ? false
-    : undefined;
+  // An update that was cut short may have turned it off already, and would otherwise put it back.
+  const wasOn = vm.stored.settings.autostart || record.autostartWithdrawn;
+  return isOver && wasOn && rules.classify(change, vm, [change]).when !== "never" ? false : undefined;
 }
 
 /** A guest that gets no new seed keeps the addresses that it has, whatever the program says now. */
