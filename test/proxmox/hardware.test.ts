@@ -12,6 +12,7 @@ const TWO_STORAGES = {
 test("the whole proxmox block reaches the guest, and reads back", async (t) => {
   const { sim, program, root, deploy } = await setUp(t);
   for (const poolid of ["one", "two"]) await sim.api("POST", "/pools", { poolid });
+  sim.hardware().pci.push({ address: "0000:01:00.0", id: "10de:2204" });
   const config = { hostpci0: "01:00,pcie=1", numa: true, balloon: 0, smbios1: "serial=YWJj,base64=1" };
   const proxmox = { agent: false, cpuType: "host", sockets: 2, kvm: false, args: "-a b,c", osType: "win11", config };
   const more = { vga: "serial0", machine: "q35", hotplug: ["disk"], pool: "one" };

@@ -69,7 +69,7 @@ export function compactRecordings(version: string): string {
 
 const ID =
   /UPID:\w+(?::[\dA-F]{8}){3}|\b[\da-f]{40}\b|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|bc:24:11(?::[\da-f]{2}){3}|fe80::[\da-f:]+/gi;
-const NOISE = /creation-qemu=[\d.]+,ctime=\d+|tmp_dwnl\.\d+/g;
+const NOISE = /creation-qemu=[\d.]+,ctime=\d+|tmp_dwnl\.\d+|\$5\$\w+\$[-\w]+/g;
 /** Times, process ids and measurements, which must be there but may be any number. */
 const MEASURED =
   /^(pid|pstart|starttime|endtime|ctime|snaptime|uptime|cpu|mem|disk|netin|netout|used|avail|used_fraction|total|[rt]x-\w+)$/;

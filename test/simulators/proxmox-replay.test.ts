@@ -24,13 +24,17 @@ async function withDownloads(t: TestContext, steps: Step[]): Promise<Step[]> {
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => server.close().closeAllConnections());
 
-  let text = JSON.stringify(steps).replaceAll("127.0.0.1:8099", `127.0.0.1:${(server.address() as AddressInfo).port}`);
-  for (const [n, name] of [
-    [4, "d.qcow2"],
-    [20, "d.raw.zst"],
-    [25, "d.raw"],
+  let text = JSON.stringify(steps).replaceAll(
+    /127\.0\.0\.1:80(80|99)/g,
+    `127.0.0.1:${(server.address() as AddressInfo).port}`,
+  );
+  for (const [scenario, n, name] of [
+    ["09", 4, "d.qcow2"],
+    ["09", 20, "d.raw.zst"],
+    ["09", 25, "d.raw"],
+    ["20", 13, "b.iso"],
   ] as const) {
-    const checksum = steps[n - 1].request?.params?.checksum;
+    const checksum = steps.find((step) => step.scenario === scenario && step.n === n)?.request?.params?.checksum;
     if (checksum) text = text.replaceAll(checksum, createHash("sha256").update(files[name]).digest("hex"));
   }
   return JSON.parse(text);
@@ -133,11 +137,14 @@ function trimmed(body: any, { dataKeysFilteredTo: keys, dataRowsFilteredTo: rows
 /** A recording names the rows that it kept by their ids, or says that it kept the staged ones. */
 function rowsNamed(names?: string) {
   if (names === undefined) return () => true;
-  if (names.includes("pending")) return (row: object) => "pending" in row || "delete" in row;
+  if (/pending|staged/.test(names)) return (row: object) => "pending" in row || "delete" in row;
+  if (names === "drives, boot") return (row: any) => /^((ide|sata|scsi)\d+|boot)$/.test(row.key);
+  if (names === "usb") return (row: any) => row.key.startsWith("usb");
   const range = /^vmid (\d+)-(\d+)$/.exec(names);
   if (range) return (row: any) => row.vmid >= Number(range[1]) && row.vmid <= Number(range[2]);
   const ids = names.replace(/^vmid /, "").split(", ");
-  return (row: any) => ids.includes(String(row.key ?? row.roleid ?? row.userid ?? row.poolid ?? row.vmid));
+  return (row: any) =>
+    ids.includes(String(row.key ?? row.roleid ?? row.userid ?? row.poolid ?? row.vmid ?? row.volid?.split("/").pop()));
 }
 
 async function replay(given: Given, scene: Scene, steps: Step[]) {

@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import type { ProxmoxOptions } from "../../provider/testing";
 import type { Given } from "./proxmox-client";
@@ -24,7 +25,13 @@ export function recordedFiles(): Record<string, Buffer> {
   qcow2.write("514649fb", "hex");
   qcow2.writeBigUInt64BE(64n * 2n ** 20n, 24);
   const packed = (program: string) => execFileSync(program, ["-c"], { input: raw });
-  return { "d.raw": raw, "d.qcow2": qcow2, "d.raw.xz": packed("xz"), "d.raw.zst": packed("zstd") };
+  return {
+    "d.raw": raw,
+    "d.qcow2": qcow2,
+    "d.raw.xz": packed("xz"),
+    "d.raw.zst": packed("zstd"),
+    "b.iso": raw.subarray(0, 350 * 1024),
+  };
 }
 
 export function emptyVmdk(size: number): Buffer {
@@ -48,7 +55,6 @@ export interface Scene {
 }
 
 const DISKLESS = { scsi0: null, ide2: null };
-const NO_DUMP = "the simulator does not render cloud-init files";
 const HASH_ORDER = "which of several missing privileges is named first depends on Perl's hash order";
 const each = <T>(steps: (number | string)[], value: T) => Object.fromEntries(steps.map((step) => [step, value]));
 
@@ -64,6 +70,15 @@ const secondNode: ProxmoxOptions = {
 };
 
 let release = () => {};
+
+const SNIPPET = "#cloud-config\nruncmd: [a]\n";
+const driveOf = ({ sim }: Given) => sim.vm(840).cloudInitFiles!;
+let instanceId = "";
+
+function expectNewInstanceId(given: Given) {
+  assert.notEqual(driveOf(given).meta, instanceId);
+  instanceId = driveOf(given).meta;
+}
 
 export const scenes: Record<string, Scene> = {
   "01": {
@@ -134,7 +149,7 @@ export const scenes: Record<string, Scene> = {
     options: { guests: { deaf: true, agent: false } },
     byHand: { crash: ({ sim }) => sim.vm(100).powerOff("crash") },
   },
-  "08": { about: "cloud-init", leftOut: each([11, 12, 13, 20, 25, 27, 30], NO_DUMP) },
+  "08": { about: "cloud-init" },
   "09": { about: "downloads, uploads and imports" },
   "10": {
     about: "privileges",
@@ -240,5 +255,42 @@ export const scenes: Record<string, Scene> = {
         await send("DELETE /nodes/pve1/qemu/900");
       },
     },
+  },
+  "20": {
+    about: "ISOs and CD drives",
+    options: secondNode,
+    // Which of two new drives joins the boot order first depends on Perl's hash order.
+    unsimulated: { 22: /^boot$/ },
+    byHand: {
+      "QEMU has them": ({ sim }) =>
+        assert.deepEqual(sim.vm(800).cds, { ide2: "local:iso/b.iso", sata0: "local:iso/a.iso" }),
+      42: ({ sim }) =>
+        assert.deepEqual(sim.vm(800).cds, { ide2: "local:iso/b.iso", sata0: null, scsi1: "local:iso/a.iso" }),
+    },
+  },
+  "21": {
+    about: "everyday settings, protection and host devices",
+    options: secondNode,
+    byHand: { "QEMU keeps the old one": ({ sim }) => assert.match(sim.vm(810).running!.scsi0, /serial=x{21},/) },
+  },
+  "22": {
+    about: "HA resources and rules",
+    options: secondNode,
+    leftOut: { 25: "fencing and the managers' own status are not simulated" },
+  },
+  "23": { about: "a VM's firewall", options: secondNode },
+  "24": {
+    about: "the cloud-init drive, and a VM during its backup",
+    options: { ...secondNode, timings: { ...recordedNode.timings, backup: 3000 } },
+    byHand: {
+      18: (given) => (instanceId = driveOf(given).meta),
+      "the drive is unchanged": (given) => assert.equal(driveOf(given).meta, instanceId),
+      "now it is new": expectNewInstanceId,
+      31: ({ sim }) => sim.addFile("local:snippets/v.yaml", Buffer.from(SNIPPET)),
+      "vendor data is there": (given) => assert.equal(driveOf(given).vendor, SNIPPET),
+      "the id is the same": (given) => assert.equal(driveOf(given).meta, instanceId),
+      "a new id": expectNewInstanceId,
+    },
+    leftOut: { 51: "the job failed only because the recorded node's QEMU had no backup command" },
   },
 };

@@ -3,11 +3,12 @@ import { test } from "node:test";
 import { findRoute } from "../../provider/testing/proxmox/api";
 import { specOf } from "../../provider/testing/proxmox/schema";
 import { needs } from "../support/needs";
-import { endpointsOf, schemaProblems } from "../support/proxmox-schema";
+import { endpointsOf, propertiesOf, schemaProblems } from "../support/proxmox-schema";
 import { versions } from "./proxmox-client";
 import { recordedSteps } from "./proxmox-recordings";
 
-const SCHEMA_COMPLAINT = /not defined in schema|type check|enumeration|minimum value|regex pattern|is missing and/;
+const SCHEMA_COMPLAINT =
+  /not defined in schema|type check|enumeration|minimum value|regex pattern(?! ')|is missing and/;
 
 for (const version of versions) {
   test(`the schema check agrees with what Proxmox VE ${version} accepted and refused`, needs("shared"), () => {
@@ -28,7 +29,7 @@ for (const version of versions) {
     const invented = Object.entries(endpointsOf(version)).flatMap(([template, methods]) =>
       Object.entries<any>(methods).flatMap(([method, { parameters }]) => {
         const schema = findRoute(method, template)?.schema ?? {};
-        const real = parameters?.properties ?? {};
+        const real = propertiesOf(parameters);
         const taken = Object.keys(schema).filter((name) => specOf(schema, name, version));
         return taken
           .filter((name) => !real[name] && !real[name.replace(/\d+$/, "[n]")])

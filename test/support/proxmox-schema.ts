@@ -10,6 +10,28 @@ type Properties = Record<string, any>;
 
 const TYPES: Record<string, RegExp> = { integer: /^[+-]?\d+$/, number: /^[+-]?\d*\.?\d+$/, boolean: /^[01]$/ };
 
+const NODE = { node: { type: "string" } };
+const optional = (...names: string[]) => Object.fromEntries(names.map((name) => [name, { optional: 1 }]));
+
+/** Calls that neither dump has, with those of their parameters that are in use, from Proxmox's source. */
+const UNDUMPED = {
+  "/cluster/firewall/options": { GET: {} },
+  "/nodes/{node}/disks/list": {
+    GET: { parameters: { properties: { ...NODE, ...optional("include-partitions", "skipsmart", "type") } } },
+  },
+  "/nodes/{node}/vzdump": {
+    POST: { parameters: { properties: { ...NODE, ...optional("vmid", "storage", "mode", "script") } } },
+  },
+};
+
+/** The parameters of a call. Those of an HA rule depend on its `type`; with none given, they are those of every type. */
+export function propertiesOf(parameters: any = {}, type?: string): Properties {
+  const { allOf = [], oneOf = [], properties } = parameters;
+  const parts = [...allOf, ...oneOf.filter((part: any) => !type || part["instance-type"] === type)];
+  const own = oneOf.length > 0 ? { type: parameters["type-property-schema"] } : properties;
+  return Object.assign({ ...own }, ...parts.map((part) => propertiesOf(part, type)));
+}
+
 const loaded = new Map<string, Properties>();
 
 /** By path, then by method. */
@@ -17,8 +39,9 @@ export function endpointsOf(version: ProxmoxVersion): Properties {
   if (loaded.has(version)) return loaded.get(version)!;
   const read = (name: string) => JSON.parse(readFileSync(path.join(sharedDir, "reference/proxmox", name), "utf8"));
   const { endpoints: first, differencesIn8 } = read("api-schema.json");
-  // The second dump is of 9.2 alone. Its paths are taken to be the same in 8.4.
-  const endpoints = { ...first, ...read("recorded/9.2-only/api-schema-more.json").endpoints };
+  // The second dump is of 9.2 alone. Its paths are taken to be the same in 8.4, except that HA has no rules there.
+  const endpoints = { ...UNDUMPED, ...first, ...read("recorded/9.2-only/api-schema-more.json").endpoints };
+  for (const name of version === "8.4" ? ["/cluster/ha/rules", "/cluster/ha/rules/{rule}"] : []) delete endpoints[name];
   for (const { at, in8, valueIn8, onlyIn8 } of version === "8.4" ? differencesIn8 : []) {
     const parent = at.slice(0, -1).reduce((node: any, key: string) => node[key], endpoints);
     if (in8 === "absent") delete parent[at.at(-1)];
@@ -81,7 +104,10 @@ export function schemaProblems({ method, path: sent, params }: Exchange, version
     const source = template.replace(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === "volume" ? ".+" : "[^/]+"})`);
     const match = methods[method] && new RegExp(`^${source}$`).exec(route);
     if (!match) continue;
-    const problems = problemsIn({ ...params, ...match.groups }, methods[method].parameters?.properties ?? {});
+    const problems = problemsIn(
+      { ...params, ...match.groups },
+      propertiesOf(methods[method].parameters, params.type as string),
+    );
     return problems.map((problem) => `${method} ${route}: ${problem}`);
   }
   return [`${method} ${route}: no such call`];

@@ -3,7 +3,9 @@ import { pause } from "../clock";
 import type { SimulatorServer, TaskFault } from "../server";
 import { Access } from "./access";
 import { ApiError, fail } from "./errors";
+import type { Firewall } from "./firewall";
 import type { GuestBehaviour } from "./guest";
+import type { DeviceKind, Mapping } from "./hardware";
 import { Locks, type LockRequest, type Sleep } from "./locks";
 import { PACES } from "./options";
 import type { NodeOptions, ProxmoxOptions, ProxmoxVersion, StorageOptions, Timings } from "./options";
@@ -40,6 +42,13 @@ export class Cluster {
   readonly nodes = new Map<string, ClusterNode>();
   readonly vms = new Map<number, Vm>();
   readonly pools = new Map<string, { comment?: string; storages: Set<string> }>();
+  readonly mappings: Record<DeviceKind, Map<string, Mapping>> = { pci: new Map(), usb: new Map() };
+  /** 9.2 has only rules, and 8.4 only groups. */
+  readonly haRules = new Map<string, Values>();
+  readonly haGroups = new Map<string, Values>();
+  /** By VM id. */
+  readonly firewalls = new Map<number, Firewall>();
+  readonly firewallEnabled: boolean;
   readonly tasks = new Map<string, Task>();
   readonly activeTasks = new Set<Task>();
   /** The destroy tasks that have already made a list of VMs fail. */
@@ -65,6 +74,7 @@ export class Cluster {
     this.name = options.clusterName ?? "simulated";
     this.version = options.version ?? "9.2";
     this.qemu = options.qemu ?? (this.version === "9.2" ? "11.0.0" : "9.2.0");
+    this.firewallEnabled = options.firewall ?? false;
     this.timings = { ...pace.timings, ...options.timings };
     this.guest = { ...pace.guest, ...options.guests };
     this.access = new Access(this.version, (path) => this.poolAt(path));
@@ -106,13 +116,15 @@ export class Cluster {
     this.board.catchUp();
   };
 
-  addNode({ name, cpus = 64, memoryMib = 512 * 1024, bridges = ["vmbr0"], kvm = true }: NodeOptions): void {
+  addNode(node: NodeOptions): void {
+    const { name, cpus = 64, memoryMib = 512 * 1024, kvm = true, vlanAware = true } = node;
+    const { bridges = ["vmbr0"], disks = [], pci = [], usb = [] } = structuredClone(node);
     const stores = new Map<string, Store>();
     for (const options of this.storages.filter(({ nodes }) => nodes?.includes(name) ?? true)) {
       const shared = this.allStores().find((store) => store.name === options.name && store.shared);
       stores.set(options.name, shared ?? new Store(options, name, () => this.seconds()));
     }
-    this.nodes.set(name, { name, cpus, memoryMib, bridges: [...bridges], kvm, online: true, stores });
+    this.nodes.set(name, { name, cpus, memoryMib, bridges, vlanAware, kvm, disks, pci, usb, online: true, stores });
   }
 
   node(name: string): ClusterNode {
@@ -142,6 +154,12 @@ export class Cluster {
   probeVm(node: string, vmid: number): Vm {
     const vm = this.vms.get(vmid);
     return vm?.node === node ? vm : fail(`unable to find configuration file for VM ${vmid} on node '${node}'`);
+  }
+
+  firewallOf(vmid: number): Firewall {
+    const firewall = this.firewalls.get(vmid) ?? { options: {}, rules: [] };
+    this.firewalls.set(vmid, firewall);
+    return firewall;
   }
 
   guestOf(vm: Vm): GuestBehaviour {

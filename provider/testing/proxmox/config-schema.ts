@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import { BUSES, NIC } from "./devices";
+import { HOST_PCI, HOST_USB } from "./hardware";
 import type { ProxmoxVersion } from "./options";
 import { FLAG, integer, oneOf, parseProperties, splitList, TEXT } from "./schema";
 import type { Schema, Spec, Values } from "./schema";
@@ -87,10 +88,10 @@ export const VM_CONFIG: Schema = {
   ...numbered("net", 32, { keys: NIC }),
   ...numbered("ipconfig", 32, { keys: IP_CONFIG }),
   ...numbered("serial", 4, { pattern: /^(\/dev\/.+|socket)$/ }),
-  ...numbered("hostpci", 16, TEXT),
+  ...numbered("hostpci", 16, { keys: HOST_PCI }),
   ...numbered("numa", 8, TEXT),
   ...numbered("parallel", 3, TEXT),
-  ...numbered("usb", 14, TEXT),
+  ...numbered("usb", 14, { keys: HOST_USB }),
   ...numbered("virtiofs", 10, TEXT),
   agent: { keys: AGENT },
   "allow-ksm": { ...FLAG, since9: true },

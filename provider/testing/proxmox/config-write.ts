@@ -15,6 +15,7 @@ import {
 } from "./devices";
 import { createDrive } from "./disks";
 import { badParameters, fail } from "./errors";
+import { deviceKindOf } from "./hardware";
 import { pinnedForWindows } from "./machine";
 import { detach, settlePending } from "./pending";
 import { checkBridges, checkDrive, checkKeys } from "./permissions";
@@ -105,7 +106,7 @@ export async function writeConfig(call: Call, worker: Worker, vm: Vm, change: Co
   for (const [key, value] of Object.entries(set).sort(([a], [b]) => a.localeCompare(b))) {
     if (vm.pending[key] === value) continue;
     checkBridges(call, { [key]: vm.config[key] });
-    if (isDriveKey(key) && vm.config[key]) checkKeys(call, { [key]: vm.config[key] });
+    if ((isDriveKey(key) || deviceKindOf(key)) && vm.config[key]) checkKeys(call, { [key]: vm.config[key] });
     const absent = key === "boot" && bootOrder(set).find((device) => !(device in vm.staged || device in set));
     if (absent) fail(`invalid bootorder: device '${absent}' does not exist'`);
     let stored = key === "tags" ? tidyTags(value) : storedValue(key, value);

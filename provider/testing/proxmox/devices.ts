@@ -6,6 +6,8 @@ const NIC_MODELS =
   "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
 const UNICAST_MAC = /^[\da-f][02468ace](:[\da-f]{2}){5}$/i;
 
+export const NO_TRUNKS = "vlan aware feature need to be enabled to use trunks";
+
 export const NIC: Schema = {
   ...Object.fromEntries(NIC_MODELS.split(" ").map((model) => [model, { alias: "macaddr", nameGoesTo: "model" }])),
   model: { ...oneOf(NIC_MODELS), unnamed: true, required: true },
@@ -89,6 +91,7 @@ export const isCd = (drive: Drive): boolean => drive.media === "cdrom" && !isClo
 export const isDisk = (drive: Drive): boolean => drive.media !== "cdrom" && !isCloudInit(drive);
 /** False for an empty drive, the host's CD drive and a path on the host. */
 export const isOnStorage = (file: string): boolean => /^[^/:]+:/.test(file);
+export const isHostPath = (file: string): boolean => file.startsWith("/");
 
 export function parseDrive(text: string): Drive {
   return { file: "none", ...parseProperties(text, ANY_DRIVE) };

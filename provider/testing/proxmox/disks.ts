@@ -4,6 +4,7 @@ import {
   isCd,
   isCloudInit,
   isDisk,
+  isHostPath,
   isOnStorage,
   parseDrive,
   printDrive,
@@ -11,7 +12,8 @@ import {
   type Drive,
 } from "./devices";
 import { ApiError, fail } from "./errors";
-import { GIB, MIB } from "./options";
+import { leaveRules } from "./ha-placement";
+import { GIB, HOST_DISK_GIB, MIB } from "./options";
 import { isBase, kindOf, ownerOf, type NewImage, type Store, type Volume } from "./storage";
 import type { Worker } from "./tasks";
 import type { Vm } from "./vm";
@@ -58,7 +60,10 @@ export async function createDrive(
   text: string,
 ): Promise<string> {
   const drive = parseDrive(text);
+  if (isHostPath(drive.file)) return hostDrive(cluster, vm, drive);
   if (!isOnStorage(drive.file)) return printDrive(drive);
+  const [other] = drivesIn(vm.staged).find(([slot, each]) => slot !== key && isCloudInit(each)) ?? [];
+  if (other && isCloudInit(drive)) fail(`${key} - cloud-init drive is already attached at '${other}'`);
   const store = cluster.storeOf(vm.node, drive.file);
   const blank = blankImageFor(store, vm.vmid, key, drive);
   if (!blank) return storedDrive(drive, store.get(drive.file));
@@ -70,6 +75,12 @@ export async function createDrive(
   const stored = storedDrive(drive, volume);
   worker.print(`${key}: successfully created disk '${stored}'`);
   return stored;
+}
+
+function hostDrive(cluster: Cluster, vm: Vm, drive: Drive): string {
+  const disk = cluster.node(vm.node).disks.find(({ path }) => path === drive.file);
+  if (!disk) fail(`volume ${drive.file} does not exist`);
+  return printDrive({ ...drive, size: printSize((disk.sizeGib ?? HOST_DISK_GIB) * GIB) });
 }
 
 async function importDisk(
@@ -133,7 +144,7 @@ export function makeBaseVolumes(cluster: Cluster, vm: Vm, wanted: (key: string) 
   }
 }
 
-/** Removes a VM with its own disks, its ACLs and its place in a pool. ISO images stay. */
+/** Removes a VM with its own disks, its ACLs, its firewall and its place in a pool or an HA rule. ISO images stay. */
 export function removeVm(cluster: Cluster, vm: Vm, { unreferenced = false } = {}): void {
   const { stores } = cluster.node(vm.node);
   const drives = [vm.config, vm.pending].flatMap((config) => drivesIn(config, { unused: true }));
@@ -149,5 +160,7 @@ export function removeVm(cluster: Cluster, vm: Vm, { unreferenced = false } = {}
     for (const { volid, vmid } of store.volumes) if (vmid === vm.vmid) store.free(volid);
   }
   cluster.vms.delete(vm.vmid);
+  cluster.firewalls.delete(vm.vmid);
+  if (vm.ha) leaveRules(cluster, vm);
   cluster.access.forgetPath(`/vms/${vm.vmid}`);
 }

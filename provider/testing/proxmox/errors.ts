@@ -9,7 +9,7 @@ export class ApiError extends Error {
   }
 
   get exitStatus(): string {
-    if (this.status === 500) return this.message;
+    if (this.status === 500) return this.message.replaceAll("\n", " ");
     const details = Object.entries(this.errors ?? {}).map(([key, text]) => ` ${key}: ${text}`);
     return `${this.status} ${this.message}${details.join("")}`.replaceAll("\n", " ");
   }

@@ -1,6 +1,7 @@
 import { ROOT } from "./access";
 import type { Cluster } from "./cluster";
 import { fail } from "./errors";
+import { betterNode } from "./ha-placement";
 import { migrate } from "./migration";
 import { start, stop } from "./power";
 import type { Task } from "./tasks";
@@ -13,13 +14,20 @@ export function requestHaState(cluster: Cluster, vm: Vm, state: string): void {
     fail(`service 'vm:${vm.vmid}' in error state, must be disabled and fixed first`);
   }
   ha.requested = state === "enabled" ? "started" : state;
+  ha.settings.state = ha.requested;
   wakeHa(cluster, vm);
+}
+
+export function wakeAllHa(cluster: Cluster): void {
+  for (const vm of cluster.vms.values()) wakeHa(cluster, vm);
 }
 
 /** Runs rounds until the VM is as requested. Call it whenever that may have stopped being so. */
 export function wakeHa(cluster: Cluster, vm: Vm): void {
   const { ha } = vm;
-  if (!ha || ha.busy) return;
+  if (!ha) return;
+  ha.placed = false;
+  if (ha.busy) return;
   ha.busy = true;
   const stillManaged = (): boolean => vm.ha === ha && vm.haManaged && cluster.vms.get(vm.vmid) === vm;
   cluster.background(async () => {
@@ -42,6 +50,11 @@ async function playRound(cluster: Cluster, vm: Vm, ha: HaResource): Promise<bool
   };
 
   if (ha.state === "error" && ha.requested !== "disabled") return false;
+  if (ha.requested === "started" && !ha.placed && !ha.migrateTo) {
+    // A real manager tries a failed move again and again. Here it is tried once, so that the rounds come to an end.
+    ha.placed = true;
+    ha.migrateTo = betterNode(cluster, vm);
+  }
   if (ha.migrateTo) {
     const target = ha.migrateTo;
     ha.migrateTo = undefined;

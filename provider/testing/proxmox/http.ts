@@ -85,6 +85,8 @@ export class ProxmoxHttp implements Platform {
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       if (error.status === 401) await cluster.sleep(cluster.timings.unauthorized);
+      // The proxy itself checks the right to upload, so that refusal has no body.
+      if (upload && error.status === 403) return { status: 403, reason: error.message };
       return error.errors || isLogin ? errorReply(error) : this.refusal(error.status, error.message);
     }
   }
@@ -118,7 +120,8 @@ export async function dispatch(cluster: Cluster, request: ApiRequest): Promise<{
   const { method, path, raw, callerId, upload, fault } = request;
   cluster.board.catchUp();
   const match = findRoute(method, path);
-  if (!match) throw new ApiError(501, `Method '${method} ${path}' not implemented`);
+  if (!match || (match.route.since9 && cluster.version === "8.4"))
+    throw new ApiError(501, `Method '${method} ${path}' not implemented`);
   const params = mergeParams(match, raw);
   const named = match.fromPath.node;
   const node = !named || named === "localhost" ? request.listener : named;

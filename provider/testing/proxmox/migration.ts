@@ -1,6 +1,7 @@
 import type { Cluster } from "./cluster";
-import { drivesIn, isCd, isCloudInit, isOnStorage, isUnusedKey, printDrive, type Drive } from "./devices";
+import { drivesIn, isCd, isCloudInit, isHostPath, isOnStorage, isUnusedKey, printDrive, type Drive } from "./devices";
 import { ApiError, fail } from "./errors";
+import { deviceKindOf, entriesOn, parseHostDevice } from "./hardware";
 import { checkStartable, record } from "./power";
 import { splitList } from "./schema";
 import { ownerOf, splitVolid } from "./storage";
@@ -51,12 +52,29 @@ export async function migrate(cluster: Cluster, worker: Worker, vm: Vm, migratio
   }
 }
 
+function checkMappedDevices({ mappings }: Cluster, vm: Vm, target: string): void {
+  const devices = Object.entries(vm.config).flatMap(([key, text]) => {
+    const kind = deviceKindOf(key);
+    const name = kind && parseHostDevice(kind, text).mapping;
+    return name ? [{ key, name, kind, mapping: mappings[kind].get(name) }] : [];
+  });
+  const missing = devices.filter(({ kind, mapping }) => entriesOn(kind, mapping, target).length === 0);
+  if (missing.length > 0)
+    fail(`can't migrate to '${target}': missing mapped devices ${missing.map(({ key }) => key).join(", ")}`);
+  const fixed = devices.filter(({ mapping }) => mapping?.settings["live-migration-capable"] !== "1");
+  const names = fixed.map(({ key, name }) => `${key}:${name}`).join(", ");
+  if (vm.process && names) fail(`can't live migrate running VM which uses following mapped devices: ${names}`);
+}
+
 function checkMovable(cluster: Cluster, vm: Vm, migration: Migration): void {
   if (!cluster.node(migration.target).online) fail("Can't connect to destination address using public key");
   const devices = Object.keys(vm.config).filter(
     (key) => /^(hostpci|usb)\d/.test(key) && !/mapping=|spice/.test(vm.config[key] ?? ""),
   );
   if (devices.length > 0) fail(`can't migrate VM which uses local devices: ${devices.join(", ")}`);
+  checkMappedDevices(cluster, vm, migration.target);
+  for (const [, { file, shared }] of drivesIn(vm.config))
+    if (isHostPath(file) && shared !== "1") fail(`can't migrate local disk '${file}': local file/device`);
   for (const [, drive] of localDrives(cluster, vm)) {
     const { file } = drive;
     const store = cluster.storeOf(vm.node, file);

@@ -17,6 +17,8 @@ export interface Timings {
   /** Finishing an upload or a download. */
   transfer: number;
   migrate: number;
+  /** One VM's backup, during which the VM is locked. */
+  backup: number;
   start: number;
   /** From QEMU's exit to the end of the stop or shutdown task, when staged changes apply. */
   stop: number;
@@ -43,6 +45,7 @@ const REALISTIC: Timings = {
   copy: 10_000,
   transfer: 2000,
   migrate: 8000,
+  backup: 30_000,
   start: 500,
   stop: 200,
   restartGap: 1000,
@@ -63,6 +66,7 @@ const QUICK: Timings = {
   copy: 5,
   transfer: 2,
   migrate: 10,
+  backup: 20,
   start: 2,
   stop: 2,
   restartGap: 20,
@@ -78,7 +82,43 @@ export const PACES = {
   realistic: { timings: REALISTIC, guest: { bootTime: 6000, addressTime: 8000, shutdownTime: 500 } },
 };
 
-export interface NodeOptions {
+export const HOST_DISK_GIB = 1024;
+
+export interface HostDisk {
+  /** Such as `/dev/disk/by-id/ata-EXAMPLE_1`. */
+  path: string;
+  /** Default 1024. */
+  sizeGib?: number;
+  serial?: string;
+  /** What the node itself has on it, such as "LVM", "ZFS" or "partitions". */
+  used?: string;
+}
+
+export interface HostPciDevice {
+  /** In full, such as `0000:01:00.0`. */
+  address: string;
+  /** Vendor and device, such as `10de:2204`. */
+  id: string;
+  iommuGroup?: number;
+  /** Default "0x030000", a graphics card. */
+  class?: string;
+}
+
+export interface HostUsbDevice {
+  /** Vendor and product, such as `10c4:ea60`. */
+  id: string;
+  /** Bus and port, such as `1-2.3`. */
+  port: string;
+}
+
+/** What a node has to pass through. Each list is empty by default. */
+export interface HostHardware {
+  disks: HostDisk[];
+  pci: HostPciDevice[];
+  usb: HostUsbDevice[];
+}
+
+export interface NodeOptions extends Partial<HostHardware> {
   name: string;
   /** Default 64. A VM with more virtual CPUs fails to start. */
   cpus?: number;
@@ -86,6 +126,8 @@ export interface NodeOptions {
   memoryMib?: number;
   /** Default `["vmbr0"]`. */
   bridges?: string[];
+  /** Default true. Without it, the bridges take no NIC that has `trunks`. */
+  vlanAware?: boolean;
   /** Default true. Without it, only VMs with `kvm=0` start. */
   kvm?: boolean;
 }
@@ -125,6 +167,8 @@ export interface ProxmoxOptions extends ServerOptions {
   template?: boolean;
   /** The password of root@pam. Default: random. */
   password?: string;
+  /** The datacenter's firewall switch, without which no VM's rules count. Default false. */
+  firewall?: boolean;
   /** Default "quick". */
   pace?: keyof typeof PACES;
   timings?: Partial<Timings>;

@@ -8,10 +8,12 @@ import {
   isNicKey,
   isOnStorage,
   isUnusedKey,
+  NO_TRUNKS,
   parseDrive,
   parseNic,
 } from "./devices";
 import { ApiError, fail } from "./errors";
+import { checkUsb, deviceKindOf } from "./hardware";
 import { splitList, type Values } from "./schema";
 import { ownerOf } from "./storage";
 import type { Vm } from "./vm";
@@ -98,6 +100,7 @@ function hotplug(cluster: Cluster, vm: Vm, key: string): boolean {
   const [old, value] = [config[key], vm.pending[key]];
   if (isNicKey(key)) return hotplugNic(cluster, vm, key);
   if (isDriveKey(key)) return hotplugDrive(cluster, vm, key);
+  if (deviceKindOf(key) === "usb") return hotplugUsb(cluster, vm, key);
   switch (key) {
     case "cpulimit":
     case "cpuunits":
@@ -140,11 +143,19 @@ function hotplugNic(cluster: Cluster, vm: Vm, key: string): boolean {
     old?.bridge && next?.bridge && ["model", "macaddr", "queues", "mtu"].every((name) => old[name] === next[name]);
   if (!inPlace && !hotplugs(vm.config, "network")) return false;
   if (!inPlace && old) unplug(cluster, vm, key);
+  if (next?.trunks && !cluster.node(vm.node).vlanAware) fail(NO_TRUNKS);
   if (!next?.bridge || cluster.node(vm.node).bridges.includes(next.bridge)) return true;
   if (inPlace) fail(`bridge '${next.bridge}' does not exist`);
   return fail(
     `VM ${vm.vmid} qmp command 'netdev_add' failed - network script /usr/libexec/qemu-server/pve-bridge-hotplug failed with status 512`,
   );
+}
+
+/** Only for a guest that Proxmox knows to be Linux, or Windows 8 or later. */
+function hotplugUsb(cluster: Cluster, vm: Vm, key: string): boolean {
+  if (!hotplugs(vm.config, "usb") || !/^(l26|win(8|1\d))$/.test(vm.config.ostype ?? "")) return false;
+  checkUsb(cluster, cluster.node(vm.node), vm.pending[key]);
+  return true;
 }
 
 function hotplugDrive(cluster: Cluster, vm: Vm, key: string): boolean {

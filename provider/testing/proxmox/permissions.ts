@@ -2,6 +2,7 @@ import { isCloudInitKey } from "./config-schema";
 import { isCloudInit, isDisk, isDriveKey, isNicKey, isOnStorage, isUnusedKey, parseDrive, parseNic } from "./devices";
 import { NEW_DISK } from "./disks";
 import { badParameters, fail, forbidden } from "./errors";
+import { deviceKindOf, parseHostDevice } from "./hardware";
 import type { Call } from "./router";
 import { splitList, type Values } from "./schema";
 import { kindOf, ownerOf } from "./storage";
@@ -25,7 +26,8 @@ function privilegesFor(key: string, value = ""): string[] {
   if (isCloudInitKey(key)) return ["Cloudinit", "Network"];
   if (isUnusedKey(key)) return ["Disk"];
   if (isDriveKey(key)) return [isDisk(parseDrive(value)) ? "Disk" : "CDROM"];
-  if (/^(serial|usb|hostpci|virtiofs)\d/.test(key)) return /^socket$|spice|mapping=/.test(value) ? ["HWType"] : [];
+  if (deviceKindOf(key)) return ["HWType"];
+  if (/^(serial|virtiofs)\d/.test(key)) return /^socket$|mapping=/.test(value) ? ["HWType"] : [];
   if (/^numa\d/.test(key)) return ["CPU"];
   return Object.entries(KEYS_BY_PRIVILEGE).flatMap(([name, keys]) => (splitList(keys).includes(key) ? [name] : []));
 }
@@ -39,13 +41,24 @@ export function checkKeys(call: Call, values: Record<string, string | undefined>
     const value = values[key];
     const privileges = privilegesFor(key, value).map((name) => `VM.Config.${name}`);
     if (privileges.length === 0) fail(`only root can set '${key}' config`);
+    if (value) checkHostDevice(call, key, value);
     if (params.pool && caller.may(`/pool/${params.pool}`, ...privileges)) continue;
-    caller.need(`/vms/${vmid}`, ...privileges);
-    const mapping = /^(hostpci|usb)\d/.test(key) && /mapping=([^,]+)/.exec(value ?? "")?.[1];
-    if (mapping) caller.need(`/mapping/${key.startsWith("usb") ? "usb" : "pci"}/${mapping}`, "Mapping.Use");
-    if (key === "startup") caller.need("/", "Sys.Modify");
     if (value && isDriveKey(key) && isCloudInit(parseDrive(value))) caller.need(`/vms/${vmid}`, "VM.Config.Cloudinit");
+    caller.need(`/vms/${vmid}`, ...privileges);
+    if (key === "startup") caller.need("/", "Sys.Modify");
   }
+}
+
+/** Only root may name a device of the host. Everybody else needs a mapping. */
+export function checkHostDevice({ caller }: Call, key: string, value: string): void {
+  const kind = deviceKindOf(key);
+  if (!kind || caller.isRoot) return;
+  const { host, mapping, romfile } = parseHostDevice(kind, value);
+  if (host?.toLowerCase() === "spice") return;
+  if (host) fail(`only root can set '${key}' config for ${kind === "pci" ? "non-mapped" : "real"} devices`);
+  if (!mapping) fail("either 'host' or 'mapping' must be set.");
+  caller.need(`/mapping/${kind}/${mapping}`, "Mapping.Use");
+  if (romfile) badParameters({ [key]: "only root@pam can set 'romfile' option" });
 }
 
 export function checkBridges({ caller }: Call, values: Record<string, string | undefined>): void {
@@ -62,7 +75,7 @@ export function checkNewVm({ caller, cluster, params: { pool } }: Call, vmid?: s
   if (pool && !cluster.pools.has(pool)) forbidden(`pool '${pool}' does not exist`);
 }
 
-export function checkVolumeAccess({ caller, cluster, node }: Call, volid: string): void {
+export function checkVolumeAccess({ caller, cluster, node, vmid }: Call, volid: string): void {
   if (!isOnStorage(volid)) {
     const line = cluster.version === "9.2" ? 651 : 581;
     if (caller.isRoot) return;
@@ -72,6 +85,7 @@ export function checkVolumeAccess({ caller, cluster, node }: Call, volid: string
   if (caller.may(path, "Datastore.Allocate")) return;
   const owner = ownerOf(volid);
   if (owner === undefined) return caller.need(path, "Datastore.AllocateSpace", "Datastore.Audit");
+  if (owner === vmid) return;
   caller.need(path, "Datastore.Audit");
   caller.need(`/vms/${owner}`, "VM.Config.Disk");
 }
@@ -79,7 +93,9 @@ export function checkVolumeAccess({ caller, cluster, node }: Call, volid: string
 /** What can be said about a drive string before any disk is made. */
 export function checkDrive(call: Call, key: string, text: string): void {
   const { caller, cluster, node } = call;
-  const { file, "import-from": source } = parseDrive(text);
+  const { file, media, "import-from": source } = parseDrive(text);
+  if (media === "cdrom" && key.startsWith("virtio")) badParameters({ [key]: "unable to parse drive options" });
+  if (kindOf(file) === "iso" && !media) badParameters({ [key]: "explicit 'media=cdrom' is required for iso images" });
   if (source && NEW_DISK.exec(file)?.[1] !== "0") {
     badParameters({ [key]: "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>" });
   }

@@ -1,7 +1,8 @@
 import type { Cluster } from "./cluster";
 import { agentEnabled, CUSTOM_CLOUD_INIT, maxCpus, memoryMib, memoryModules } from "./config-schema";
-import { drivesIn, isOnStorage, nicsIn } from "./devices";
+import { drivesIn, isOnStorage, nicsIn, NO_TRUNKS } from "./devices";
 import { fail } from "./errors";
+import { claimHostDevices, missingDisks } from "./hardware";
 import { within } from "./locks";
 import { checkMachineRuns } from "./machine";
 import { applyPending, buildCloudInitDrive } from "./pending";
@@ -41,6 +42,7 @@ export function powerOn(cluster: Cluster, vm: Vm, worker: Worker): void {
   if (waking) delete vm.config.lock;
   if (buildCloudInitDrive(vm)) worker.print("generating cloud-init ISO");
   vm.process = new QemuProcess(cluster.nextPid(), cluster.now(), { ...vm.config }, vm.cloudInitDrive ?? {});
+  vm.process.pci = claimHostDevices(cluster, vm, cluster.node(vm.node));
   record(cluster, vm, "start");
 }
 
@@ -71,10 +73,13 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
   }
   if (maxCpus(config) > node.cpus) fail(`MAX ${node.cpus} vcpus allowed per VM on this node`);
   if (config.hotplug?.includes("memory")) checkPluggableMemory(config);
-  for (const [key, { bridge }] of nicsIn(config)) {
+  claimHostDevices(cluster, vm, node);
+  for (const path of missingDisks(node, config)) qemuFails(`kvm: Could not open '${path}': No such file or directory`);
+  for (const [key, { bridge, trunks }] of nicsIn(config)) {
     if (!bridge) worker.warn(`Interface 'tap${vmid}i${key.slice("net".length)}' not attached to any bridge.`);
     else if (!node.bridges.includes(bridge))
       (cluster.version === "9.2" ? fail : qemuFails)(`bridge '${bridge}' does not exist`);
+    else if (trunks && !node.vlanAware) qemuFails(NO_TRUNKS);
   }
   if (Number(config.vcpus ?? 0) > maxCpus(config)) {
     qemuFails("kvm: Invalid CPU topology: maxcpus must be equal to or greater than smp");

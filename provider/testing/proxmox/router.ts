@@ -26,6 +26,8 @@ export interface Route {
   /** Such as `GET /nodes/{node}/qemu`. */
   on: string;
   params?: Schema;
+  /** 8.4 has no such route. */
+  since9?: boolean;
   /** Runs before the parameters are validated, and before anything is looked up. */
   allow?: (call: Call) => void;
   /** Returns the reply's `data`. A task stands for its UPID. */

@@ -4,6 +4,7 @@ import { storedValue } from "./config-write";
 import { defaultBootOrder, drivesIn, isOnStorage } from "./devices";
 import { blankImageFor, makeBaseVolumes, storedDrive } from "./disks";
 import type { GuestBehaviour } from "./guest";
+import { installDevicesOf } from "./hardware";
 import { powerOn } from "./power";
 import { Vm } from "./vm";
 
@@ -20,7 +21,7 @@ export interface VmSeed {
   storage?: string;
   /**
    * Departures from 1 core, 1 GiB, the agent, one NIC, an 8 GiB `scsi0` and a cloud-init drive in `ide2`.
-   * `storage:32` makes a disk, and null leaves a key out.
+   * `storage:32` makes a disk, and null leaves a key out. The node gets the block devices and PCI addresses named here.
    */
   config?: Record<string, string | number | null>;
   guest?: Partial<GuestBehaviour>;
@@ -56,6 +57,7 @@ export function seedVm(cluster: Cluster, seed: VmSeed & { node: string; storage:
         storedDrive(drive, store.allocate({ ...blank, content: key === "scsi0" ? `os:${name}` : "blank" })),
       );
   }
+  installDevicesOf(cluster.node(node), vm.config);
   vm.config.boot ??= defaultBootOrder(vm.config);
   if (vm.isTemplate) makeBaseVolumes(cluster, vm);
   if (pool && !cluster.pools.has(pool)) cluster.pools.set(pool, { storages: new Set() });

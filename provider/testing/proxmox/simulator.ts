@@ -5,8 +5,9 @@ import { ROOT, type AclEntry, type Token } from "./access";
 import { storageLock, type Cluster } from "./cluster";
 import { ContentMeter } from "./content";
 import type { GuestBehaviour } from "./guest";
+import { mapEntryFor, type DeviceKind } from "./hardware";
 import { dispatch, ProxmoxHttp } from "./http";
-import type { NodeOptions, ProxmoxVersion, Timings } from "./options";
+import type { HostHardware, NodeOptions, ProxmoxVersion, Timings } from "./options";
 import type { Values } from "./schema";
 import { seedVm, type VmSeed } from "./seeds";
 import type { Volume } from "./storage";
@@ -133,6 +134,34 @@ export class ProxmoxSimulator {
   /** Puts a file such as `local:iso/tools.iso` or `local:snippets/user.yaml` on a storage. */
   addFile(volid: string, bytes: Buffer, node = this.node): void {
     this.cluster.storeOf(node, volid).addFile(volid, new ContentMeter().add(bytes).finish());
+  }
+
+  /** Puts a small CD image on a storage, by default `local`. Gives its volume id, such as `local:iso/tools.iso`. */
+  addIso(name: string, { storage = "local", node = this.node } = {}): string {
+    const volid = `${storage}:iso/${name}`;
+    const bytes = Buffer.alloc(64 * 1024);
+    bytes.write(`\x01CD001\x01\0${name}`, 0x8000);
+    this.addFile(volid, bytes, node);
+    return volid;
+  }
+
+  /** A node's own devices. Change the lists to plug one in or pull one out. */
+  hardware(node = this.node): HostHardware {
+    const { disks, pci, usb } = this.cluster.node(node);
+    return { disks, pci, usb };
+  }
+
+  /** Gives devices a name in the cluster. For each node: PCI addresses, or a USB device's id or port. */
+  addMapping(kind: DeviceKind, name: string, devices: Record<string, string | string[]>): void {
+    const map = Object.entries(devices).flatMap(([node, places]) =>
+      [places].flat().map((place) => mapEntryFor(kind, this.cluster.node(node), place)),
+    );
+    this.cluster.mappings[kind].set(name, { map, settings: {} });
+  }
+
+  /** By name. On 8.4 these are the groups. */
+  haRules(): Record<string, Values> {
+    return structuredClone(Object.fromEntries([...this.cluster.haRules, ...this.cluster.haGroups]));
   }
 
   /** Lets the nodes download these bytes from that URL. Otherwise they reach only loopback. */

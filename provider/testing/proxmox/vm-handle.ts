@@ -1,9 +1,13 @@
+import { cloudInitFiles, type CloudInitFiles } from "./cloud-init-files";
 import type { Cluster } from "./cluster";
 import { storedValue } from "./config-write";
-import { drivesIn, isOnStorage, parseDrive } from "./devices";
+import { drivesIn, isCd, isOnStorage, parseDrive } from "./devices";
 import { removeVm } from "./disks";
+import { storedRule, type Firewall } from "./firewall";
 import type { GuestBehaviour } from "./guest";
 import { requestHaState, wakeHa } from "./ha";
+import { confine, haNodesOf, type HaNodes } from "./ha-placement";
+import { installDevicesOf } from "./hardware";
 import { relocate } from "./migration";
 import { applyPending, settlePending } from "./pending";
 import { beginBackup, powerOff, powerOn, reset, setPaused } from "./power";
@@ -11,6 +15,20 @@ import type { Values } from "./schema";
 import { canSnapshot, deleteSnapshot, rollBack, takeSnapshot, type SnapshotRequest } from "./snapshots";
 import type { Volume } from "./storage";
 import type { PowerEvent, Vm } from "./vm";
+
+export interface HaSeed {
+  /** Where it may run, as a list or with priorities. This makes a rule, or on 8.4 a group. */
+  nodes?: string[] | Record<string, number>;
+  /** Default false. */
+  strict?: boolean;
+  /** Of the rule or the group, which several VMs can share. Default: one of its own. */
+  name?: string;
+  /** Such as `max_restart` or `comment`. */
+  settings?: Record<string, string | number>;
+}
+
+const asText = (values: Record<string, string | number>): Values =>
+  Object.fromEntries(Object.entries(values).map(([key, value]) => [key, String(value)]));
 
 /** One VM as it really is, and what somebody at the node's console could do to it. Every action is immediate. */
 export class ProxmoxVm {
@@ -80,6 +98,32 @@ export class ProxmoxVm {
     return ha && { requested: ha.requested, state: ha.state };
   }
 
+  /** Its entry among the HA resources, with only the keys that were written. */
+  get haEntry(): Values | undefined {
+    return this.vm.ha && { ...this.vm.ha.settings };
+  }
+
+  /** The rule, or on 8.4 the group, that says where HA may run it. */
+  get haNodes(): HaNodes | undefined {
+    return haNodesOf(this.cluster, this.vm);
+  }
+
+  get firewall(): Firewall {
+    return structuredClone(this.cluster.firewallOf(this.vmid));
+  }
+
+  /** What each CD drive holds now, by slot. Null is an empty drive. The cloud-init drive is left out. */
+  get cds(): Record<string, string | null> {
+    const drives = drivesIn(this.vm.config).filter(([, drive]) => isCd(drive));
+    return Object.fromEntries(drives.map(([key, { file }]) => [key, file === "none" ? null : file]));
+  }
+
+  /** The files on Proxmox's cloud-init drive, as it was last built. Snippets are read as they are now. */
+  get cloudInitFiles(): CloudInitFiles | undefined {
+    const { cloudInitDrive } = this.vm;
+    return cloudInitDrive && cloudInitFiles(this.cluster, this.vm, cloudInitDrive);
+  }
+
   get history(): PowerEvent[] {
     return [...this.vm.history];
   }
@@ -140,12 +184,17 @@ export class ProxmoxVm {
     this.lock("suspended");
   }
 
-  /** As `qm set` does, so a running VM may only stage it. Null deletes a key. It makes no disks. */
+  /**
+   * As `qm set` does, so a running VM may only stage it. Null deletes a key. It makes no disks,
+   * but the node gets the block devices and PCI addresses named here.
+   */
   edit(changes: Record<string, string | number | null>): void {
     for (const [key, value] of Object.entries(changes)) {
       if (value === null) this.vm.pendingDelete.set(key, false);
       else this.vm.pending[key] = storedValue(key, String(value));
     }
+    const written = Object.entries(this.vm.pending).filter(([key]) => key in changes);
+    installDevicesOf(this.cluster.node(this.node), Object.fromEntries(written));
     settlePending(this.cluster, this.vm, new Set(Object.keys(changes)));
   }
 
@@ -208,9 +257,21 @@ export class ProxmoxVm {
     relocate(this.cluster, this.vm, { target });
   }
 
-  manageWithHa(state = this.vm.process ? "started" : "stopped"): void {
-    this.vm.ha = { requested: state, state, settings: {} };
+  manageWithHa(state = this.vm.process ? "started" : "stopped", seed: HaSeed = {}): void {
+    const { nodes, strict = false, name = `rule-${this.vmid}`, settings = {} } = seed;
+    this.vm.ha = { requested: state, state, settings: { ...asText(settings), state } };
+    const ranked = Array.isArray(nodes) ? Object.fromEntries(nodes.map((node) => [node, 0])) : nodes;
+    if (ranked) confine(this.cluster, this.vm, { name, nodes: ranked, strict });
     wakeHa(this.cluster, this.vm);
+  }
+
+  setFirewallOptions(options: Record<string, string | number>): void {
+    Object.assign(this.cluster.firewallOf(this.vmid).options, asText(options));
+  }
+
+  /** Unlike one that is sent to the API, it goes last by default, and is on unless it says otherwise. */
+  addFirewallRule(rule: Record<string, string | number>, position = Infinity): void {
+    this.cluster.firewallOf(this.vmid).rules.splice(position, 0, storedRule(asText({ enable: 1, ...rule })));
   }
 
   delete(): void {

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { drivesIn, isUnusedKey } from "./devices";
+import { drivesIn, isDriveKey, isUnusedKey, parseDrive, printDrive } from "./devices";
 import { fail } from "./errors";
 import type { ExecResult, GuestBehaviour } from "./guest";
 import type { Values } from "./schema";
@@ -22,6 +22,8 @@ export class QemuProcess {
   state?: string;
   bootedFrom: number;
   addressQueries = 0;
+  /** The addresses of the PCI devices that it holds. */
+  pci: string[] = [];
   readonly commands = new Map<number, ExecResult & { began: number }>();
   readonly exited: Promise<void>;
   exit = (): void => {};
@@ -43,10 +45,13 @@ export interface HaResource {
   requested: string;
   /** What the HA manager has got round to. */
   state: string;
+  /** As the file has them: `state` is missing until somebody sets it. */
   settings: Values;
   /** Seconds that a guest is given to shut down. */
   stopTimeout?: number;
   migrateTo?: string;
+  /** The manager has held its node against its rule or group. */
+  placed?: boolean;
   busy?: boolean;
 }
 
@@ -117,10 +122,16 @@ export class Vm {
   /** Sets or removes an applied value, as the config file would read back. */
   write(key: string, value: string | undefined): void {
     const text = key === "description" ? value?.trimEnd() || undefined : value;
+    const had = this.process?.config[key];
     for (const config of this.process ? [this.config, this.process.config] : [this.config]) {
       if (text === undefined) delete config[key];
       else config[key] = text;
     }
+    if (!this.process || !isDriveKey(key) || !had || !text) return;
+    // Proxmox takes a disk's new serial number for applied, but QEMU keeps the old one.
+    const [old, drive] = [parseDrive(had), parseDrive(text)];
+    if (old.file === drive.file && old.serial !== drive.serial)
+      this.process.config[key] = printDrive({ ...drive, serial: old.serial });
   }
 
   unusedKeyOf(volid: string): string | undefined {

@@ -5,6 +5,7 @@ import {
   isCd,
   isCloudInit,
   isDisk,
+  isHostPath,
   isOnStorage,
   isUnusedKey,
   nicsIn,
@@ -13,7 +14,7 @@ import {
 } from "../devices";
 import { copyDisk, storedDrive } from "../disks";
 import { fail, failWithin } from "../errors";
-import { checkBridges, checkNewVm } from "../permissions";
+import { checkBridges, checkHostDevice, checkNewVm } from "../permissions";
 import { onVm, QEMU, type Call, type Route } from "../router";
 import { FLAG, integer, oneOf, required, TEXT, VMID, type Values } from "../schema";
 import { snapshotOf } from "../snapshots";
@@ -49,6 +50,9 @@ function checkedSource(call: Call): Source {
   for (const [, { file }] of stored.filter(([, drive]) => isDisk(drive))) {
     caller.need(`/storage/${storage ?? cluster.storeOf(node, file).name}`, "Datastore.AllocateSpace");
   }
+  for (const [, drive] of drivesIn(config))
+    if (isHostPath(drive.file)) fail(`unable to parse volume ID '${drive.file}'`);
+  for (const [key, value] of Object.entries(config)) checkHostDevice(call, key, value);
   checkBridges(call, config);
   if (target !== node && stored.some(([, { file }]) => !cluster.storeOf(node, file).shared)) {
     fail(`can't clone VM to node '${target}' (VM uses local storage)`);
@@ -131,6 +135,7 @@ async function clone(call: Call, task: Task): Promise<void> {
   save();
   vm.node = params.target ?? node;
   vm.pool = params.pool;
+  cluster.firewalls.set(vm.vmid, structuredClone(cluster.firewallOf(vmid)));
   vm.guest = { ...cluster.vms.get(vmid)?.guest };
 }
 

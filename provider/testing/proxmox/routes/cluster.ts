@@ -144,10 +144,19 @@ export const clusterRoutes: Route[] = [
     on: "GET /nodes/{node}/network",
     params: { type: TEXT },
     handle({ cluster, caller, node, params: { type = "bridge" } }) {
-      const bridges = type.includes("bridge") ? cluster.node(node).bridges : [];
-      return bridges
+      const { bridges, vlanAware } = cluster.node(node);
+      const vlans = vlanAware ? { bridge_vlan_aware: 1, bridge_vids: "2-4094" } : {};
+      return (/bridge|include_sdn/.test(type) ? bridges : [])
         .filter((bridge) => caller.may(`/sdn/zones/localnetwork/${bridge}`, "SDN.Audit", "SDN.Use"))
-        .map((iface) => ({ iface, type: "bridge", active: 1, autostart: 1, method: "manual", families: ["inet"] }));
+        .map((iface) => ({
+          iface,
+          type: "bridge",
+          active: 1,
+          autostart: 1,
+          method: "manual",
+          families: ["inet"],
+          ...vlans,
+        }));
     },
   },
 ];

@@ -1,15 +1,16 @@
-import { createHash } from "node:crypto";
 import { fail } from "../errors";
-import { requestHaState } from "../ha";
+import { requestHaState, wakeHa } from "../ha";
+import { leaveRules, sidOf } from "../ha-placement";
 import { needs, type Call, type Route } from "../router";
-import { FLAG, integer, LIST, oneOf, required, splitList, TEXT, type Schema } from "../schema";
+import { FLAG, integer, LIST, oneOf, required, type Schema } from "../schema";
+import { checkUnmodified, COMMENT, CONFIG_ID, DIGEST, digestOf, typed, updated } from "../sections";
 import type { Row } from "../status";
 import type { Vm } from "../vm";
 
 const RESOURCES = "/cluster/ha/resources";
 const SETTINGS: Schema = {
-  comment: TEXT,
-  group: TEXT,
+  comment: COMMENT,
+  group: CONFIG_ID,
   max_relocate: integer(0),
   max_restart: integer(0),
   failback: { ...FLAG, since9: true },
@@ -20,23 +21,45 @@ const [read, write] = [needs("/", "Sys.Audit"), needs("/", "Sys.Console")];
 const managed = ({ cluster }: Call): Vm[] => [...cluster.vms.values()].filter((vm) => vm.ha);
 const idIn = ({ params: { sid = "" } }: Call): number => Number(sid.replace("vm:", ""));
 
-function resource(call: Call): Vm {
-  return managed(call).find(({ vmid }) => vmid === idIn(call)) ?? fail(`no such resource 'vm:${idIn(call)}'`);
+const digest = (call: Call): string => digestOf(managed(call).map(({ vmid, ha }) => [vmid, ha?.settings]));
+
+function resource(call: Call, complaint = `no such resource 'vm:${idIn(call)}'`): Vm {
+  return managed(call).find(({ vmid }) => vmid === idIn(call)) ?? fail(complaint);
 }
 
-function describe({ vmid, ha }: Vm): Row {
-  const settings = Object.entries(ha?.settings ?? {}).map(
-    ([key, value]) => [key, SETTINGS[key]?.type ? Number(value) : value] as const,
-  );
-  const row = { sid: `vm:${vmid}`, type: "vm", state: ha?.requested, ...Object.fromEntries(settings) };
-  return { ...row, digest: createHash("sha1").update(JSON.stringify(row)).digest("hex") };
+/** Defaults are not read back, not even `state`. */
+function describe(call: Call, vm: Vm): Row {
+  return { sid: sidOf(vm), type: "vm", ...typed(vm.ha?.settings ?? {}, SETTINGS), digest: digest(call) };
 }
 
+function listed(call: Call, vm: Vm): Row {
+  const group = vm.ha?.settings.group;
+  const lost = group && !call.cluster.haGroups.has(group);
+  return { ...describe(call, vm), errors: lost ? { group: `group '${group}' does not exist` } : undefined };
+}
+
+function refuseGroupOn9({ cluster, params }: Call): void {
+  if (params.group && cluster.version === "9.2")
+    fail("invalid parameter 'group': ha groups have been migrated to rules");
+}
+
+/** With no `state`, a VM that joins is started. */
 function configure({ cluster, params }: Call, vm: Vm): void {
-  requestHaState(cluster, vm, params.state ?? vm.ha?.requested ?? "started");
-  const settings = Object.entries({ ...vm.ha?.settings, ...params });
-  const kept = settings.filter(([key]) => key in SETTINGS && !splitList(params.delete).includes(key));
-  if (vm.ha) vm.ha.settings = Object.fromEntries(kept);
+  const settings = updated(vm.ha?.settings ?? {}, params, { ...SETTINGS, ...STATE });
+  const state = settings.state ?? "started";
+  if (params.state || state !== vm.ha?.requested) requestHaState(cluster, vm, state);
+  if (vm.ha) vm.ha.settings = settings.state ? { ...settings, state: vm.ha.requested } : settings;
+  wakeHa(cluster, vm);
+}
+
+/** Unlike a create, it checks that the group exists. */
+function update(call: Call): void {
+  const { group } = call.params;
+  const failed = "update resources config failed: ";
+  refuseGroupOn9(call);
+  if (group && !call.cluster.haGroups.has(group)) fail(`HA group '${group}' does not exist`);
+  checkUnmodified(call.params.digest, digest(call), failed);
+  configure(call, resource(call, `${failed}no such resource 'vm:${idIn(call)}'`));
 }
 
 export const haRoutes: Route[] = [
@@ -44,14 +67,15 @@ export const haRoutes: Route[] = [
     on: `GET ${RESOURCES}`,
     params: { type: oneOf("ct vm") },
     allow: read,
-    handle: (call) => (call.params.type === "ct" ? [] : managed(call).map(describe)),
+    handle: (call) => (call.params.type === "ct" ? [] : managed(call).map((vm) => listed(call, vm))),
   },
-  { on: `GET ${RESOURCES}/{sid}`, allow: read, handle: (call) => describe(resource(call)) },
+  { on: `GET ${RESOURCES}/{sid}`, allow: read, handle: (call) => describe(call, resource(call)) },
   {
     on: `POST ${RESOURCES}`,
     params: { sid: required(), type: oneOf("ct vm"), ...STATE, ...SETTINGS },
     allow: write,
     handle(call) {
+      refuseGroupOn9(call);
       const vm = call.cluster.vms.get(idIn(call)) ?? fail(`resource 'vm:${idIn(call)}' does not exist in cluster`);
       if (vm.ha) fail(`create resource failed: resource ID 'vm:${vm.vmid}' already defined`);
       configure(call, vm);
@@ -59,16 +83,18 @@ export const haRoutes: Route[] = [
   },
   {
     on: `PUT ${RESOURCES}/{sid}`,
-    params: { delete: LIST, digest: TEXT, ...STATE, ...SETTINGS },
+    params: { delete: LIST, digest: DIGEST, ...STATE, ...SETTINGS },
     allow: write,
-    handle: (call) => configure(call, resource(call)),
+    handle: update,
   },
   {
     on: `DELETE ${RESOURCES}/{sid}`,
     params: { purge: { ...FLAG, since9: true } },
     allow: write,
     handle(call) {
-      delete resource(call).ha;
+      const vm = resource(call, `cannot delete service 'vm:${idIn(call)}', not HA managed!`);
+      if (call.params.purge !== "0") leaveRules(call.cluster, vm);
+      delete vm.ha;
     },
   },
   {

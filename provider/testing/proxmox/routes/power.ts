@@ -118,10 +118,11 @@ export const powerRoutes: Route[] = [
     handle({ cluster, node, vmid }) {
       const vm = cluster.vm(node, vmid);
       const group = cluster.version === "8.4" ? (vm.ha?.settings.group ?? null) : undefined;
+      const state = vm.ha?.state === "queued" ? null : vm.ha?.state;
       return {
         ...fullStatus(cluster, vm),
         agent: agentEnabled(vm.config) ? 1 : undefined,
-        ha: vm.haManaged ? { managed: 1, state: vm.ha?.state, group } : { managed: 0 },
+        ha: vm.haManaged ? { managed: 1, state, group } : { managed: 0 },
       };
     },
   },

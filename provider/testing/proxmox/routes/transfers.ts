@@ -30,7 +30,10 @@ function destination(call: Call): { store: Store; name: string; volid: string } 
   const { content = "", filename = "" } = call.params;
   const store = storeIn(call);
   if (!store.path) fail(`can't upload to storage type '${store.options.type}', not a file based storage!`);
-  if (!store.content.includes(content)) fail(`storage '${store.name}' is not configured for content-type '${content}'`);
+  const lack = call.upload
+    ? `does not support '${content}' content`
+    : `is not configured for content-type '${content}'`;
+  if (!store.content.includes(content)) fail(`storage '${store.name}' ${lack}`);
   const name = filename.replace(/^.*[/\\]/, "").replace(/[^-\w.+=]/g, "_");
   if (!EXTENSIONS[content]?.test(name))
     badParameters({ filename: content === "import" ? "invalid filename or wrong extension" : "wrong file extension" });

@@ -4,7 +4,7 @@ import { checkSettings, settingsIn, storedValue, tidyTags } from "../config-writ
 import { defaultBootOrder, drivesIn, isDriveKey } from "../devices";
 import { createDrive, makeBaseVolumes, removeVm } from "../disks";
 import { badParameters, fail, failWithin } from "../errors";
-import { wakeHa } from "../ha";
+import { requestHaState, wakeHa } from "../ha";
 import { pinnedForWindows } from "../machine";
 import { localDrives, migrate, targetStorageOf } from "../migration";
 import { checkNewVm } from "../permissions";
@@ -18,6 +18,7 @@ import { Vm } from "../vm";
 function create(call: Call): Task {
   const { cluster, node, vmid, params } = call;
   const values = settingsIn(call);
+  if (params["ha-managed"] === "1") call.caller.need("/", "Sys.Console");
   checkSettings(call, values);
   const failed = `unable to create VM ${vmid} - `;
   const rival = cluster.vms.get(vmid);
@@ -42,7 +43,8 @@ function create(call: Call): Task {
     if (vm.isTemplate) makeBaseVolumes(cluster, vm, (key) => !values[key]?.includes("import-from="));
     vm.write("lock", values.lock);
     vm.pool = params.pool;
-    if (params.start === "1") call.fork("qmstart", vmid, (starter) => start(cluster, starter, node, vmid));
+    if (params["ha-managed"] === "1") requestHaState(cluster, vm, params.start === "1" ? "started" : "stopped");
+    else if (params.start === "1") call.fork("qmstart", vmid, (starter) => start(cluster, starter, node, vmid));
   };
   const work = (task: Task): Promise<void> =>
     cluster.lockVm(task, vmid, () => build(task)).catch((error: unknown) => failWithin(failed, error));
@@ -142,6 +144,7 @@ export const vmRoutes: Route[] = [
       vmid: required(VMID),
       pool: TEXT,
       start: FLAG,
+      "ha-managed": { ...FLAG, since9: true },
       bwlimit: integer(0),
       "import-working-storage": TEXT,
     },
