@@ -59,6 +59,11 @@ export class SharedDownload {
     return (await this.connection).length;
   }
 
+  /** Of the copy, which is whole once `chunks` has ended, and readable until this reader leaves. */
+  async path(): Promise<string> {
+    return (await this.connection).copy.path;
+  }
+
   async *chunks(): AsyncGenerator<Buffer> {
     const connection = await this.connection;
     for (let offset = 0; ;) {

@@ -14,13 +14,22 @@ export type ImageFormat = "raw" | "qcow2" | "vmdk" | "vhd" | "vhdx";
 
 export type Compression = "gz" | "xz" | "zst" | "bz2";
 
+/** An OVA is a tar. */
+export type Archive = "tar" | "zip";
+
+/** What an image has to be. A CD image is passed on unchanged, as `raw`. */
+export type ImageKind = "disk" | "iso";
+
 export interface ImageContext {
   clock: Clock;
   progress(text: string): void;
 }
 
 export interface ProbedImage {
+  /** Of the published file. */
   compression?: Compression;
+  /** The image is one entry of the published file, so a hypervisor can't fetch or unpack it by itself. */
+  archive?: Archive;
   format: ImageFormat;
   /** The size of the disk that a guest sees, when the start of the file tells. */
   virtualSize?: number;
@@ -50,7 +59,7 @@ export interface SpooledImage {
 export interface ImageContent {
   readonly origin: ImageOrigin;
   readonly checksum?: Digest;
-  /** Reads only the start of the image, and refuses whatever `open` would refuse on seeing it. */
+  /** Reads only the start of the image, and refuses whatever `open` would refuse on seeing it. A zip is downloaded whole. */
   probe(): Promise<ProbedImage>;
   /** Downloads, hashes and unpacks in one pass. */
   open(): Promise<OpenImage>;

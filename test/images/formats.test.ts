@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { dirname } from "node:path";
 import { Readable } from "node:stream";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
@@ -145,7 +144,6 @@ test("a cut-off qcow2 or VHD is refused even without a checksum", qemu, async (t
 });
 
 test("what is not a disk is refused, by its name and for what it is", async (t) => {
-  const tar = execFileSync("tar", ["-cf", "-", "disk.img"], { cwd: dirname(tempFile(t, tinyQcow2())) });
   const cases: [Buffer, RegExp][] = [
     [Buffer.alloc(0), /disk\.img is empty/],
     [gzipSync(""), /is empty/],
@@ -153,10 +151,8 @@ test("what is not a disk is refused, by its name and for what it is", async (t) 
     [Buffer.from('{"error": "not found"}'), /is text/],
     [Buffer.from("version https://git-lfs.github.com/spec/v1\n"), /git lfs pull/],
     [Buffer.of(1, 2, 3), /only 3 bytes/],
-    [buildSeedIso({}), /is an ISO/],
-    [tar, /tar archive or an OVA/],
-    [gzipSync(tar), /tar archive or an OVA/],
-    [Buffer.concat([Buffer.from("PK\x03\x04"), disk]), /zip archive/],
+    [buildSeedIso({}), /is an ISO .*`as: "iso"`/],
+    [Buffer.concat([Buffer.from("PK\x03\x04"), disk]), /damaged zip file/],
     [gzipSync(gzipSync(disk)), /compressed twice/],
     [edited(tinyQcow2(), (copy) => copy.writeBigUInt64BE(1n << 60n, 24)), /limit of 64 TiB/],
   ];

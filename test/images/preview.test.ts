@@ -23,7 +23,7 @@ async function programWith(t: TestContext, args: object) {
 test("a local zip that is no image is refused in preview", async (t) => {
   const zip = Buffer.concat([Buffer.from("PK\x03\x04"), Buffer.alloc(4096)]);
   const program = await programWith(t, { path: tempFile(t, zip, "os.zip") });
-  assert.match(await program.refusal(), /os\.zip is a zip archive/);
+  assert.match(await program.refusal(), /os\.zip is a damaged zip file/);
 });
 
 test("faults of a sums file are shown in preview, with no download of the image", async (t) => {

@@ -5,15 +5,15 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
 import { SteadyError } from "../../provider/errors";
-import { type Digest, type ImageContent, imageContent, type ImageOrigin } from "../../provider/images";
+import { type Digest, type ImageContent, imageContent, type ImageKind, type ImageOrigin } from "../../provider/images";
 import { systemClock } from "../../provider/time";
 import { tempDir, tempFile } from "./fixtures";
 
 export const MIB = 1024 * 1024;
 export const quiet = { clock: systemClock, progress: () => {} };
 
-export function contentOf(t: TestContext, from: ImageOrigin | Buffer, checksum?: Digest): ImageContent {
-  const content = imageContent(Buffer.isBuffer(from) ? { path: tempFile(t, from) } : from, checksum, quiet);
+export function contentOf(t: TestContext, from: ImageOrigin | Buffer, checksum?: Digest, as?: ImageKind): ImageContent {
+  const content = imageContent(Buffer.isBuffer(from) ? { path: tempFile(t, from) } : from, checksum, quiet, as);
   t.after(() => content.release());
   return content;
 }

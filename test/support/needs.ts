@@ -64,6 +64,7 @@ export const PACKAGES: Record<string, string[]> = {
   "ssh-keygen": ["openssh-client"],
   sshd: ["openssh-server"],
   xz: ["xz-utils"],
+  zip: ["zip"],
   zstd: ["zstd"],
 };
 

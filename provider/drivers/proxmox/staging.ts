@@ -50,7 +50,8 @@ export async function stage(
   const storage = await storageForFile(cluster, node, "import");
   const job = { cluster, node, storage, name: `${baseName}.${native ? probed.format : "raw"}`, content, reporter };
 
-  if (native && probed.compression && cluster.connection.ssh) await unpackOnNode(job, probed.compression);
+  if (native && probed.compression && !probed.archive && cluster.connection.ssh)
+    await unpackOnNode(job, probed.compression);
   else if (!(native && (await downloadOnNode(job, probed)))) await uploadFromHere(job);
   return `${storage}:import/${job.name}`;
 }
@@ -64,7 +65,8 @@ async function downloadOnNode(
   probed: ProbedImage,
 ): Promise<boolean> {
   const { origin, checksum } = content;
-  if (!("url" in origin) || !checksum || probed.compression || probed.virtualSize === undefined) return false;
+  if (!("url" in origin) || !checksum || probed.compression || probed.archive || probed.virtualSize === undefined)
+    return false;
   const { username, password, search } = new URL(origin.url);
   if (username || password || search) return false;
 

@@ -1,4 +1,5 @@
 import type { FileHandle } from "node:fs/promises";
+import { KIB } from "../limits";
 import type { Lookahead } from "../lookahead";
 import { BadImage, CONVERT_COMMAND } from "../origin";
 import type { ImageFormat } from "../types";
@@ -6,6 +7,8 @@ import type { ImageFormat } from "../types";
 export const SECTOR = 512;
 /** The longest trailer of any format: a streamed VMDK's marker, footer and end marker. */
 export const TAIL_LENGTH = 3 * SECTOR;
+/** Enough to tell every format, and to hold the first descriptors of a CD image. */
+export const SNIFF_LENGTH = 40 * KIB;
 
 export interface ImageEnd {
   length: number;
@@ -17,6 +20,8 @@ export interface ImageEnd {
 export interface Layout {
   format: ImageFormat;
   virtualSize?: number;
+  /** Is told the length where that is known from the start. */
+  requireLength?(length: number): void;
   /** Is shown every chunk, in order. */
   watch?(chunk: Buffer, offset: number): void;
   checkEnd?(end: ImageEnd): void;
