@@ -1,7 +1,11 @@
+export type { NetworkInfo, NodeInfo, StorageInfo, VmInfo } from "./drivers/inventory";
 export { ApiToken } from "./resources/api-token";
 export * from "./resources/arguments.generated";
 export { ClonedVm } from "./resources/cloned-vm";
 export { DiskImport } from "./resources/disk-import";
 export type { Connection, Login, VmInterface } from "./resources/guest-outputs";
+export { LibvirtNetwork } from "./resources/libvirt-network";
+export { LibvirtPool } from "./resources/libvirt-pool";
+export * from "./resources/lookups";
 export type * from "./resources/options.generated";
 export { PowerState } from "./resources/power-state";

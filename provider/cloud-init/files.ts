@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { Document, isMap, parseDocument, stringify } from "yaml";
 import { SteadyError } from "../errors";
 import { keepHostKeys } from "./host-keys";
@@ -8,13 +9,32 @@ type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: 
 
 /** The files of a NoCloud seed. */
 export function seedFiles(seed: Seed): SeedFiles {
+  // Afterburn, which CoreOS runs beside Ignition, fails unless all four files are there.
+  if (seed.ignition) return { "user-data": seed.ignition, "meta-data": metaData(seed), ...EMPTY_FILES };
+  const vendorData = joined([seed.vendorData, seed.rerun ? keepHostKeys(seed.instanceId) : undefined]);
   const network = seed.networkConfig ?? (seed.nics.length > 0 && stringify(networkConfig(seed), YAML));
   return {
     "user-data": seed.userData ?? userData(seed),
     "meta-data": metaData(seed),
     ...(network && { "network-config": network }),
-    ...(seed.rerun && { "vendor-data": keepHostKeys(seed.instanceId) }),
+    ...(vendorData && { "vendor-data": vendorData }),
   };
+}
+
+const EMPTY_FILES = { "vendor-data": "{}\n", "network-config": "version: 1\nconfig: []\n" };
+
+/** Several files as one, in MIME. cloud-init tells the kind of a plain part by its first line. */
+function joined(files: (string | undefined)[]): string | undefined {
+  const given = files.filter((file) => file !== undefined);
+  if (given.length < 2) return given[0];
+  const boundary = createHash("sha256").update(given.join()).digest("hex");
+  const parts = given.map((file) => {
+    if (/^(content-type|mime-version):/i.test(file)) return file;
+    const base64 = Buffer.from(file).toString("base64").replace(/.{76}/g, "$&\n");
+    return `Content-Type: text/plain; charset="utf-8"\nContent-Transfer-Encoding: base64\n\n${base64}`;
+  });
+  const head = `MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="${boundary}"\n`;
+  return `${[head, ...parts].join(`\n--${boundary}\n`)}\n--${boundary}--\n`;
 }
 
 // cloud-init reads YAML 1.1, where a bare `yes` is a boolean and an all-digit MAC is a number.

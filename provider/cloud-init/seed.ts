@@ -3,6 +3,8 @@ import type { Addressing } from "../schema/network";
 
 /** All that a guest is told at its first boot. */
 export interface Seed extends Omit<CloudInitSpec, "onChange"> {
+  /** An Ignition config, in place of all that cloud-init would be told. */
+  ignition?: string;
   /** cloud-init runs again when this changes. The ids of one VM differ only in the number at their end. */
   instanceId: string;
   /** Whether the guest has been seeded before, so that an id in raw meta-data must give way to ours. */

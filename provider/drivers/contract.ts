@@ -2,7 +2,11 @@ import type { Seed } from "../cloud-init/seed";
 import type { ImageContent } from "../images";
 import type { SmbSpec } from "../schema/disk-import";
 import type { Problem } from "../schema/problem";
+import type { HostResourceDriver, HostResourceKind } from "./host-resource-contract";
+import type { Inventory } from "./inventory";
+import type { IsoDriver } from "./iso-contract";
 import type {
+  Attachment,
   Change,
   CloneMode,
   Disk,
@@ -41,6 +45,10 @@ export interface Driver<Vm extends ObservedVm = ObservedVm, From extends Source 
   recognises?(identity: string): Promise<boolean>;
   readonly vms: VmDriver<Vm, From>;
   readonly images: ImageDriver;
+  readonly isos: IsoDriver;
+  readonly inventory: Inventory;
+  /** Missing on a platform where we make neither. */
+  readonly hostResources?: Record<HostResourceKind, HostResourceDriver>;
   /** Missing on a platform that has nothing like a token. */
   readonly tokens?: TokenDriver;
   /** For `steadyvm doctor`. It writes nothing. */
@@ -89,7 +97,15 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
    * `keptVolumes` are those of its former disks that still exist.
    */
   placeDisk(key: string, wanted: NewDisk, vm: Vm, taken: Disk[], keptVolumes?: string[]): Disk;
+  /** Where a device goes, or nothing if there is no room. `wanted.place` is where it is or was, if anywhere. */
+  placeAttachment(wanted: NewAttachment, vm: Vm, taken: { places: string[]; disks: Disk[] }): string | undefined;
+  /** What a CD drive calls an ISO that we have imported. */
+  isoName(place: ImagePlace): string;
+  /** The MAC for a NIC of a new VM, where its settings call for a certain one. */
+  macFor?(settings: Settings): string | undefined;
 }
+
+export type NewAttachment = Omit<Attachment, "place"> & { place?: string };
 
 export type NewDisk = Pick<Disk, "size" | "settings"> & Partial<Pick<Disk, "bus" | "slot">>;
 
@@ -150,6 +166,13 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * `stored` is from an earlier look, and helps to recognise its disks.
    */
   observe(vm: VmRef & { stored?: VmConfig }): Promise<Vm | undefined>;
+  /**
+   * Adds those of these settings that cost requests of their own, and that a plain look therefore leaves out. A later
+   * `observe` of the result has them too.
+   */
+  withSettings?(vm: Vm, keys: string[]): Promise<Vm>;
+  /** For `doctor --adopt`: what is worth declaring, and a sentence for each thing that no argument covers. */
+  declarable(vm: Vm): Promise<{ vm: ObservedVm; remarks: string[] }>;
   /** The VMs with this name, id or UUID, each seen afresh. A listing from this run may lead to them. */
   find(nameOrId: string, options?: Search): Promise<Vm[]>;
   /** Every VM in sight, as cheaply as the platform allows. */
@@ -235,6 +258,8 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
   /** The guest's addresses by MAC, unfiltered. Empty while the platform doesn't know; "denied" if we may not ask. */
   addresses(vm: Vm): Promise<Record<string, string[]>>;
 
+  /** Waits for a deletion that a killed run began. For a platform where one goes on with no sign on the VM. */
+  awaitDeletion?(vm: Vm): Promise<void>;
   /** Why `destroy` would refuse: clones depend on it, it is protected, or a disk outside `ours` can't be spared. */
   validateDestroy(vm: Vm, ours: Disk[], leftovers: Leftover[]): Promise<string | undefined>;
   /**

@@ -37,8 +37,11 @@ export class Listing<T> {
 }
 
 /** One listing for each key, made on first use. */
-export function listings<T>(clock: Clock, ask: (key: string) => Promise<T>): (key: string) => Listing<T> {
-  const made = new Map<string, Listing<T>>();
+export function listings<T>(
+  clock: Clock,
+  ask: (key: string) => Promise<T>,
+  made = new Map<string, Listing<T>>(),
+): (key: string) => Listing<T> {
   return (key) => {
     const listing = made.get(key) ?? new Listing(clock, () => ask(key));
     made.set(key, listing);

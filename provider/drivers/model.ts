@@ -8,10 +8,10 @@ export type Value = string | number | boolean | string[];
 /**
  * Values by the argument's path, in normal form (sizes in bytes). A driver fills in the platform's defaults.
  *
- * - A VM: `name`, `node`, `cores`, `memory`, `firmware`, `tpm`, `bootOrder`, `description` (without the record), `tags`,
+ * - A VM: `name`, `node`, `cores`, `memory`, `firmware`, `secureBoot`, `tpm`, `bootOrder`, `description` (without the record), `tags`,
  *   `template`, `autostart`, and its platform's options, such as `acme.machine` or `acme.affinity.strict`.
  *   `bootOrder` lists {@link diskAddress} for a disk, the MAC for a NIC, and any other name for other devices.
- * - A disk: `storage`, and its platform's options.
+ * - A disk: `storage`, `device`, `serial`, and its platform's options.
  * - A NIC: `network`, `vlan` (0 for none), `model`, and its platform's options.
  */
 export type Settings = Record<string, Value | undefined>;
@@ -58,6 +58,22 @@ export interface Nic {
   /** Lower case, with colons. */
   mac: string;
   settings: Settings;
+  /** The address that the platform's DHCP keeps for it. */
+  reserved?: string;
+}
+
+export const ATTACHMENT_KINDS = ["cdrom", "pci", "usb"] as const;
+export type AttachmentKind = (typeof ATTACHMENT_KINDS)[number];
+
+/** A CD drive, or a PCI or USB device of the host. The drive with our seed is not listed. */
+export interface Attachment {
+  kind: AttachmentKind;
+  /** The platform's name for where it is, which is also its entry in `bootOrder`. */
+  place: string;
+  /** By argument. Of those that identify it, the ones that don't apply are "". So is the `source` of an empty drive. */
+  settings: Settings;
+  /** Another name for the ISO in a drive, such as its path. */
+  alias?: string;
 }
 
 export interface VmConfig {
@@ -65,6 +81,7 @@ export interface VmConfig {
   /** The disk that it boots from comes first. */
   disks: Disk[];
   nics: Nic[];
+  attachments?: Attachment[];
   /** The volumes that the VM holds in no slot, on a platform that lists them. */
   detached?: string[];
   /** The attached cloud-init seed, in any form from which the driver can attach it again. Never a secret. */
@@ -149,7 +166,7 @@ export interface SettingChange {
 }
 
 /** Each kind of device that a program declares under a key. */
-export interface Devices {
+export interface Devices extends Record<AttachmentKind, Attachment> {
   disk: Disk;
   nic: Nic;
 }
@@ -179,7 +196,12 @@ export interface DiskChange<From extends Source = Source> extends KeyedChange<"d
   again?: true;
   /** With `again`, the settings that the program gives. The rest of `to.settings` are defaults for a new disk. */
   declared?: Settings;
+  /** It removes a device of the host, which is never erased. */
+  keepsData?: true;
 }
+
+/** With both sides, the place may differ too. */
+export type AttachmentChange = KeyedChange<AttachmentKind>;
 
 export interface GrowChange {
   kind: "grow";
@@ -211,7 +233,7 @@ export interface RestoreChange {
 }
 
 export type SwapChange<From extends Source = Source> = ReimageChange<From> | ReseedChange | RestoreChange;
-export type DeviceChange<From extends Source = Source> = DiskChange<From> | NicChange;
+export type DeviceChange<From extends Source = Source> = DiskChange<From> | NicChange | AttachmentChange;
 export type Change<From extends Source = Source> = SettingChange | DeviceChange<From> | GrowChange | SwapChange<From>;
 
 /** What it takes to make a change to a running VM. */
@@ -249,6 +271,17 @@ interface DeviceTraits<Of extends Device> {
   holdsData: boolean;
 }
 
+function attachmentTraits(argument: string): DeviceTraits<Attachment> {
+  return {
+    path: (key) => `${argument}.${key}`,
+    bootName: (key) => key,
+    bootEntry: ({ place }) => place,
+    identity: ({ place }) => place,
+    fields: ({ settings }) => settings,
+    holdsData: false,
+  };
+}
+
 /** In the order in which they are added. */
 export const DEVICE_KINDS: { [Kind in DeviceKind]: DeviceTraits<Devices[Kind]> } = {
   nic: {
@@ -267,6 +300,9 @@ export const DEVICE_KINDS: { [Kind in DeviceKind]: DeviceTraits<Devices[Kind]> }
     fields: ({ settings, bus, slot }) => ({ ...settings, bus, slot }),
     holdsData: true,
   },
+  cdrom: attachmentTraits("cdroms"),
+  pci: attachmentTraits("pci"),
+  usb: attachmentTraits("usb"),
 };
 
 export const DEVICE_KIND_NAMES = Object.keys(DEVICE_KINDS) as DeviceKind[];
@@ -279,6 +315,10 @@ export function isDeviceChange(change: Change): change is DeviceChange {
   return change.kind in DEVICE_KINDS;
 }
 
+export function isAttachmentChange(change: Change): change is AttachmentChange {
+  return ATTACHMENT_KINDS.some((kind) => kind === change.kind);
+}
+
 export function isSwap(change: Change): change is SwapChange {
   return "swap" in change;
 }
@@ -286,6 +326,7 @@ export function isSwap(change: Change): change is SwapChange {
 /** The argument that a change comes from. */
 export function pathOf(change: Change): string {
   if (isDeviceChange(change)) return traitsOf(change.kind).path(change.key);
+  if (change.kind === "reseed" && change.seed.ignition) return "ignition";
   if (isSwap(change)) return change.swap.part === "boot" ? "source" : "cloudInit";
   return change.kind === "grow" ? `disks.${change.key}.size` : change.key;
 }

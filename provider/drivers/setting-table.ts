@@ -1,4 +1,5 @@
 // The keys of a driver's tables. They come from the schemas, so a setting that a table lacks doesn't compile.
+import { isDeepStrictEqual } from "node:util";
 import type { z } from "zod";
 import type { PathsIn } from "../schema/declare";
 import type { diskSettings, hardwareSettings, nicSettings } from "../schema/hardware";
@@ -20,4 +21,11 @@ export type NicSettingKey<Name extends string, Options extends z.ZodType> =
 /** The new value of each of a VM's own settings among these changes. */
 export function settingsIn(changes: Change[]): Settings {
   return Object.fromEntries(changes.flatMap((each) => (each.kind === "setting" ? [[each.key, each.to]] : [])));
+}
+
+/** The settings that differ from what a VM or a device has when nobody has set them. */
+export function withoutDefaults(settings: Settings, defaults: Settings = {}): Settings {
+  return Object.fromEntries(
+    Object.entries(settings).filter(([key, value]) => !isDeepStrictEqual(value, defaults[key])),
+  );
 }

@@ -32,7 +32,7 @@ const SLIPS: [RegExp, string][] = [
 const INTERFACES_FILE = /^\s*iface\s/m;
 
 async function cloudInitProblems(inputs: Values, earlier: Values): Promise<Problem[]> {
-  const changed = ["userData", "metaData", "networkConfig"].flatMap((key) => {
+  const changed = ["userData", "vendorData", "metaData", "networkConfig"].flatMap((key) => {
     const text = fileIn(inputs, key);
     return text === undefined || text === fileIn(earlier, key) ? [] : [{ key, text }];
   });

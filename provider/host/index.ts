@@ -23,4 +23,4 @@ function hostSession(): Session {
   return (session = started);
 }
 
-export const { clonedVm, diskImport, powerState, apiToken } = providersFor(hostSession);
+export const { clonedVm, diskImport, powerState, apiToken, network, pool } = providersFor(hostSession);

@@ -1,3 +1,4 @@
+import { networkKind, poolKind } from "../operations/host-resource";
 import { imageKind } from "../operations/image";
 import { powerKind } from "../operations/power";
 import type { Session } from "../operations/session";
@@ -11,6 +12,8 @@ export function providersFor(session: () => Session): Record<KindName, Provider>
     clonedVm: providerFor(vmKind, session),
     diskImport: providerFor(imageKind, session),
     powerState: providerFor(powerKind, session),
+    network: providerFor(networkKind, session),
+    pool: providerFor(poolKind, session),
     apiToken: providerFor(tokenKind, session),
   };
 }

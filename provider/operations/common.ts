@@ -8,8 +8,10 @@ import { firstAddress, type GuestInterface } from "../plan/addresses";
 import type { Diff } from "../plan/resources/declaration";
 import { powerStateOf } from "../plan/resources/power-state";
 import type { Plan } from "../plan/steps";
+import { recordOn } from "../record/record-format";
 import type { Properties } from "../record/state";
 import type { LifecycleSpec } from "../schema/lifecycle";
+import { flatten } from "../schema/paths";
 import type { Call } from "./kind";
 
 // What ClonedVm, PowerState and a template's DiskImport have in common.
@@ -26,6 +28,12 @@ export async function findOne(vms: VmDriver, argument: string, nameOrId: string)
   const ids = [vm, ...others].map((each) => each?.vmId).join(", ");
   const problem = vm ? `names several VMs (${ids}). Give an id` : "is no VM's name or id, as far as this login can see";
   throw new SteadyError("refused", `${argument}: ${JSON.stringify(nameOrId)} ${problem}.`);
+}
+
+/** The VM, with every setting that is declared for it or that an unfinished update may have to put back. */
+export async function withManagedSettings(vms: VmDriver, vm: ObservedVm, declared: object = {}): Promise<ObservedVm> {
+  const keys = Object.keys({ ...flatten(declared), ...recordOn(vm)?.pendingUpdate?.settings });
+  return (await vms.withSettings?.(vm, keys)) ?? vm;
 }
 
 /** Tells the restart group of a member that the engine has reached. */

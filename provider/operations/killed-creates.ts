@@ -9,6 +9,8 @@ import type { Call } from "./kind";
 export interface Remains {
   /** The names to look under: the one that is declared now, and then those that were declared before. */
   names: string[];
+  /** The claims that its killed creates had, each with the name that it went by. */
+  attempts: { claim: string; name: string }[];
   /** Whether a create of this stack marked its work with this claim, and never stored it. */
   isUnstored: (claim: string | undefined) => boolean;
 }
@@ -16,12 +18,16 @@ export interface Remains {
 export async function remainsOf(call: Call<{ name?: string }>): Promise<Remains> {
   const { session, hidden, spec } = call;
   const killed = await session.killedCreates(hidden);
-  const formerNames = killed
+  const attempts = killed
     .filter(({ urn }) => typeIn(urn) === typeIn(hidden.urn))
     .filter(({ urn }) => urn === hidden.urn || hidden.aliases.includes(nameIn(urn)))
-    .map(({ urn, inputs }) => (typeof inputs.name === "string" ? inputs.name.trim() : nameIn(urn)));
+    .map(({ urn, claim, inputs }) => ({
+      claim,
+      name: typeof inputs.name === "string" ? inputs.name.trim() : nameIn(urn),
+    }));
   return {
-    names: [...new Set([spec.name ?? call.name, ...formerNames])],
+    names: [...new Set([spec.name ?? call.name, ...attempts.map(({ name }) => name)])],
+    attempts,
     isUnstored: (claim) => killed.some((each) => each.claim === claim),
   };
 }

@@ -37,7 +37,7 @@ export interface Prior<Spec, Memory> extends Result<Memory> {
   spec: Spec;
 }
 
-/** What is particular to one of the four resources. */
+/** What is particular to one kind of resource. */
 export interface Kind<Spec extends BaseSpec, Memory> {
   name: KindName;
   /** For messages, as in "VM". */

@@ -1,10 +1,12 @@
+import pLimit from "p-limit";
 import type { Guard } from "../apply/job";
 import { RestartGroup } from "../apply/restart-group";
 import type { Driver } from "../drivers/contract";
 import type { VmRef } from "../drivers/model";
 import type { Environment, Platform } from "../drivers/platform";
-import type { Digest } from "../images";
 import { messageOf } from "../errors";
+import type { Digest } from "../images";
+import type { Placement } from "../plan/placement";
 import { groupIdOf } from "../plan/resources/declaration";
 import { randomId } from "../record/digest";
 import type { Content } from "../record/record";
@@ -47,6 +49,9 @@ export class Session {
   readonly starts = new Map<string, number>();
   /** By URN: when each `PowerState` had all that it waits for, its VM aside. */
   readonly readySince = new Map<string, number>();
+  /** By URN: the nodes that this run has chosen from a list. */
+  readonly placements = new Map<string, Placement>();
+  readonly placing = pLimit(1);
   /** Those that this run's own creates are going to use. */
   readonly claims = new Set<string>();
   cancelled = false;

@@ -22,10 +22,10 @@ export function interfacesOf(
   record: OwnerRecord,
 ): GuestInterface[] {
   const config = vm.running ?? vm.stored;
-  return config.nics.map(({ mac }) => {
+  return config.nics.map(({ mac, reserved = [] }) => {
     const nic = declared.find(({ slot }) => findNic(config, record, slot)?.mac === mac);
     const fixed = [nic?.ipv4, nic?.ipv6].flatMap((addressing) => staticAddress(addressing) ?? []);
-    const all = [...fixed, ...(reported[mac] ?? [])]
+    const all = [...fixed, ...[reserved].flat(), ...(reported[mac] ?? [])]
       .filter((address) => ipaddr.isValid(address))
       .map((address) => ipaddr.parse(address))
       .filter((address) => !UNROUTABLE.includes(address.range()));

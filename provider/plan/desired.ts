@@ -1,23 +1,32 @@
-import type { VmRules } from "../drivers/contract";
-import type { CloneMode, Leftover, ObservedVm, Settings, Source, Swap } from "../drivers/model";
+import type { NewAttachment, VmRules } from "../drivers/contract";
+import {
+  ATTACHMENT_KINDS,
+  type CloneMode,
+  DEVICE_KINDS,
+  type Leftover,
+  type ObservedVm,
+  type Settings,
+  type Source,
+  type Swap,
+} from "../drivers/model";
 import type { Content, OwnerRecord } from "../record/record";
+import { IDENTIFIED_BY } from "../schema/attachments";
 import type { CloudInitSpec } from "../schema/cloud-init";
-import type { SpecOf } from "../schema/declare";
-import type { HardwareSpec } from "../schema/hardware";
 import type { LifecycleSpec, RestartPolicy } from "../schema/lifecycle";
 import type { Addressing } from "../schema/network";
-import { flatten, isWithinAny } from "../schema/paths";
-import type { vmSettings } from "../schema/vm";
+import { flatten, isPlainObject, isWithinAny } from "../schema/paths";
+import type { SettingsAndDevices } from "../schema/vm";
 
 /** What a program asks of one VM. Whatever is missing is not managed. */
 export interface Desired {
   settings: Settings;
   tags?: string[];
-  /** Disk keys, and names such as "nic0". */
+  /** Keys of disks and CD drives, and names such as "nic0". */
   bootOrder?: string[];
   disks: Record<string, DesiredDisk>;
   deleteDisks: string[];
   nics: DesiredNic[];
+  attachments: DesiredAttachment[];
   source?: DesiredSource;
   /** Default: "reimage". */
   onSourceChange?: "reimage" | "ignore" | "deny";
@@ -68,6 +77,12 @@ export interface DesiredNic {
   ipv6?: Addressing;
 }
 
+export interface DesiredAttachment extends NewAttachment {
+  key: string;
+  /** The id of the `DiskImport` that a CD drive is to hold. */
+  image?: string;
+}
+
 export type GivenAddresses = Pick<DesiredNic, "slot" | "ipv4" | "ipv6">;
 
 export interface DesiredSource {
@@ -78,8 +93,10 @@ export interface DesiredSource {
   content?: Content;
 }
 
+export type SeedSpec = CloudInitSpec & { ignition?: string };
+
 export interface DesiredSeed {
-  cloudInit: CloudInitSpec;
+  cloudInit: SeedSpec;
   digest: string;
 }
 
@@ -93,15 +110,26 @@ export interface Situation {
 
 /** Asks for a power state and nothing else. */
 export function onlyPower(power: Desired["power"], lifecycle: LifecycleSpec = {}): Desired {
-  return { settings: {}, disks: {}, deleteDisks: [], nics: [], power, restart: "allow", untouched: [], lifecycle };
+  const noDevices = { disks: {}, deleteDisks: [], nics: [], attachments: [] };
+  return { settings: {}, ...noDevices, power, restart: "allow", untouched: [], lifecycle };
 }
 
-export function desiredHardware(hardware: HardwareSpec & SpecOf<typeof vmSettings>, untouched: string[]): Desired {
+export function desiredHardware(hardware: SettingsAndDevices, untouched: string[]): Desired {
   const managed = <T>(path: string, value: T): T | undefined => (isWithinAny(path, untouched) ? undefined : value);
   const settingsOf = (prefix: string, values: object): Settings =>
     Object.fromEntries(Object.entries(flatten(values)).filter(([key]) => managed(prefix + key, true))) as Settings;
 
-  const { disks = {}, nics = [], tags, bootOrder, ...plain } = hardware;
+  const { disks = {}, nics = [], cdroms, pci, usb, tags, bootOrder, node, ...plain } = hardware;
+  const attachments = ATTACHMENT_KINDS.flatMap((kind) =>
+    Object.entries<Record<string, unknown>>({ cdrom: cdroms, pci, usb }[kind] ?? {}).map(([key, declared]) => {
+      const path = `${DEVICE_KINDS[kind].path(key)}.`;
+      const { image } = isPlainObject(declared.source) ? (declared.source as { image: string }) : {};
+      // Giving one of the arguments that identify a device clears the others.
+      const cleared = Object.fromEntries(IDENTIFIED_BY[kind].map((field) => [field, ""]));
+      const settings = settingsOf(path, image ? {} : { ...cleared, ...declared });
+      return { kind, key, settings, image: managed(`${path}source`, image) };
+    }),
+  );
   const desiredDisks = Object.entries(disks).map(([key, { size, bus, slot, source, ...rest }]) => {
     const path = `disks.${key}.`;
     const disk: DesiredDisk = {
@@ -115,7 +143,9 @@ export function desiredHardware(hardware: HardwareSpec & SpecOf<typeof vmSetting
   });
   return {
     ...onlyPower("stopped"),
-    settings: settingsOf("", plain),
+    // A list of nodes is no setting: one of them is chosen when the VM needs it.
+    settings: settingsOf("", { ...plain, node: Array.isArray(node) ? undefined : node }),
+    attachments,
     tags: managed("tags", tags),
     bootOrder: managed("bootOrder", bootOrder),
     // The boot disk goes first, so that a blank VM gets it in the first slot.

@@ -8,7 +8,10 @@ import { type Plan, type Progress, type Step, stepIf } from "./steps";
 
 /** Whether a deletion that was cut short has already taken a disk. */
 export function isHalfDeleted({ vm, record }: Pick<Situation, "vm" | "record">): boolean {
-  return Boolean(record.deleting) && Object.keys(record.disks).some((key) => !findDisk(vm.stored, record, key)?.size);
+  return (
+    Boolean(record.deleting) &&
+    Object.entries(record.disks).some(([key, { device }]) => !device && !findDisk(vm.stored, record, key)?.size)
+  );
 }
 
 /** The steps that remove a VM and its own disks. */

@@ -62,7 +62,8 @@ export function leftoversSoFar(situation: Situation): Leftover[] {
 export function erasedWithVm(situation: Omit<Situation, "rules">): { disks: Disk[]; leftovers: Leftover[] } {
   const { vm, record } = situation;
   const { trash = [], cutLoose = [], pendingUpdate } = record;
-  const keyed = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
+  const keys = Object.keys(record.disks).filter((key) => !record.disks[key]?.device);
+  const keyed = keys.flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
   const cloned = record.adopted ? [] : unkeyedDisks(situation);
   const isOwn = (disk: Disk): boolean =>
     keyed.includes(disk) || cloned.includes(disk) || trash.some((leftover) => isBack(leftover, disk));

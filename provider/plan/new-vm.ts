@@ -10,7 +10,19 @@ import { declaredSource } from "./sources";
 /** What a VM that is still being made gets where the program says nothing. */
 export function withInitialSettings(desired: Desired, name: string, rules: VmRules): Desired {
   const autostart = desired.power === "running" ? { autostart: true } : {};
-  return { ...desired, settings: { ...rules.initialSettings, name, ...autostart, ...desired.settings } };
+  return {
+    ...desired,
+    settings: { ...rules.initialSettings, name, ...autostart, ...desired.settings },
+    nics: desired.nics.map((nic) => ({ ...nic, mac: nic.mac ?? rules.macFor?.(nic.settings) })),
+    bootOrder: desired.bootOrder ?? installersOrder(desired),
+  };
+}
+
+/** A blank disk doesn't boot, so the CD does, until something has been installed from it. */
+function installersOrder({ source, disks, attachments, untouched }: Desired): string[] | undefined {
+  const drives = attachments.flatMap(({ kind, key }) => (kind === "cdrom" ? key : []));
+  if (source || drives.length === 0 || untouched.includes("source")) return undefined;
+  return [...Object.keys(disks).slice(0, 1), ...drives];
 }
 
 export function newVm(desired: Desired, record: OwnerRecord, rules: VmRules): NewVm {

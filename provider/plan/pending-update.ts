@@ -41,7 +41,8 @@ function note(situation: Situation, record: OwnerRecord, pendingUpdate: PendingU
   };
   if (isDeviceChange(change)) {
     const edited: Record<string, Before<Device>> = pendingUpdate.devices[change.kind];
-    if (!change.to) remember("bootOrder");
+    // A platform may add a CD drive to the order when it gets another disc.
+    if (!change.to || (change.kind === "cdrom" && change.from)) remember("bootOrder");
     edited[change.key] = before(edited[change.key], change, desired.secrets ?? []);
     return plannerOf(change.kind).claim(situation, record, pendingUpdate, change);
   }

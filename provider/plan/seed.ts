@@ -2,9 +2,9 @@ import type { Seed, SeedNic } from "../cloud-init/seed";
 import { digest, slowDigest } from "../record/digest";
 import type { VmMemory } from "../record/memory";
 import { isNew, type OwnerRecord } from "../record/record";
-import type { CloudInitSpec } from "../schema/cloud-init";
-import { isWithin } from "../schema/paths";
-import type { Desired, DesiredNic } from "./desired";
+import { isWithinAny } from "../schema/paths";
+import type { VmSpec } from "../schema/vm";
+import type { Desired, DesiredNic, SeedSpec } from "./desired";
 
 export type SeedMemo = NonNullable<VmMemory["seedMemo"]>;
 
@@ -14,8 +14,10 @@ export const DRAFT_SALT = "draft";
 /** By quick digest. A diff and the update after it plan several times, and should pay for the slow one once. */
 const slowDigests = new Map<string, string>();
 
-export function digestSeed(cloudInit: CloudInitSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
-  const { onChange: _onChange, ...content } = cloudInit;
+export function digestSeed(cloudInit: SeedSpec, nics: DesiredNic[], salt: string, known?: SeedMemo): SeedMemo {
+  const { onChange: _onChange, via, ...rest } = cloudInit;
+  // Spelling out the default is no change.
+  const content = via === "platform" ? { ...rest, via } : rest;
   const addresses = addressed(nics).map(({ slot, mac, ipv4, ipv6 }) => ({ slot, mac, ipv4, ipv6 }));
   const text = JSON.stringify([content, addresses]);
   const quick = digest(salt + text);
@@ -53,7 +55,18 @@ export function seedFor(
   };
 }
 
+export const SEED_ARGUMENTS = ["cloudInit", "ignition"];
+
+/** What a VM's guest is told at its first boot, by either argument. */
+export function seedSpecOf({ cloudInit, ignition }: VmSpec): SeedSpec | undefined {
+  return ignition ? { ignition: ignition.json, onChange: ignition.onChange } : cloudInit;
+}
+
+export function seedArgument({ seed }: Desired): string {
+  return seed?.cloudInit.ignition ? "ignition" : "cloudInit";
+}
+
 /** Whether the argument goes into the seed's digest. */
 export function affectsSeed(path: string): boolean {
-  return isWithin(path, "cloudInit") || /^nics($|\[\d+\]($|\.(ipv|mac|slot)))/.test(path);
+  return isWithinAny(path, SEED_ARGUMENTS) || /^nics($|\[\d+\]($|\.(ipv|mac|slot)))/.test(path);
 }

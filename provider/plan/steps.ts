@@ -14,7 +14,7 @@ import type { Situation } from "./desired";
 import type { Difference } from "./differences";
 
 /** What can cost a user downtime or data, worst first. */
-export const HAZARD_KINDS = ["replace", "delete disk", "reimage", "stop", "restart", "start"] as const;
+export const HAZARD_KINDS = ["replace", "delete disk", "reimage", "stop", "restart", "disconnect", "start"] as const;
 export type HazardKind = (typeof HAZARD_KINDS)[number];
 
 /** Its cause is a change, a reason in words, or else the power state that is asked for. */

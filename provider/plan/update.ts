@@ -4,6 +4,7 @@ import { isStored, powerNoteOn } from "../record/record-format";
 import { asJson } from "../schema/paths";
 import type { Situation } from "./desired";
 import { type Difference, differences, erasesDisk } from "./differences";
+import { withAttachmentsBound } from "./differences/attachments";
 import { withDisksBound } from "./differences/disk-identity";
 import { erasing, leftoversSoFar } from "./erasure";
 import { withJournal, withoutIdleSwaps, withPending, withUpdateClosed } from "./pending-update";
@@ -42,7 +43,8 @@ type Work = Pick<Plan, "record" | "steps">;
 function withRecordUpToDate(observed: Situation): Situation {
   const tidy = withoutIdleSwaps(observed);
   const record = hasGoneDown(observed.vm, tidy) ? withPending(tidy, NOT_STOPPING) : tidy;
-  return { ...observed, record: withDisksBound({ ...observed, record }) };
+  const bound = withDisksBound({ ...observed, record });
+  return { ...observed, record: withAttachmentsBound({ ...observed, record: bound }) };
 }
 
 /** Whether it can be stored now, for the guest to get at some later restart. */

@@ -17,13 +17,24 @@ export interface ImageId {
   name: string;
   storage?: string;
   node?: string;
+  as?: "iso";
 }
 
-export function imageIdOf({ name, claim, storage = "", node = "" }: ImageId): string {
-  return [name, claim, storage, node].map(encodeURIComponent).join("/").replace(/\/+$/, "");
+export function imageIdOf({ name, claim, storage = "", node = "", as }: ImageId): string {
+  return [name, claim, storage, node, as ?? ""].map(encodeURIComponent).join("/").replace(/\/+$/, "");
 }
 
 export function parseImageId(id: string): ImageId {
-  const [name = "", claim = "", storage, node] = id.split("/").map(decodeURIComponent);
-  return { name, claim, storage: storage || undefined, node: node || undefined };
+  const [name = "", claim = "", storage, node, as] = id.split("/").map(decodeURIComponent);
+  return { name, claim, storage: storage || undefined, node: node || undefined, ...(as === "iso" && { as }) };
+}
+
+/** A network's or a pool's. The name is there because an id stays known while its resource is updated. */
+export function hostResourceIdOf(uuid: string, claim: string, name: string): string {
+  return [uuid, claim, name].join("/");
+}
+
+export function parseHostResourceId(id: string): { uuid: string; claim: string; name: string } {
+  const [uuid = "", claim = "", name = ""] = id.split("/");
+  return { uuid, claim, name };
 }

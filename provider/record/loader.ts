@@ -1,4 +1,4 @@
-export type KindName = "clonedVm" | "diskImport" | "powerState" | "apiToken";
+export type KindName = "clonedVm" | "diskImport" | "powerState" | "apiToken" | "network" | "pool";
 
 /** All the code that Pulumi's state holds. This text is a stored format: it never changes. */
 export function loaderFor(kind: KindName): string {

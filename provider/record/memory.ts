@@ -1,11 +1,11 @@
 // What each resource keeps in state beside its inputs, in state format 1. `cluster` is its hypervisor's identity.
 import { z } from "zod";
 import type { StoredImage } from "../drivers/contract";
-import type { ObservedVm } from "../drivers/model";
+import type { ObservedVm, Settings } from "../drivers/model";
 import type { Platform } from "../drivers/platform";
 import type { ObservedToken } from "../drivers/token-contract";
 import type { Addressing } from "../schema/network";
-import { storedRef, storedVm } from "./vm-format";
+import { storedRef, storedSettings, storedVm } from "./vm-format";
 
 /** zod compiles a schema at its first use, which costs far more than a parse. */
 function oncePerPlatform<Memory>(
@@ -87,4 +87,14 @@ export function tokenMemory(): z.ZodType<TokenMemory> {
     permissions: z.array(permission).optional(),
   });
   return z.object({ cluster: z.string(), token });
+}
+
+export interface HostResourceMemory {
+  cluster: string;
+  /** As last seen, for offline previews. */
+  settings: Settings;
+}
+
+export function hostResourceMemory(): z.ZodType<HostResourceMemory> {
+  return z.object({ cluster: z.string(), settings: storedSettings });
 }

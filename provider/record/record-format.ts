@@ -6,7 +6,7 @@ import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { asJson } from "../schema/paths";
 import { type Before, newRecord, NOBODY, type OwnerRecord, type PowerNote } from "./record";
-import { storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
+import { storedAttachment, storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
 
 const flag = z.literal(true).optional();
 const texts = z.array(z.string());
@@ -29,6 +29,9 @@ function before<Of>(device: z.ZodType<Of>): z.ZodType<Record<string, Before<Of>>
   return z.record(z.string(), z.object({ was: device.nullable(), fields: texts, secretFields: texts.optional() }));
 }
 
+const places = z.record(z.string(), z.string()).optional();
+const attached = before(storedAttachment).optional();
+
 const stopping = { stoppingUntil: z.number().optional(), stoppingBoot: z.string().optional() };
 
 const format1 = z.object({
@@ -47,10 +50,11 @@ const format1 = z.object({
   autostartWithdrawn: flag,
   seed: z.string().optional(),
   generation: z.number(),
-  disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional() })),
+  disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional(), device: flag })),
   inherited: texts.optional(),
   unkeyed: z.array(storedPlace).optional(),
   nics: z.record(z.string(), z.string()),
+  attachments: z.object({ cdrom: places, pci: places, usb: places }).optional(),
   tags: texts,
   managesPower: z.boolean(),
   group: z.string().optional(),
@@ -61,6 +65,9 @@ const format1 = z.object({
       secretSettings: texts.optional(),
       nics: before(storedNic),
       disks: before(storedDisk),
+      cdrom: attached,
+      pci: attached,
+      usb: attached,
       loose: texts,
       swaps: z.array(swap.extend({ target: z.string(), source: source.optional(), done: flag })),
       ...stopping,
@@ -77,14 +84,16 @@ type Format1 = z.output<typeof format1>;
 
 function fromFormat1({ flight, ...rest }: Format1): OwnerRecord {
   if (!flight) return rest;
-  const { nics, disks, loose, ...same } = flight;
-  return { ...rest, pendingUpdate: { ...same, devices: { disk: disks, nic: nics }, erasable: loose } };
+  const { nics, disks, cdrom = {}, pci = {}, usb = {}, loose, ...same } = flight;
+  return { ...rest, pendingUpdate: { ...same, devices: { disk: disks, nic: nics, cdrom, pci, usb }, erasable: loose } };
 }
 
 function toFormat1({ pendingUpdate, ...rest }: OwnerRecord): Format1 {
   if (!pendingUpdate) return rest;
   const { devices, erasable, ...same } = pendingUpdate;
-  return { ...rest, flight: { ...same, nics: devices.nic, disks: devices.disk, loose: erasable } };
+  const { nic: nics, disk: disks, ...others } = devices;
+  const edited = Object.entries(others).filter(([, each]) => Object.keys(each).length > 0);
+  return { ...rest, flight: { ...same, nics, disks, ...Object.fromEntries(edited), loose: erasable } };
 }
 
 /** Each format that was ever released, with its migration to the record of today. The last one is written. */

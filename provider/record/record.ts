@@ -1,4 +1,5 @@
 import {
+  type AttachmentKind,
   type Device,
   DEVICE_KIND_NAMES,
   type DeviceKind,
@@ -50,6 +51,8 @@ export interface OwnerRecord {
   unkeyed?: DiskPlace[];
   /** The MACs of the NICs that we added, by declared slot. */
   nics: Record<string, string>;
+  /** The places of the CD drives and host devices that have a key, written before they are added. */
+  attachments?: Partial<Record<AttachmentKind, Record<string, string>>>;
   /** The tags that we added, in lower case. */
   tags: string[];
   managesPower: boolean;
@@ -92,6 +95,8 @@ export interface Content {
 export type DiskPlace = Pick<Disk, "id" | "volume" | "bus" | "slot" | "home" | "era"> & {
   size?: number;
   source?: string;
+  /** It is a device of the host, and never ours to erase. */
+  device?: true;
 };
 
 /** A change under way, with all that it takes to undo it. */
@@ -140,7 +145,7 @@ export function newRecord(owner: string, claim: string = randomId()): OwnerRecor
 }
 
 export function newPendingUpdate(power: PendingUpdate["power"]): PendingUpdate {
-  return { power, settings: {}, devices: { disk: {}, nic: {} }, erasable: [], swaps: [] };
+  return { power, settings: {}, devices: { disk: {}, nic: {}, cdrom: {}, pci: {}, usb: {} }, erasable: [], swaps: [] };
 }
 
 /** Whether the VM is one that we are still making, so that nobody relies on it yet. */

@@ -3,7 +3,8 @@ import { z } from "zod";
 import type { ObservedVm } from "../drivers/model";
 
 export const storedValue = z.union([z.string(), z.number(), z.boolean(), z.array(z.string())]);
-const settings = z.record(z.string(), storedValue.optional());
+export const storedSettings = z.record(z.string(), storedValue.optional());
+const settings = storedSettings;
 
 export const storedPlace = z.object({
   id: z.string().optional(),
@@ -15,13 +16,20 @@ export const storedPlace = z.object({
   era: z.string().optional(),
 });
 export const storedDisk = storedPlace.extend({ size: z.number(), linked: z.boolean().optional(), settings });
-export const storedNic = z.object({ slot: z.number(), mac: z.string(), settings });
+export const storedNic = z.object({ slot: z.number(), mac: z.string(), settings, reserved: z.string().optional() });
+export const storedAttachment = z.object({
+  kind: z.enum(["cdrom", "pci", "usb"]),
+  place: z.string(),
+  settings,
+  alias: z.string().optional(),
+});
 export const storedRef = z.object({ uuid: z.string(), vmId: z.string() });
 
 const config = z.object({
   settings,
   disks: z.array(storedDisk),
   nics: z.array(storedNic),
+  attachments: z.array(storedAttachment).optional(),
   detached: z.array(z.string()).optional(),
   seed: z.string().optional(),
 });

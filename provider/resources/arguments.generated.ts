@@ -15,9 +15,10 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   /** Default: the resource's name. A change is live, except on libvirt, where it restarts. */
   name?: Input<string>;
   /**
-   * The Proxmox node to make it on. Default: the hypervisor's. A change migrates it live; a move by HA is followed.
+   * The Proxmox node to make it on. Default: the hypervisor's. A change migrates it live; a move by HA is followed. A
+   * list means any of these: a new VM goes where there is room, away from the rest of its `restartGroup`.
    */
-  node?: Input<string>;
+  node?: OneOrMore<string>;
   /** Make it a template, which is never started. Default: `false`. A change stops it. */
   template?: Input<boolean>;
   /**
@@ -26,6 +27,15 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
    */
   autostart?: Input<boolean>;
   /**
+   * By a name of your choice, which works in `bootOrder`. A new key takes a drive that has its ISO or is empty.
+   * Adding or dropping a drive restarts.
+   */
+  cdroms?: Input<Record<string, Input<CdromArgs>>>;
+  /** PCI passthrough, by a name of your choice. Adding or dropping one restarts. */
+  pci?: Input<Record<string, Input<PciArgs>>>;
+  /** USB passthrough, by a name of your choice. Changes live on Proxmox where it can, and restarts on libvirt. */
+  usb?: Input<Record<string, Input<UsbArgs>>>;
+  /**
    * A `DiskImport`, a template `ClonedVm`, or the name or id of a template, VM or base volume. Default: a blank VM.
    * Other content reimages: the boot disk alone is swapped, in one restart, and the old one is kept until the VM is
    * ready.
@@ -33,6 +43,12 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   source?: Input<DiskImport | ClonedVm | string | number>;
   /** What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`. */
   cloudInit?: Input<CloudInitArgs>;
+  /**
+   * An Ignition config for CoreOS or Flatcar, in place of `cloudInit`. libvirt gives it to their `qemu` images
+   * through the firmware's config device, and Proxmox to their `proxmoxve` images on a CD. HyperCore refuses it. Kept
+   * secret.
+   */
+  ignition?: Input<string | IgnitionArgs>;
   /**
    * What a `source` with other content does to a VM that exists. `"reimage"`, the default, erases its boot disk for a
    * fresh one. With `"ignore"` it keeps its boot disk, as with `ignoreChanges: ["source"]`. `"deny"` fails in
@@ -67,6 +83,46 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   onDelete?: Input<"destroy" | "keep">;
 }
 
+/** One CD drive. */
+export interface CdromArgs {
+  /**
+   * A `DiskImport` with `as: "iso"`, or an ISO that is there: `"local:iso/NAME"` on Proxmox, `"POOL/NAME"` or a path
+   * on libvirt, and its name on HyperCore. Default: the drive is empty. Changes live.
+   */
+  source?: Input<DiskImport | string>;
+}
+
+/** One PCI device of the host. Give `address` or `mapping`. A change restarts. */
+export interface PciArgs {
+  /**
+   * Such as `"0000:01:00.0"`. On Proxmox it takes a `root@pam` password login, and `"0000:01:00"` means all its
+   * functions.
+   */
+  address?: Input<string>;
+  /** The name of a Proxmox resource mapping, which any login may be allowed to use. */
+  mapping?: Input<string>;
+  /** Show the guest its ROM. Default: `true`. */
+  romBar?: Input<boolean>;
+  /** Proxmox only: put it on PCI Express, which takes a q35 machine. Default: `false`. */
+  pcie?: Input<boolean>;
+  /** Proxmox only: make it the guest's display. Default: `false`. */
+  primaryGpu?: Input<boolean>;
+  /** Proxmox only: the type of mediated device to make from it. Default: none. */
+  mdev?: Input<string>;
+}
+
+/** One USB device of the host. Give `id`, `port` or `mapping`. */
+export interface UsbArgs {
+  /** Its vendor and product, such as `"1a86:55d4"`. On Proxmox it takes a `root@pam` password login. */
+  id?: Input<string>;
+  /** Proxmox only: whatever is in this port, such as `"1-2.3"`. It takes that login too. */
+  port?: Input<string>;
+  /** The name of a Proxmox resource mapping, which any login may be allowed to use. */
+  mapping?: Input<string>;
+  /** Proxmox only: connect it to a USB 3 controller. Default: `false`. */
+  usb3?: Input<boolean>;
+}
+
 /** What a guest is told at its first boot. A later change is refused until `onChange` says what it should do. */
 export interface CloudInitArgs {
   /** The account to make, with sudo. Default: the image's own. */
@@ -87,6 +143,14 @@ export interface CloudInitArgs {
   metaData?: Input<string>;
   /** A whole network-config file, in place of `dns` and the NICs' addresses. HyperCore refuses it. */
   networkConfig?: Input<string>;
+  /** A vendor-data file, which user-data overrules. HyperCore refuses it. Kept secret. */
+  vendorData?: Input<string>;
+  /**
+   * `"iso"` is a seed that we upload. `"platform"` is Proxmox's own drive, which takes only `user`, `password`,
+   * `sshKeys`, `dns` and the NICs' addresses. Default: `"iso"`, unless there are only addresses and the source has
+   * such a drive.
+   */
+  via?: Input<"iso" | "platform">;
   /**
    * `"rerun"`: a new instance id and one restart. The guest keeps its SSH host keys, unless it last booted with an
    * instance id that we didn't make. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has, which
@@ -103,6 +167,17 @@ export interface DnsArgs {
   search?: OneOrMore<string>;
 }
 
+/** An Ignition config, and what a change to it does. */
+export interface IgnitionArgs {
+  /** The config's text. Kept secret. */
+  json: Input<string>;
+  /**
+   * Ignition runs only on a fresh disk. `"reimage"` gives it one, and with `"ignore"` the guest keeps what it has.
+   * Default: a change is refused.
+   */
+  onChange?: Input<"reimage" | "ignore">;
+}
+
 /** What a VM and a template have in common. Only what is declared is managed: the rest keeps the source's value. */
 export interface HardwareArgs {
   /**
@@ -117,9 +192,17 @@ export interface HardwareArgs {
   memory?: Input<Size>;
   /** Default: the source's, or `"bios"`. A change restarts. */
   firmware?: Input<"bios" | "uefi">;
+  /**
+   * With UEFI, boot only what Microsoft's keys have signed. Default: the source's, or `false`. On Proxmox a change
+   * restarts, with fresh UEFI variables. Elsewhere it is decided when the VM gets UEFI.
+   */
+  secureBoot?: Input<boolean>;
   /** An emulated TPM 2.0. Default: the source's, or none. A change restarts. */
   tpm?: Input<boolean>;
-  /** Keys of `disks`, and NICs as `"nic0"`. Default: the boot disk. A change restarts. */
+  /**
+   * Keys of `disks` and `cdroms`, and NICs as `"nic0"`. Default: the boot disk, and on a new VM with no `source` its
+   * CDs after that. A change restarts.
+   */
   bootOrder?: OneOrMore<string>;
   /** Free text. Default: the source's. Changes live. */
   description?: Input<string>;
@@ -157,6 +240,13 @@ export interface DiskArgs {
    * none.
    */
   storage?: Input<string>;
+  /**
+   * A block device of the host, such as `"/dev/disk/by-id/…"`, in place of `size`. It is never resized or erased, and
+   * dropping its key only detaches it. On Proxmox it takes a `root@pam` password login. It can't change.
+   */
+  device?: Input<string>;
+  /** The serial number that the guest sees. Default: the platform's, or ours. A change restarts. */
+  serial?: Input<string>;
   /**
    * Default: `"scsi"` on Proxmox, and `"virtio"` elsewhere. HyperCore has only that and `"ide"`. A change restarts.
    */
@@ -310,8 +400,8 @@ export interface DiskImportArgs {
   /** What `proxmox()`, `libvirt()` or `hypercore()` returned. A change touches no image. */
   hypervisor: Input<Hypervisor>;
   /**
-   * Where to download it: raw, qcow2, vmdk, vhd or vhdx, plain or as xz, gz, zst or bz2. A change makes a new image,
-   * unless `checksum` stays.
+   * Where to download it: raw, qcow2, vmdk, vhd, vhdx or an ISO. It may be compressed with xz, gz, zst or bz2, or be
+   * the one image in an OVA, tar or zip. A change makes a new image, unless `checksum` stays.
    */
   url?: Input<string>;
   /** A file on the machine that runs Pulumi, in the same formats. New content in it makes a new image. */
@@ -319,10 +409,14 @@ export interface DiskImportArgs {
   /** A VM exported from HyperCore. Another folder makes a new image. */
   smb?: Input<string | SmbArgs>;
   /**
-   * Of the file as published: `"sha256:…"`, `"sha512:…"`, or the URL of a sums file, read once at import. Default:
-   * none.
+   * Of the file as published, before any unpacking: `"sha256:…"`, `"sha512:…"`, or the URL of a sums file, read once
+   * at import. Default: none.
    */
   checksum?: Input<string>;
+  /**
+   * `"disk"`, the default, is a `source` for VMs and disks. `"iso"` is one for `cdroms`. A change makes a new image.
+   */
+  as?: Input<"disk" | "iso">;
   /** Begins its name, which ends in a version. Default: the resource's name. A change makes a new image. */
   name?: Input<string>;
   /** A Proxmox storage, or a libvirt pool (default `"default"`). A change makes a new image. */
@@ -397,6 +491,112 @@ export interface PermissionArgs {
   role: Input<string>;
   /** Whether it also applies below `path`, on Proxmox. Default: `true`. */
   propagate?: Input<boolean>;
+}
+
+/**
+ * A network's arguments. A restart of the network cuts its guests off until each is restarted, and the preview
+ * names them.
+ */
+export interface LibvirtNetworkArgs {
+  /** What `libvirt()` returned. A change touches no network. */
+  hypervisor: Input<Hypervisor>;
+  /** Default: the resource's name. A change replaces it, which is refused while it is in use. */
+  name?: Input<string>;
+  /** Default: `"nat"`. `"bridge"` puts guests on a bridge that the host already has. A change restarts the network. */
+  mode?: Input<"nat" | "route" | "isolated" | "bridge">;
+  /**
+   * Its subnet, such as `"192.0.2.0/24"`. The host takes the first address, or the one that you write. A change
+   * restarts the network.
+   */
+  ipv4?: Input<string>;
+  /** The same for IPv6, where guests configure themselves from a /64. */
+  ipv6?: Input<string>;
+  /** Whether IPv4 addresses are handed out, or which. Default: all that the subnet has left. Changes live. */
+  dhcp?: Input<boolean | DhcpRange>;
+  /** Whether it has a name server, or its settings. Default: `true`. */
+  dns?: Input<boolean | NetworkDnsArgs>;
+  /**
+   * The bridge to use in `"bridge"` mode, and otherwise the name of the one to make. A change restarts the network.
+   */
+  bridge?: Input<string>;
+}
+
+/** The IPv4 addresses that are handed out. */
+export interface DhcpRange {
+  /** The first. */
+  start: Input<string>;
+  /** The last. */
+  end: Input<string>;
+}
+
+/** The network's name server. What is left out stays as it is. */
+export interface NetworkDnsArgs {
+  /** Guests are found by their host names in this domain. A change restarts the network. */
+  domain?: Input<string>;
+  /** Where other names are looked up. Default: as on the host. A change restarts the network. */
+  forwarders?: OneOrMore<string>;
+  /** Addresses by name. Changes live. */
+  hosts?: Input<Record<string, Input<string>>>;
+}
+
+/** A storage pool's arguments. */
+export interface LibvirtPoolArgs {
+  /** What `libvirt()` returned. A change touches no pool. */
+  hypervisor: Input<Hypervisor>;
+  /** Default: the resource's name. A change replaces it, which is refused while it is in use. */
+  name?: Input<string>;
+  /** Its folder on the host, which is made if it isn't there. A change replaces the pool, and moves no volume. */
+  path: Input<string>;
+}
+
+/** Where `getVms()` looks, and for what. */
+export interface GetVmsArgs {
+  /** What `proxmox()`, `libvirt()` or `hypercore()` returned. */
+  hypervisor: Input<Hypervisor>;
+  /** Only those with this name. */
+  name?: Input<string>;
+  /** Only those on this node. */
+  node?: Input<string>;
+  /** Only those that have all of these tags, in any letter case. */
+  tags?: OneOrMore<string>;
+  /** Only templates, or with `false` no templates. */
+  template?: Input<boolean>;
+  /** Only those in this state. */
+  powerState?: Input<"running" | "stopped">;
+}
+
+/** Where `getNodes()` looks, and for what. */
+export interface GetNodesArgs {
+  /** What `proxmox()`, `libvirt()` or `hypercore()` returned. */
+  hypervisor: Input<Hypervisor>;
+  /** Only those with this name. */
+  name?: Input<string>;
+  /** Only those that are online, or with `false` offline. */
+  online?: Input<boolean>;
+}
+
+/** Where `getStorages()` looks, and for what. */
+export interface GetStoragesArgs {
+  /** What `proxmox()`, `libvirt()` or `hypercore()` returned. */
+  hypervisor: Input<Hypervisor>;
+  /** Only those with this name. */
+  name?: Input<string>;
+  /** Only those on this node. */
+  node?: Input<string>;
+  /** Only those that take disks, or ISOs. */
+  content?: Input<"disk" | "iso">;
+  /** Only those that all nodes share, or with `false` the others. */
+  shared?: Input<boolean>;
+}
+
+/** Where `getNetworks()` looks, and for what. */
+export interface GetNetworksArgs {
+  /** What `proxmox()`, `libvirt()` or `hypercore()` returned. */
+  hypervisor: Input<Hypervisor>;
+  /** Only those with this name. */
+  name?: Input<string>;
+  /** Only those on this node. */
+  node?: Input<string>;
 }
 
 /** A Proxmox VE cluster. */

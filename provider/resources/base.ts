@@ -8,6 +8,8 @@ import { Findings, LINK, prepare } from "./inputs";
 
 interface Construction {
   kind: KindName;
+  /** Its class, where that isn't named after its kind. */
+  type?: string;
   name: string;
   args: object;
   options: pulumi.CustomResourceOptions;
@@ -35,7 +37,7 @@ function census(): Census {
 export abstract class SteadyResource extends pulumi.CustomResource {
   protected constructor(construction: Construction) {
     const { kind, name, options, secretOutputs = [] } = construction;
-    const type = `pulumi-nodejs:dynamic/steadyvm:${kind.charAt(0).toUpperCase()}${kind.slice(1)}`;
+    const type = `pulumi-nodejs:dynamic/steadyvm:${construction.type ?? kind.charAt(0).toUpperCase() + kind.slice(1)}`;
     refuseMisuse(construction);
     const additionalSecretOutputs = [APPLIED_KEY, ...secretOutputs, ...(options.additionalSecretOutputs ?? [])];
     // A parent or a transformation may set `protect` too, and the SDK has no public way to ask for the result.
@@ -98,7 +100,7 @@ function propertiesOf(
   const declared = census();
   const found = new Findings();
   const inputs = prepare(args, found) as Record<string, unknown>;
-  if (kind !== "apiToken") declared.fleet++;
+  if (["clonedVm", "diskImport", "powerState"].includes(kind)) declared.fleet++;
   const group = inputs.restartGroup as pulumi.Input<{ name?: unknown }> | undefined;
   let groupName = "";
   const count = (known: { name?: unknown } | undefined): void => {

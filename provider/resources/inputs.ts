@@ -23,7 +23,10 @@ export function isLater(value: unknown): value is Promise<unknown> | pulumi.Outp
 
 /** The arguments as Pulumi is to send them: credentials marked secret, and our resources turned into links. */
 export function prepare(value: unknown, found: Findings, at: PropertyKey[] = []): unknown {
-  const isCredential = SECRET_ARGUMENTS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2)));
+  // A block says for itself which of its arguments are secret.
+  const isBlock = isPlainObject(value) && !isLater(value) && !Buffer.isBuffer(value);
+  const isCredential =
+    SECRET_ARGUMENTS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2))) && !isBlock;
   if (value !== undefined && (isCredential || (typeof value === "string" && URL_WITH_PASSWORD.test(value)))) {
     found.secrets.push(formatPath(at));
     return pulumi.secret(value);

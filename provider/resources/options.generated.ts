@@ -48,12 +48,19 @@ export interface ProxmoxNicArgs {
   mtu?: Input<number>;
   /** Its packet queues. Default: one. A change restarts. */
   queues?: Input<number>;
+  /** The only VLANs that reach the guest with their tags, such as `[10, "100-199"]`. `[]` means all. Changes live. */
+  trunks?: OneOrMore<string | number>;
 }
 
 /** A NIC's options on libvirt. */
 export interface LibvirtNicArgs {
   /** A bridge on the host, in place of `network`. A change restarts. */
   bridge?: Input<string>;
+  /**
+   * An address that the network's DHCP keeps for this NIC, until the NIC or its VM goes. On the first NIC, `ipv4` has
+   * it in preview. A change restarts.
+   */
+  reserve?: Input<string>;
 }
 
 /** A NIC's options on Scale HyperCore. */
@@ -91,7 +98,20 @@ export interface ProxmoxVmArgs {
   hotplug?: OneOrMore<"network" | "disk" | "cpu" | "memory" | "usb" | "cloudinit">;
   /** Its turn when its node starts or shuts down. It takes `Sys.Modify` on `/`. Changes live. */
   startup?: Input<StartupArgs>;
-  /** Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once. */
+  /** A new VM has `"virtio-scsi-single"`. A change restarts. */
+  scsiController?: Input<"virtio-scsi-single" | "virtio-scsi-pci" | "lsi" | "lsi53c810" | "megasas" | "pvscsi">;
+  /**
+   * The least memory that the guest keeps when its node runs short, or `false` for no balloon. Changes live, but to
+   * or from `false` it restarts.
+   */
+  balloon?: Input<Size | false>;
+  /** Makes Proxmox refuse to remove the VM or any of its drives. Changes live. */
+  protection?: Input<boolean>;
+  /** Puts the VM under HA: `{}` is enough. It takes `Sys.Console` and `Sys.Audit` on `/`. */
+  ha?: Input<HaArgs>;
+  /** Its own firewall's options and rules. */
+  firewall?: Input<FirewallArgs>;
+  /** Raw keys of the VM's config, such as `watchdog`. A change restarts, unless Proxmox applies that key at once. */
   config?: Input<Record<string, Input<string | number | boolean>>>;
 }
 
@@ -103,6 +123,78 @@ export interface StartupArgs {
   upDelay?: Input<number>;
   /** Seconds to wait for it to shut down. Default: 180. */
   downDelay?: Input<number>;
+}
+
+/** A VM's place in Proxmox's HA. What is left out stays as it is. All of it changes live. */
+export interface HaArgs {
+  /** Default: `true`. `false` takes the VM out of HA. */
+  enabled?: Input<boolean>;
+  /**
+   * The only nodes that it may run on, each with a priority if you like, as in `"pve1:2"`. HA migrates a VM that is
+   * elsewhere. `[]` means any.
+   */
+  nodes?: OneOrMore<string>;
+  /** How often a failed start is tried again on the same node. Default: 1. */
+  maxRestart?: Input<number>;
+  /** How many other nodes are tried then. Default: 1. */
+  maxRelocate?: Input<number>;
+}
+
+/** A VM's firewall. What is left out stays as it is. All of it changes live. */
+export interface FirewallArgs {
+  /**
+   * Default: `true`. It filters only the NICs that have `proxmox.firewall`, and only while the cluster's firewall is
+   * on.
+   */
+  enabled?: Input<boolean>;
+  /** For what comes in and matches no rule. Proxmox's default is `"DROP"`. */
+  policyIn?: Input<"ACCEPT" | "DROP" | "REJECT">;
+  /** For what goes out and matches no rule. Proxmox's default is `"ACCEPT"`. */
+  policyOut?: Input<"ACCEPT" | "DROP" | "REJECT">;
+  /** Let DHCP through. */
+  dhcp?: Input<boolean>;
+  /** Let IPv6 neighbour discovery through. */
+  ndp?: Input<boolean>;
+  /** Drop what the guest sends from another MAC. */
+  macFilter?: Input<boolean>;
+  /** Drop what the guest sends from an address that isn't its own. */
+  ipFilter?: Input<boolean>;
+  /** The level at which dropped incoming traffic is logged. */
+  logIn?: Input<"nolog" | "emerg" | "alert" | "crit" | "err" | "warning" | "notice" | "info" | "debug">;
+  /** The same, for outgoing traffic. */
+  logOut?: Input<"nolog" | "emerg" | "alert" | "crit" | "err" | "warning" | "notice" | "info" | "debug">;
+  /** In order. They go after the rules that others have added, which stay. `[]` removes ours. */
+  rules?: Input<Input<FirewallRuleArgs>[]>;
+}
+
+/** One rule. Give `action` or `group`. */
+export interface FirewallRuleArgs {
+  /** What happens to the traffic that matches. */
+  action?: Input<"ACCEPT" | "DROP" | "REJECT">;
+  /** A security group of the cluster, whose rules apply here. */
+  group?: Input<string | number>;
+  /** Default: `"in"`. */
+  direction?: Input<"in" | "out">;
+  /** One of Proxmox's sets of ports, such as `"SSH"`. */
+  macro?: Input<string | number>;
+  /** Such as `"tcp"`. Ports need it. */
+  protocol?: Input<string | number>;
+  /** The destination's ports, such as `22` or `"80,8000:8010"`. */
+  port?: Input<string | number>;
+  /** The source's ports. */
+  sourcePort?: Input<string | number>;
+  /** Addresses, subnets, an alias, or an IP set as `"+name"`. Default: any. */
+  source?: Input<string | number>;
+  /** The same, for where the traffic goes. */
+  destination?: Input<string | number>;
+  /** The slot of the only NIC that it applies to. */
+  nic?: Input<number>;
+  /** The level at which a match is logged. Default: none is. */
+  log?: Input<"nolog" | "emerg" | "alert" | "crit" | "err" | "warning" | "notice" | "info" | "debug">;
+  /** Shown in the web interface. */
+  comment?: Input<string>;
+  /** Default: `true`. */
+  enabled?: Input<boolean>;
 }
 
 /** What only libvirt has. */

@@ -56,6 +56,13 @@ export const cloudInitBlock = block(
       file,
       "A whole network-config file, in place of `dns` and the NICs' addresses. HyperCore refuses it.",
     ),
+    vendorData: optional(userData, "A vendor-data file, which user-data overrules. HyperCore refuses it.", {
+      secret: true,
+    }),
+    via: optional(
+      oneOf("iso", "platform"),
+      '`"iso"` is a seed that we upload. `"platform"` is Proxmox\'s own drive, which takes only `user`, `password`, `sshKeys`, `dns` and the NICs\' addresses. Default: `"iso"`, unless there are only addresses and the source has such a drive.',
+    ),
     onChange: optional(
       oneOf("rerun", "reimage", "ignore"),
       '`"rerun"`: a new instance id and one restart. The guest keeps its SSH host keys, unless it last booted with an instance id that we didn\'t make. `"reimage"`: a fresh boot disk. `"ignore"`: the guest keeps what it has, which is all that HyperCore allows.',

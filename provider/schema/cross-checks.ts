@@ -1,4 +1,5 @@
 import type { ApiTokenSpec } from "./api-token";
+import { attachmentRules, type AttachmentsSpec } from "./attachments";
 import type { DiskImportSpec } from "./disk-import";
 import type { HardwareSpec } from "./hardware";
 import type { HypervisorSpec } from "./hypervisor";
@@ -28,16 +29,18 @@ function platformOf(
 }
 
 function hardwareRules(
-  spec: HardwareSpec,
+  spec: HardwareSpec & AttachmentsSpec,
   platform: PlatformSchema | undefined,
   prefix: string,
   { given, platforms }: CheckContext,
 ): Rule[] {
   const nics = (spec.nics ?? []).map((nic, index) => ({ ...nic, slot: nic.slot ?? index, path: `nics[${index}]` }));
   const disks = Object.entries(spec.disks ?? {}).map(([key, disk]) => ({ ...disk, key, path: `disks.${key}` }));
-  const bootable = ["boot", ...disks.map(({ key }) => key)];
+  const bootable = ["boot", ...disks.map(({ key }) => key), ...Object.keys(spec.cdroms ?? {})];
+  const hasUnseenKeys = (["disks", "cdroms"] as const).some((list) => !spec[list] && given(prefix + list));
   const foreign = platform ? platforms.filter((other) => other !== platform) : [];
   const rules: Rule[] = [
+    [spec.secureBoot && spec.firmware === "bios", "secureBoot", 'needs firmware: "uefi"'],
     ...(platform?.checkHardware?.(spec) ?? []).map(({ path, message }): Rule => [true, path, message]),
     ...[{ ...spec, path: "" }, ...disks, ...nics].flatMap((part) =>
       foreign.map(({ name }): Rule => {
@@ -57,14 +60,21 @@ function hardwareRules(
     }),
     ...disks.flatMap((disk, index): Rule[] => {
       const samePlace = disks.slice(0, index).find(({ bus, slot }) => bus === disk.bus && slot === disk.slot);
+      const sameDevice = disks.slice(0, index).find(({ device }) => device === disk.device);
       return [
         [disk.slot !== undefined && samePlace, `${disk.path}.slot`, `is taken by ${samePlace?.path}`],
         [disk.key === "boot" && disk.source, `${disk.path}.source`, "belongs at the top, as the VM's own source"],
+        ...(["size", "source", "storage"] as const).map((key): Rule => {
+          return [disk.device && disk[key], `${disk.path}.${key}`, "can't be combined with device"];
+        }),
+        [disk.device && sameDevice, `${disk.path}.device`, `is taken by ${sameDevice?.path}`],
       ];
     }),
     ...(spec.bootOrder ?? []).map((entry, index, all): Rule => {
-      const known = /^nic\d+$/.test(entry) || bootable.includes(entry) || (!spec.disks && given(`${prefix}disks`));
-      const message = known ? `lists "${entry}" twice` : `"${entry}" is neither a key of disks nor like "nic0"`;
+      const known = /^nic\d+$/.test(entry) || bootable.includes(entry) || hasUnseenKeys;
+      const message = known
+        ? `lists "${entry}" twice`
+        : `"${entry}" is neither a key of disks or cdroms, nor like "nic0"`;
       return [!known || all.indexOf(entry) < index, "bootOrder", message];
     }),
   ];
@@ -99,6 +109,15 @@ function cloudInitRules({ cloudInit = {}, nics = [] }: Partial<VmSpec>, given: G
   ];
 }
 
+function ignitionRules({ ignition, nics = [] }: Partial<VmSpec>, given: Given): Rule[] {
+  const addressed = nics.some((nic) => nic.ipv4 ?? nic.ipv6);
+  return [
+    [ignition && given("cloudInit"), "ignition", "can't be combined with cloudInit"],
+    [ignition && addressed, "ignition", "can't be combined with a NIC's ipv4 or ipv6: put them in the config"],
+    [ignition?.onChange === "reimage" && !given("source"), "ignition.onChange", '"reimage" needs a source'],
+  ];
+}
+
 export function checkVm(spec: Partial<VmSpec>, { given, platforms }: CheckContext): Problem[] {
   const hasUser = Boolean(spec.guest?.user ?? spec.cloudInit?.user) || given("guest.user") || given("cloudInit.user");
   const neverStarted = (["waitFor", "restartGroup", "autostart"] as const).filter((key) => spec[key]);
@@ -106,6 +125,9 @@ export function checkVm(spec: Partial<VmSpec>, { given, platforms }: CheckContex
     ...hardwareRules(spec, platformOf(spec, platforms), "", { given, platforms }),
     ...lifecycleRules(spec, hasUser, given),
     ...cloudInitRules(spec, given),
+    ...ignitionRules(spec, given),
+    ...attachmentRules(spec, given),
+    [spec.disks?.boot?.device && given("source"), "disks.boot.device", "can't be combined with source"],
     ...neverStarted.map((key): Rule => [spec.template, key, "has no meaning for a template, which never starts"]),
     [spec.template && spec.power === "running", "power", 'can\'t be "running": a template is never started'],
     [spec.clone && !given("source"), "clone", "needs a source"],
@@ -134,6 +156,8 @@ export function checkDiskImport(spec: Partial<DiskImportSpec>, { given, platform
   return broken([
     [origins.length === 0, "url", "is required, unless there is a path or smb"],
     [origins.length > 1, origins[1] ?? "", `can't be combined with ${origins[0]}`],
+    [spec.as === "iso" && spec.smb, "smb", "holds a VM, and no ISO. Give url or path"],
+    [spec.as === "iso" && spec.hardware, "hardware", "has no meaning for an ISO"],
     [spec.smb && spec.checksum, "checksum", "can't be verified for an smb share, which the hypervisor reads itself"],
     ...hardwareRules(spec.hardware ?? {}, platformOf(spec, platforms), "hardware.", { given, platforms }),
     ...addressed.map((path): Rule => [true, `hardware.nics${path}`, "belongs on a ClonedVm: a template never starts"]),

@@ -53,8 +53,8 @@ function declare<Schema extends z.ZodType>(schema: Schema, argument: Argument): 
   return schema;
 }
 
-export function required<Parser extends z.ZodType>(parser: Parser, doc: string): Parser {
-  return declare(parser.clone(), { parser, doc, required: true });
+export function required<Parser extends z.ZodType>(parser: Parser, doc: string, traits?: Traits): Parser {
+  return declare(parser.clone(), { parser, doc, required: true, ...traits });
 }
 
 export function optional<Parser extends z.ZodType>(

@@ -3,7 +3,7 @@ import { block, type Block, optional, required, type SpecOf, withShorthand } fro
 import type { HardwareSpec } from "./hardware";
 import { hypervisorArgument, type HypervisorSpec } from "./hypervisor";
 import type { PlatformSchema } from "./platform";
-import { line, Mistake, normalised, password } from "./scalars";
+import { line, Mistake, normalised, oneOf, password } from "./scalars";
 
 function parseWebUrl(typed: string): string {
   const url = URL.parse(typed);
@@ -66,7 +66,7 @@ const filePath = line.transform((typed) => typed.replace(/^"(.*)"$/, "$1"));
 export const contentArguments = {
   url: optional(
     normalised(line, parseWebUrl),
-    "Where to download it: raw, qcow2, vmdk, vhd or vhdx, plain or as xz, gz, zst or bz2. A change makes a new image, unless `checksum` stays.",
+    "Where to download it: raw, qcow2, vmdk, vhd, vhdx or an ISO. It may be compressed with xz, gz, zst or bz2, or be the one image in an OVA, tar or zip. A change makes a new image, unless `checksum` stays.",
   ),
   path: optional(
     filePath,
@@ -75,12 +75,16 @@ export const contentArguments = {
   smb: optional(smb, "A VM exported from HyperCore. Another folder makes a new image."),
   checksum: optional(
     checksum,
-    'Of the file as published: `"sha256:…"`, `"sha512:…"`, or the URL of a sums file, read once at import. Default: none.',
+    'Of the file as published, before any unpacking: `"sha256:…"`, `"sha512:…"`, or the URL of a sums file, read once at import. Default: none.',
   ),
 };
 
 /** Where it is kept. */
 export const placeArguments = {
+  as: optional(
+    oneOf("disk", "iso"),
+    '`"disk"`, the default, is a `source` for VMs and disks. `"iso"` is one for `cdroms`. A change makes a new image.',
+  ),
   name: optional(
     line,
     "Begins its name, which ends in a version. Default: the resource's name. A change makes a new image.",

@@ -16,11 +16,26 @@ export const cacheMode = withType(oneOf("none", "writethrough", "writeback", "di
   doc: "How the host caches a disk's writes.",
 });
 
+const blockDevice = line.refine(
+  (path) => /^\/dev(\/[^\s,/]+)+$/.test(path) && !path.includes("/../"),
+  'must be a path under /dev with no space or comma, such as "/dev/disk/by-id/ata-…"',
+);
+
+const serial = line.refine((text) => /^[\w.+-]{1,20}$/.test(text), 'must be up to 20 letters, digits and "_.+-"');
+
 /** Every driver's table has an entry for each of these. */
 export const diskSettings = {
   storage: optional(
     line,
     "Where it is kept. Default: the VM's `storage`. Proxmox moves it live, libvirt refuses a change, and HyperCore has none.",
+  ),
+  device: optional(
+    blockDevice,
+    'A block device of the host, such as `"/dev/disk/by-id/…"`, in place of `size`. It is never resized or erased, and dropping its key only detaches it. On Proxmox it takes a `root@pam` password login. It can\'t change.',
+  ),
+  serial: optional(
+    serial,
+    "The serial number that the guest sees. Default: the platform's, or ours. A change restarts.",
   ),
 };
 
@@ -95,10 +110,14 @@ export const hardwareSettings = {
     'Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, unless the platform\'s block leaves room to hot-plug.',
   ),
   firmware: optional(oneOf("bios", "uefi"), 'Default: the source\'s, or `"bios"`. A change restarts.'),
+  secureBoot: optional(
+    z.boolean(),
+    "With UEFI, boot only what Microsoft's keys have signed. Default: the source's, or `false`. On Proxmox a change restarts, with fresh UEFI variables. Elsewhere it is decided when the VM gets UEFI.",
+  ),
   tpm: optional(z.boolean(), "An emulated TPM 2.0. Default: the source's, or none. A change restarts."),
   bootOrder: optional(
     listOf(line),
-    'Keys of `disks`, and NICs as `"nic0"`. Default: the boot disk. A change restarts.',
+    'Keys of `disks` and `cdroms`, and NICs as `"nic0"`. Default: the boot disk, and on a new VM with no `source` its CDs after that. A change restarts.',
   ),
   description: optional(description, "Free text. Default: the source's. Changes live.", { alwaysLive: true }),
   tags: optional(tags, "Added to any that others gave it; one that you drop is removed. Changes live.", {

@@ -19,7 +19,7 @@ export const hypervisorBlock = block(
 export type HypervisorSpec = z.output<typeof hypervisorBlock> & { platform: string };
 
 /** The `hypervisor` argument. `noun` is what the resource manages. */
-export function hypervisorArgument(platforms: readonly PlatformSchema[], noun: string): z.ZodType<HypervisorSpec> {
+export function hypervisorArgument(platforms: readonly PlatformSchema[], noun?: string): z.ZodType<HypervisorSpec> {
   const choices = platforms.map(({ name, connection }) =>
     z.strictObject({ ...connection.shape, platform: z.literal(name) }),
   );
@@ -30,6 +30,6 @@ export function hypervisorArgument(platforms: readonly PlatformSchema[], noun: s
       .replace(/, ([^,]*)$/, " or $1");
   const union = z.discriminatedUnion("platform", choices as never, `must be what ${calls(platforms)} returns`);
   const offered = platforms.filter(({ noTokens }) => noun !== "token" || !noTokens);
-  const doc = `What ${calls(offered, "`")} returned. A change touches no ${noun}.`;
+  const doc = `What ${calls(offered, "`")} returned.${noun ? ` A change touches no ${noun}.` : ""}`;
   return required(withType(union, "Hypervisor"), doc);
 }

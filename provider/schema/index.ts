@@ -3,19 +3,22 @@ import { checkApiToken, type CheckContext, checkDiskImport, checkPowerState, che
 import type { Block } from "./declare";
 import { diskImportBlock, type DiskImportSpec } from "./disk-import";
 import { hardwareBlock, type HardwareSpec } from "./hardware";
+import { checkNetwork, networkBlock, type NetworkSpec, poolBlock, type PoolSpec } from "./host-resources";
 import { parseArguments, type Parsed } from "./parse";
 import type { PlatformSchema } from "./platform";
 import { powerStateBlock, type PowerStateSpec } from "./power-state";
 import type { Problem } from "./problem";
 import { vmBlock, type VmSpec } from "./vm";
 
-/** The arguments of the four resources. */
+/** The arguments of the resources. */
 export interface Schemas {
   hardware: Block<HardwareSpec>;
   clonedVm: ResourceSchema<VmSpec>;
   diskImport: ResourceSchema<DiskImportSpec>;
   powerState: ResourceSchema<PowerStateSpec>;
   apiToken: ResourceSchema<ApiTokenSpec>;
+  network: ResourceSchema<NetworkSpec>;
+  pool: ResourceSchema<PoolSpec>;
 }
 
 export interface ResourceSchema<Spec> {
@@ -46,5 +49,7 @@ function build(platforms: readonly PlatformSchema[]): Schemas {
     diskImport: resource(diskImportBlock(platforms, hardware), checkDiskImport),
     powerState: resource(powerStateBlock(platforms), checkPowerState),
     apiToken: resource(apiTokenBlock(platforms), checkApiToken),
+    network: resource(networkBlock(platforms), checkNetwork),
+    pool: resource(poolBlock(platforms), () => []),
   };
 }

@@ -1,7 +1,7 @@
 // One resource refers to another by its Pulumi id: unlike its outputs, that stays known while it is updated.
 import { z } from "zod";
 import { withType } from "./declare";
-import { nameOrId } from "./scalars";
+import { line, nameOrId } from "./scalars";
 
 export const imageLink = withType(z.strictObject({ image: z.string() }, "must be a DiskImport"), "DiskImport");
 
@@ -11,6 +11,11 @@ const named = nameOrId.transform((name) => ({ name }));
 export const sourceLink = withType(
   z.union([named, imageLink, vmLink], "must be a DiskImport, a template ClonedVm, or a name or id"),
   "DiskImport | ClonedVm | string | number",
+);
+
+export const isoLink = withType(
+  z.union([line, imageLink], "must be a DiskImport, or the name of an ISO"),
+  "DiskImport | string",
 );
 
 export const vmOrName = withType(

@@ -26,16 +26,54 @@ function canonicalIp(typed: string, family?: Family): string {
 
 export const ip = normalised(line, (typed) => canonicalIp(typed));
 
+export const ipv4Address = normalised(line, (typed) => canonicalIp(typed, 4));
+
+/** A subnet, as the host's own address in it. That is the first one, unless another is given. */
+export function subnet(family: Family): z.ZodType<string> {
+  return normalised(addressWithPrefix(family), (cidr) => {
+    const [address, prefix] = ipaddr.parseCIDR(cidr);
+    if (prefix > (family === 4 ? 30 : 126)) throw new Mistake("is too small to have addresses for guests");
+    return address.toString() === boundsOf(cidr).first ? `${offsetFrom(address.toString(), 1)}/${prefix}` : cidr;
+  });
+}
+
+/** The first and the last address of a subnet. */
+export function boundsOf(cidr: string): { first: string; last: string } {
+  const family = cidr.includes(":") ? ipaddr.IPv6 : ipaddr.IPv4;
+  return {
+    first: family.networkAddressFromCIDR(cidr).toString(),
+    last: family.broadcastAddressFromCIDR(cidr).toString(),
+  };
+}
+
+/** For a step that stays within the last byte. */
+export function offsetFrom(address: string, step: number): string {
+  const bytes = ipaddr.parse(address).toByteArray();
+  return ipaddr.fromByteArray(bytes.with(-1, bytes.at(-1)! + step)).toString();
+}
+
+/** Whether a guest could have this address: it is in the subnet, and is neither an end of it nor the host's. */
+export function isForGuests(address: string, cidr: string): boolean {
+  const [host, prefix] = ipaddr.parseCIDR(cidr);
+  const parsed = ipaddr.parse(address);
+  const reserved = [host.toString(), ...Object.values(boundsOf(cidr))];
+  return parsed.kind() === host.kind() && parsed.match(host, prefix) && !reserved.includes(address);
+}
+
 export type Addressing = "dhcp" | { address: string; gateway?: string };
 
-export function addressing(family: Family): z.ZodType<Addressing> {
-  const address = normalised(line, (typed) => {
+function addressWithPrefix(family: Family): z.ZodType<string> {
+  return normalised(line, (typed) => {
     const [, host = "", prefix = ""] = /^([^\s/]+)\s*\/\s*(\d{1,3})$/.exec(typed) ?? [];
     if (prefix === "" || Number(prefix) > (family === 4 ? 32 : 128)) {
       throw new Mistake(`must be an address with its prefix length, such as "${EXAMPLE[family]}"`);
     }
     return `${canonicalIp(host, family)}/${Number(prefix)}`;
   });
+}
+
+export function addressing(family: Family): z.ZodType<Addressing> {
+  const address = addressWithPrefix(family);
   const gateway = normalised(line, (typed) => canonicalIp(typed, family));
   const dhcp = normalised(withType(z.string(), '"dhcp"'), (typed) => {
     if (typed.trim().toLowerCase() === "dhcp") return "dhcp" as const;

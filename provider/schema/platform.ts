@@ -1,7 +1,7 @@
 import { type Block, optional, type Shape } from "./declare";
-import type { HardwareSpec } from "./hardware";
 import type { HypervisorSpec } from "./hypervisor";
 import type { Problem } from "./problem";
+import type { VmSpec } from "./vm";
 
 /** The arguments that belong to one platform. */
 export interface PlatformSchema {
@@ -15,8 +15,10 @@ export interface PlatformSchema {
   connection: Block<Omit<HypervisorSpec, "platform">>;
   /** Each option reaches the driver as a setting named by its path, such as "acme.cpuType". */
   options: { vm: Block<object>; disk: Block<object>; nic: Block<object> };
-  /** Mistakes between its options and the other arguments. */
-  checkHardware?(spec: HardwareSpec): Problem[];
+  /** Mistakes between its options and the other arguments of a VM or a template, and what it can't deliver. */
+  checkHardware?(spec: Partial<VmSpec>): Problem[];
+  /** Whether its driver makes networks and storage pools. */
+  hasNetworksAndPools?: true;
   /** Why it has no `ApiToken`, if it has none. */
   noTokens?: string;
 }

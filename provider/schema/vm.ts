@@ -1,20 +1,27 @@
 // A ClonedVm's arguments, grouped by their role.
 import { z } from "zod";
+import { attachmentArguments, type AttachmentsSpec } from "./attachments";
 import { cloudInitBlock } from "./cloud-init";
 import { argumentOf, type Block, block, optional, type SpecOf } from "./declare";
 import { diskKey, hardwareSettings, type HardwareSpec } from "./hardware";
 import { hypervisorArgument, type HypervisorSpec } from "./hypervisor";
+import { ignition } from "./ignition";
 import { lifecycleBlock, restartPolicy } from "./lifecycle";
 import { sourceLink } from "./links";
 import type { PlatformSchema } from "./platform";
 import { line, listOf, nameOrId, oneOf } from "./scalars";
 
+/** A list of one is that node. */
+const nodes = listOf(line)
+  .refine((names) => names.length > 0, "must name a node")
+  .transform((names) => (new Set(names).size > 1 ? [...new Set(names)].sort() : names[0]!));
+
 /** The settings that an image's `hardware` lacks. Every driver's table has an entry for each of these. */
 export const vmSettings = {
   name: optional(line, "Default: the resource's name. A change is live, except on libvirt, where it restarts."),
   node: optional(
-    line,
-    "The Proxmox node to make it on. Default: the hypervisor's. A change migrates it live; a move by HA is followed.",
+    nodes,
+    "The Proxmox node to make it on. Default: the hypervisor's. A change migrates it live; a move by HA is followed. A list means any of these: a new VM goes where there is room, away from the rest of its `restartGroup`.",
   ),
   template: optional(z.boolean(), "Make it a template, which is never started. Default: `false`. A change stops it."),
   autostart: optional(
@@ -33,6 +40,11 @@ const vmContent = {
   cloudInit: optional(
     cloudInitBlock,
     "What the guest is told at its first boot. Default: nothing. A later change needs its `onChange`.",
+  ),
+  ignition: optional(
+    ignition,
+    "An Ignition config for CoreOS or Flatcar, in place of `cloudInit`. libvirt gives it to their `qemu` images through the firmware's config device, and Proxmox to their `proxmoxve` images on a CD. HyperCore refuses it.",
+    { secret: true },
   ),
 };
 
@@ -74,13 +86,18 @@ const vmPolicies = {
 };
 
 export interface VmSpec
-  extends HardwareSpec, SpecOf<typeof vmSettings>, SpecOf<typeof vmContent>, SpecOf<typeof vmPolicies> {
+  extends
+    HardwareSpec,
+    AttachmentsSpec,
+    SpecOf<typeof vmSettings>,
+    SpecOf<typeof vmContent>,
+    SpecOf<typeof vmPolicies> {
   hypervisor: HypervisorSpec;
 }
 
 export function vmBlock(platforms: readonly PlatformSchema[], hardware: Block<HardwareSpec>): Block<VmSpec> {
   const hypervisor = hypervisorArgument(platforms, "VM");
-  const shape = { hypervisor, ...vmSettings, ...hardware.shape, ...vmContent, ...vmPolicies };
+  const shape = { hypervisor, ...vmSettings, ...hardware.shape, ...attachmentArguments, ...vmContent, ...vmPolicies };
   return block(
     "ClonedVmArgs",
     "A VM's arguments. Only what is declared is managed, and what a platform can't honour is refused in preview.",
@@ -92,12 +109,17 @@ export function vmBlock(platforms: readonly PlatformSchema[], hardware: Block<Ha
 /** The arguments that say how we act, and that no VM stores. */
 export const POLICY_ARGUMENTS: string[] = ["hypervisor", ...Object.keys(vmPolicies)];
 
-export const ALWAYS_LIVE_ARGUMENTS: string[] = Object.entries({ ...vmSettings, ...hardwareSettings })
-  .filter(([, schema]) => argumentOf(schema)?.alwaysLive)
-  .map(([name]) => name);
+export const ALWAYS_LIVE_ARGUMENTS: string[] = [
+  ...Object.entries({ ...vmSettings, ...hardwareSettings })
+    .filter(([, schema]) => argumentOf(schema)?.alwaysLive)
+    .map(([name]) => name),
+  "cdroms.*.source",
+];
+
+export type SettingsAndDevices = HardwareSpec & AttachmentsSpec & SpecOf<typeof vmSettings>;
 
 /** The settings and devices among a VM's arguments. */
-export function hardwareIn(spec: VmSpec): HardwareSpec & SpecOf<typeof vmSettings> {
+export function hardwareIn(spec: VmSpec): SettingsAndDevices {
   const entries = Object.entries(spec).filter(([name]) => !POLICY_ARGUMENTS.includes(name) && !(name in vmContent));
   return Object.fromEntries(entries);
 }

@@ -15,6 +15,8 @@ export interface Case {
   undo?: Record<string, unknown>;
   /** It takes a guest that lets go of a device, which those in the libvirt lab never do. */
   unplugs?: boolean;
+  /** The site lacks what it takes. */
+  untried?: boolean;
   /** Left out of the docs. */
   unlisted?: boolean;
 }
@@ -27,12 +29,16 @@ export interface Spares {
   checksum: string;
   user?: string;
   role: string;
+  iso: string;
+  /** An address on the network of the NICs. */
+  reserve?: string;
 }
 
 const change = (path: string, to: unknown, more: Partial<Case> = {}): Case => ({ path, to, ...more });
 const each = (prefix: string, values: object) => Object.entries(values).map(([key, to]) => change(prefix + key, to));
 
 const PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+const IGNITION = '{"ignition":{"version":"3.4.0"}}';
 const privateKey = generateKeyPairSync("ed25519").privateKey.export({ type: "pkcs8", format: "pem" });
 export const SHARE = {
   uri: "smb://files.example.com/exports",
@@ -41,7 +47,7 @@ export const SHARE = {
   domain: "LAB",
 };
 
-function hardware({ platform, args }: Site, { network, storage }: Spares): Case[] {
+function hardware({ platform, args }: Site, { network, storage, reserve = "192.0.2.9" }: Spares): Case[] {
   const here = <T>(values: Partial<Record<Site["platform"], T>>, otherwise: T) => values[platform] ?? otherwise;
   return [
     ...each("", { description: "changed", tags: ["one"], cores: 2, memory: "256MiB" }),
@@ -65,7 +71,12 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
       "hypercore.tieringPriority": 8,
       "hypercore.cache": "writeback",
     }),
+    change("disks.data.serial", "DATA-1"),
+    change("disks.data.device", "/dev/sdz", {
+      also: { "disks.data.size": undefined, "disks.data.storage": undefined },
+    }),
     change("disks.extra.bus", here({ proxmox: "virtio", hypercore: "ide" }, "scsi")),
+    change("nics[1].libvirt.reserve", reserve, { undo: { "nics[1].libvirt": undefined } }),
     change("nics[1].slot", 2, { unplugs: true }),
     change("nics[1]", undefined, { note: "remove", unplugs: true }),
     ...each("nics[0].", {
@@ -74,6 +85,7 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
       mac: "52:54:00:00:00:07",
       "proxmox.firewall": true,
       "proxmox.queues": 2,
+      "proxmox.trunks": [10, "20-29"],
       "hypercore.connected": false,
     }),
     change("nics[0].model", "e1000", { undo: { "nics[0].model": "virtio" } }),
@@ -81,6 +93,7 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
     change("nics[0].libvirt.bridge", "virbr0", { also: { "nics[0].network": undefined } }),
     change("bootOrder", ["nic0", "boot"]),
     change("firmware", "uefi"),
+    change("secureBoot", true, { undo: { secureBoot: undefined } }),
     change("tpm", true, { undo: { tpm: false } }),
     ...each("proxmox.", {
       vmId: 777,
@@ -94,7 +107,28 @@ function hardware({ platform, args }: Site, { network, storage }: Spares): Case[
       vga: "virtio",
       machine: "q35",
       startup: { order: 2, upDelay: 30, downDelay: 60 },
+      scsiController: "virtio-scsi-pci",
+      firewall: {
+        enabled: true,
+        policyIn: "REJECT",
+        policyOut: "DROP",
+        dhcp: false,
+        ndp: false,
+        macFilter: false,
+        ipFilter: true,
+        logIn: "info",
+        logOut: "info",
+        rules: [{ action: "ACCEPT", macro: "SSH" }],
+      },
     }),
+    change("proxmox.balloon", "128MiB", { note: "a size" }),
+    change("proxmox.balloon", false, { note: "to or from false" }),
+    change("proxmox.protection", true, { undo: { "proxmox.protection": false } }),
+    change(
+      "proxmox.ha",
+      { enabled: true, nodes: ["pve1", "pve2"], maxRestart: 2, maxRelocate: 0 },
+      { undo: { "proxmox.ha": { enabled: false } } },
+    ),
     change("proxmox.hotplug", ["disk", "network"], { note: 'without "cpu" or "memory"' }),
     change("proxmox.hotplug", ["disk", "network", "cpu"], { note: 'with "cpu" or "memory"' }),
     change("proxmox.config.localtime", 1, { note: "most keys" }),
@@ -137,23 +171,51 @@ function lifecycle(power: string): Case[] {
   ];
 }
 
+function hostDevices(): Case[] {
+  const gpu = { address: "01:00.0", romBar: false, pcie: false, primaryGpu: false };
+  return [
+    change("pci.gpu", gpu, { unlisted: true, undo: { pci: undefined } }),
+    change("pci.gpu", { mapping: "missing", mdev: "half" }, { unlisted: true }),
+    change("usb.radio", { id: "10c4:ea60", usb3: true }, { unlisted: true }),
+    change("usb.radio", { port: "1-2" }, { unlisted: true, undo: { usb: undefined } }),
+    change("usb.radio", { mapping: "missing" }, { unlisted: true }),
+  ];
+}
+
 export function vmCases(site: Site, spares: Spares): Case[] {
   const seed = { user: "ops", password: "secret", sshKeys: PUBLIC_KEY, hostname: "web", dns: "192.0.2.53" };
   const rerun = (path: string, to: unknown) =>
     change(path, to, { note: 'with "rerun"', also: { "cloudInit.onChange": "rerun" } });
   const reorder = { bootOrder: ["boot", "nic0"] };
-  const files = { userData: "#cloud-config\n", metaData: "a: b\n", networkConfig: "version: 2\n" };
+  const files = {
+    userData: "#cloud-config\n",
+    metaData: "a: b\n",
+    networkConfig: "version: 2\n",
+    vendorData: "#cloud-config\n",
+  };
   return [
+    change("cdroms.disc", {}, { note: "add" }),
+    change("cdroms.disc.source", spares.iso),
+    change("cdroms.disc", undefined, { note: "drop" }),
+    // The lab has no device to spare.
+    ...hostDevices().map((one) => (site.platform === "libvirt" ? { ...one, untried: true } : one)),
     ...hardware(site, spares),
     change("disks.extra", undefined, { note: "drop" }),
     change("deleteDisks", ["extra"], { also: { "disks.extra": undefined }, unplugs: true }),
     ...each("", { clone: "full", storage: "elsewhere", source: new Handle("other"), autostart: false, adopt: "other" }),
     change("node", "pve2"),
+    change("ignition", IGNITION, { note: "with no onChange" }),
+    change(
+      "ignition",
+      { json: IGNITION, onChange: "reimage" },
+      { note: 'with "reimage"', undo: { ignition: undefined } },
+    ),
     change("cloudInit", { user: "first" }, { note: "with no onChange" }),
     change("cloudInit", { user: "first", onChange: "ignore" }, { note: 'with "ignore"' }),
     change("cloudInit", { user: "second", onChange: "reimage" }, { note: 'with "reimage"' }),
     change("cloudInit", { ...files, onChange: "rerun" }, { note: 'whole files, with "rerun"' }),
     change("cloudInit", { ...seed, packages: "vim", onChange: "rerun" }, { note: 'with "rerun"' }),
+    change("cloudInit", { user: "ops", via: "platform", onChange: "rerun" }, { note: 'via "platform", with "rerun"' }),
     rerun("nics[0].ipv4", { address: "192.0.2.9/24" }),
     rerun("nics[0].ipv6", "dhcp"),
     change("restart", "deny", { note: '"deny", with a change that restarts', also: reorder }),
@@ -185,6 +247,7 @@ export function imageCases(site: Site, spares: Spares): Case[] {
   return [
     change("hypervisor.onUnreachable", "skip"),
     change("name", "renamed"),
+    change("as", "iso", { unlisted: true }),
     change("path", OTHER_IMAGE, { note: "other content" }),
     change("checksum", spares.checksum, { note: "of the same file", undo: { checksum: undefined } }),
     change("url", spares.imageUrl, { also: { path: undefined }, undo: { url: undefined, path: IMAGE } }),

@@ -13,7 +13,7 @@ const COLUMNS = { proxmox: "Proxmox", libvirt: "libvirt", hypercore: "HyperCore"
 
 /** As the schemas name it: `disks.*.size`, `nics[].vlan`. */
 export function generalised(argument: string) {
-  return argument.replace(/\[\d+\]/, "[]").replace(/(disks|config)\.\w+/, "$1.*");
+  return argument.replace(/\[\d+\]/, "[]").replace(/(disks|config|cdroms|pci|usb)\.\w+/, "$1.*");
 }
 
 export function labelOf({ path: argument, note }: Case) {

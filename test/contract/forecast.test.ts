@@ -1,14 +1,15 @@
 // After a deliberate change of behaviour, `UPDATE=1 npm test -- test/contract/forecast.test.ts` rewrites the docs.
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import path from "node:path";
 import { test, type TestContext } from "node:test";
 import { z } from "zod";
 import { PLATFORMS } from "../../provider/drivers";
 import { schemasFor } from "../../provider/schema";
 import { isPlainObject } from "../../provider/schema/paths";
-import { digestOf, serveFiles, tinyQcow2 } from "../images/fixtures";
-import { lab } from "../lab/libvirt";
+import { digestOf, serveFiles, tinyIso, tinyQcow2 } from "../images/fixtures";
+import { lab, virsh } from "../lab/libvirt";
 import { hypercoreSite } from "../sites/hypercore";
 import { libvirtSite } from "../sites/libvirt";
 import { proxmoxSite } from "../sites/proxmox";
@@ -33,19 +34,37 @@ const STAGES: Record<Site["platform"], () => Promise<Stage>> = {
     const site = await proxmoxSite("9.2", { nodes });
     await site.sim.api("POST", "/pools", { poolid: "lab" });
     site.sim.addUser("ci@pve");
+    site.sim.addVm({ name: "donor", config: { hostpci0: "0000:01:00.0" } }).delete();
     const secrets = () =>
       site.sim
         .tokens()
         .map(({ secret }) => secret)
         .join();
-    return { site, secrets, spares: { network: "vmbr1", storage: "shared", user: "ci@pve", role: "PVEVMUser" } };
+    return {
+      site,
+      secrets,
+      spares: {
+        network: "vmbr1",
+        storage: "shared",
+        user: "ci@pve",
+        role: "PVEVMUser",
+        iso: site.sim.addIso("tools.iso"),
+      },
+    };
   },
   async libvirt() {
-    return { site: await libvirtSite(), spares: { network: lab.secondNetwork, storage: lab.pool, role: "" } };
+    const iso = path.join(lab.dir, "tools.iso");
+    writeFileSync(iso, tinyIso());
+    const reserve = /<range start='([\d.]+)'/.exec(await virsh("net-dumpxml", lab.network))![1];
+    return {
+      site: await libvirtSite(),
+      spares: { network: lab.secondNetwork, storage: lab.pool, role: "", iso, reserve },
+    };
   },
   async hypercore() {
     const site = await hypercoreSite("strict");
     site.sim.addSnapshotSchedule("nightly");
+    site.sim.addIso("tools.iso");
     // There a disk is known by its content, so two copies of one image differ only once a guest has written to them.
     const settle = site.settle.bind(site);
     site.settle = async () => {
@@ -60,7 +79,7 @@ const STAGES: Record<Site["platform"], () => Promise<Stage>> = {
         .users()
         .map(({ password }) => password)
         .join();
-    return { site, secrets, spares: { network: "any", storage: "any", role: "Backup" } };
+    return { site, secrets, spares: { network: "any", storage: "any", role: "Backup", iso: "tools.iso" } };
   },
 };
 
@@ -103,16 +122,16 @@ const RESOURCES = {
 
 /** The paths of a schema's arguments. One that takes several forms, or links to a resource, counts as one. */
 function argumentsOf(schema: any, at = ""): string[] {
-  if (at.endsWith(".source") || at.endsWith(".dns") || at.endsWith(".jump")) return [at];
+  if (at.endsWith(".source") || at.endsWith(".dns") || at.endsWith(".jump") || at.endsWith(".rules")) return [at];
   if (schema.properties)
     return Object.entries(schema.properties).flatMap(([key, each]) => argumentsOf(each, at ? `${at}.${key}` : key));
   if (schema.additionalProperties) return argumentsOf(schema.additionalProperties, `${at}.*`);
   return schema.items?.properties ? argumentsOf(schema.items, `${at}[]`) : [at];
 }
 
-function covered({ path, to }: Case): string[] {
-  const inner = isPlainObject(to) && !/disks|nics/.test(path) ? Object.keys(to).map((key) => `${path}.${key}`) : [];
-  return [path.replace(/^hypervisor\..*/, "hypervisor"), ...inner].map(generalised);
+function covered({ path: at, to }: Case): string[] {
+  const inner = isPlainObject(to) && !/disks|nics/.test(at) ? Object.keys(to).map((key) => `${at}.${key}`) : [];
+  return [at.replace(/^hypervisor\..*/, "hypervisor"), ...inner].map(generalised);
 }
 
 async function tryAll(t: TestContext, platform: Site["platform"], resource: keyof typeof RESOURCES) {
@@ -132,7 +151,7 @@ async function tryAll(t: TestContext, platform: Site["platform"], resource: keyo
   const trial = new Trial(await RESOURCES[resource].scene(stage));
   await trial.begin();
   const outcomes = new Map<string, string>();
-  for (const each of all) {
+  for (const each of all.filter(({ untried: isSkipped }) => !isSkipped)) {
     const outcome = await trial.run(each).catch((error: Error) => {
       throw new Error(`${labelOf(each)}: ${error.message}`);
     });

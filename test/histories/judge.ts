@@ -89,7 +89,7 @@ export class Judge {
       if (!(role === "boot" ? line("reimage") : named)) throw new Fault("data is lost that no forecast named", what);
       if (wish?.options.protect) throw new Fault("a protected disk is erased", what);
       if (role !== "boot" && !wish?.deleteDisks?.includes(role)) throw new Fault("a wanted disk is erased", what);
-      if (role !== "boot" || wish?.args.cloudInit?.onChange === "reimage") continue;
+      if (role !== "boot" || (wish?.args.ignition ?? wish?.args.cloudInit)?.onChange === "reimage") continue;
       if (!wish?.image || keepsBoot(wish)) throw new Fault("a boot disk that was to be kept is erased", what);
       if (disk.content === trial.wishes.images[wish.image].content)
         throw new Fault("a VM is reimaged with the content that it had", what);

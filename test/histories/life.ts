@@ -131,7 +131,7 @@ export class Life {
 
   private edit({ name, vm, pick }: Step): string | undefined {
     const { vms, images } = this.wishes;
-    if (name !== "remove") return vms[vm] && EDITS[name](vms[vm], pick, images[vms[vm].image!]);
+    if (name !== "remove") return vms[vm] && EDITS[name](vms[vm], pick, images[vms[vm].image!], this.world);
     // The engine itself refuses to delete a protected resource.
     if (vms[vm]) return vms[vm].options.protect ? undefined : (delete vms[vm], "remove it");
     if (vm === "old" || this.program.state.has(vm)) return undefined;

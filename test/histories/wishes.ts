@@ -18,6 +18,8 @@ export interface VmWish {
   movedDisk?: string;
   /** The last digits of pinned MACs. */
   nics?: number[];
+  /** Each stands for a value of one of the world's extras. A later one overrules an earlier one. */
+  extras?: number[];
   args: Record<string, any>;
   options: { protect?: boolean; ignoreChanges?: string[] };
 }
@@ -47,19 +49,45 @@ const another = <T>(among: T[], now: T, pick: number) =>
   );
 
 /** Each says what it did. It gives nothing where it doesn't apply. */
-type Edit = (vm: VmWish, pick: number, image?: ImageWish) => string | undefined;
+type Edit = (vm: VmWish, pick: number, image: ImageWish | undefined, world: World) => string | undefined;
 
 const set =
   (key: string, ...values: unknown[]): Edit =>
   ({ args }, pick) =>
     `${key}: ${String((args[key] = another(values, args[key], pick)))}`;
 
+const addExtra: Edit = (vm, pick, _image, world) => {
+  (vm.extras ??= []).push(pick);
+  const [path, value] = extraFor(world, pick);
+  return `${path}: ${JSON.stringify(value)}`;
+};
+
+function extraFor({ extras }: World, pick: number): [path: string, value: unknown] {
+  return choose(
+    Object.entries(extras).flatMap(([path, values]) => values.map((value): [string, unknown] => [path, value])),
+    pick,
+  );
+}
+
+function withExtras(world: World, args: Record<string, any>, picks: number[] = []) {
+  for (const [path, value] of picks.map((pick) => extraFor(world, pick))) {
+    const keys = path.split(".");
+    // The adopted VM declares no NIC.
+    if (keys[0] === "nics" && !args.nics) continue;
+    const parent = keys
+      .slice(0, -1)
+      .reduce((at, key) => (at[key] = Array.isArray(at[key]) ? [...at[key]] : { ...at[key] }), args);
+    parent[keys.at(-1)!] = structuredClone(value);
+  }
+  return args;
+}
+
 export const EDITS: Record<string, Edit> = {
   cores: set("cores", 2, 4, 6),
   memory: set("memory", "128MiB", "192MiB"),
   tags: set("tags", "blue", "green"),
-  power: (vm, pick) =>
-    vm.args.template ? undefined : set("power", "running", "stopped")(vm, vm.args.power ? pick : 1),
+  power: (vm, pick, ...rest) =>
+    vm.args.template ? undefined : set("power", "running", "stopped")(vm, vm.args.power ? pick : 1, ...rest),
   restart: set("restart", "allow", "defer", "deny"),
   template: ({ args }) => (Object.assign(args, { template: true, power: undefined }), "template: true"),
   protect: ({ options }) => `protect: ${(options.protect = !options.protect)}`,
@@ -67,7 +95,7 @@ export const EDITS: Record<string, Edit> = {
     options.ignoreChanges = options.ignoreChanges?.length ? [] : ["source"];
     return `ignoreChanges: [${options.ignoreChanges.join()}]`;
   },
-  onSourceChange: (vm, pick) => vm.image && set("onSourceChange", "ignore", "deny", "reimage")(vm, pick),
+  onSourceChange: (vm, ...rest) => vm.image && set("onSourceChange", "ignore", "deny", "reimage")(vm, ...rest),
   source: (vm) => vm.image && `source: ${(vm.image = vm.image === "base" ? "other" : "base")}`,
   "new content": (vm, pick, image) =>
     image && `its image ${vm.image} holds ${(image.content = another(Object.keys(CONTENTS), image.content, pick))}`,
@@ -80,9 +108,19 @@ export const EDITS: Record<string, Edit> = {
   },
   cloudInit({ args }, pick) {
     const cloudInit = (args.cloudInit ??= { onChange: "rerun" });
+    args.ignition = cloudInit.via = undefined;
     cloudInit.userData = `#cloud-config\n# edit ${pick}\n`;
+    cloudInit.vendorData = pick % 5 === 0 ? "#cloud-config\n" : undefined;
     return `new user-data, with onChange: ${cloudInit.onChange}`;
   },
+  "another seed"({ args }, pick) {
+    const json = JSON.stringify({ ignition: { version: "3.4.0" }, passwd: { users: [{ name: `user${pick}` }] } });
+    args.ignition = pick % 2 ? { json, onChange: choose(["reimage", "ignore"], pick >> 1) } : undefined;
+    args.cloudInit = pick % 2 ? undefined : { via: "platform", user: `user${pick}`, onChange: "rerun" };
+    return args.ignition ? `Ignition, with onChange: ${args.ignition.onChange}` : "the platform's cloud-init drive";
+  },
+  "secure boot": ({ args }, pick) =>
+    `secureBoot: ${Object.assign(args, { firmware: "uefi", secureBoot: pick % 2 === 0 }).secureBoot}`,
   "add disk"(vm, pick) {
     const absent = (vm.image ? ["data", "logs", "scratch"] : ["scratch"]).filter((key) => !vm.disks.includes(key));
     if (absent.length === 0) return undefined;
@@ -98,14 +136,17 @@ export const EDITS: Record<string, Edit> = {
     vm.deleteDisks = [...(vm.deleteDisks ?? []), key];
     return `deleteDisks: ${key}`;
   },
+  device: addExtra,
+  option: addExtra,
   "move disk": (vm, pick) => vm.disks[0] && `another storage for ${(vm.movedDisk = choose(vm.disks, pick))}`,
   nics: (vm, pick) =>
     vm.nics && `NICs with MACs ${(vm.nics = another([[1], [1, 2], [2, 1], [2]], vm.nics, pick)).join()}`,
 };
 
 /** The arguments of each VM. */
-export function argumentsOf({ site, otherStorage }: World, wishes: Wishes): Record<string, Record<string, any>> {
-  const vms = Object.entries(wishes.vms).map(([name, { image, disks, deleteDisks, movedDisk, nics, args }]) => {
+export function argumentsOf(world: World, wishes: Wishes): Record<string, Record<string, any>> {
+  const { site, otherStorage } = world;
+  const vms = Object.entries(wishes.vms).map(([name, { image, disks, deleteDisks, movedDisk, nics, extras, args }]) => {
     const disk = (key: string) => {
       const size = SIZES[key as keyof typeof SIZES];
       const storage = key === movedDisk ? otherStorage : undefined;
@@ -117,7 +158,7 @@ export function argumentsOf({ site, otherStorage }: World, wishes: Wishes): Reco
     };
     const source = image && new Handle(image);
     const common = { hypervisor: site.hypervisor, ...site.args.vm };
-    return [name, { ...common, source, deleteDisks, ...hardware, ...structuredClone(args) }];
+    return [name, withExtras(world, { ...common, source, deleteDisks, ...hardware, ...structuredClone(args) }, extras)];
   });
   return Object.fromEntries(vms);
 }

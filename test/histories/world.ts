@@ -65,6 +65,8 @@ export interface World {
   otherStorage?: string;
   /** A NIC on a bridge that doesn't exist. */
   mistypedNic?: object;
+  /** Further arguments, each with the values that an edit chooses from. A dot leads into a block. */
+  extras: Record<string, unknown[]>;
   /** Makes "old": running, with a boot disk, and `data` and `logs` in slots 1 and 2. */
   makeOld(): unknown;
   look(): View;

@@ -166,3 +166,16 @@ onBoth("going back to a boot disk whose snapshot has been deleted is refused bef
   await change({ source: "next" });
   assert.deepEqual([vm.state, vm.boots], ["RUNNING", 2]);
 });
+
+onBoth("a rollback puts dropped CD drives back in their slots, whatever the order of their keys", async (scene) => {
+  const vm = await scene.web({ cdroms: { a: {}, b: {} } });
+  await scene.change({ cdroms: { b: {} } });
+  await scene.change({ cdroms: { b: {}, c: {} } });
+  const { error } = await scene.program.edit("web", { cdroms: {}, memory: "9000GiB" }).up({ expectFailure: true });
+  assert.match(error, /running on its old settings/);
+  const drives = vm.stored.disks.filter(({ type }) => type === "IDE_CDROM");
+  assert.deepEqual(
+    drives.map(({ slot }) => slot),
+    [0, 1],
+  );
+});

@@ -157,6 +157,9 @@ test("what HyperCore can't honour is refused in preview, with only the Read role
     [{ hypercore: { operatingSystem: "linux" } }, /no operating system "linux"/],
     [{ hypercore: { affinity: { strict: true, preferredNode: "" } } }, /nowhere to start/],
     [{ hypercore: { affinity: { backupNode: "192.0.2.9" } } }, /no node at "192.0.2.9". It has "192.0.2.1"/],
+    [{ ignition: '{"ignition":{"version":"3.4.0"}}' }, /ignition: HyperCore has no way/],
+    [{ cloudInit: { vendorData: "#cloud-config\n{}" } }, /cloudInit.vendorData: HyperCore has no way/],
+    [{ cloudInit: { via: "platform" } }, /cloudInit.via: is "platform", which only Proxmox has/],
     [{ source: "tempalte" }, /source: .*has no VM "tempalte". It has "guarded", "template"/],
   ];
   const refuses = async (cases: typeof always) => {

@@ -7,6 +7,7 @@ import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
+import { buildSeedIso } from "../../provider/cloud-init/iso";
 import type { Digest } from "../../provider/images";
 
 const MIB = 1024 * 1024;
@@ -94,4 +95,9 @@ export async function serveFiles(
   });
   const { port } = server.address() as AddressInfo;
   return { url: (name) => `http://127.0.0.1:${port}${root}${name}`, requests };
+}
+
+export function tinyIso(marker = "tiny disc"): Buffer {
+  // A seed under another label.
+  return buildSeedIso({ marker }).fill("DISC  ", 32_808, 32_814);
 }

@@ -2,24 +2,30 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import path from "node:path";
 import { test } from "node:test";
+import { getNetworks, getNodes, getStorages, getVms, proxmox } from "../../provider";
 import { openProxmox } from "../../provider/drivers/proxmox";
 import type { ProxmoxSimulator } from "../../provider/testing";
 import { HOUR } from "../../provider/time";
 import { repoDir } from "../../tools/paths";
-import { tempFile, tinyRaw } from "../images/fixtures";
+import { digestOf, tempFile, tinyIso, tinyRaw } from "../images/fixtures";
 import { CLUSTER, followAdvice, names, onBothVersions, setUp, strays, watchWrites } from "./setup";
 
-/** Carries out the commands in the docs, and gives the token that they make. */
-function pasteRoles(sim: ProxmoxSimulator) {
+/** Carries out the commands in the docs, and gives the token that they make. The second block is for HA and mappings. */
+async function pasteRoles(sim: ProxmoxSimulator, blocks = 1) {
   const docs = readFileSync(path.join(repoDir, "docs/proxmox.md"), "utf8");
-  const script = sim.version === "8.4" ? docs.replace("VM.GuestAgent.Audit \\", "VM.Monitor") : docs;
+  const commands = docs
+    .match(/^```sh\npveum [^`]+/gm)!
+    .slice(0, blocks)
+    .join("");
+  const script = sim.version === "8.4" ? commands.replace("VM.GuestAgent.Audit \\", "VM.Monitor") : commands;
   const each = (pattern: RegExp) =>
-    [...script.matchAll(pattern)].map((match) => match.slice(1) as [string, string, string]);
+    [...script.matchAll(pattern)].map((match) => match.slice(1) as [string, string, string, string?]);
   for (const [role, privileges] of each(/^pveum role add (\w+) --privs "([^"]+)"/gm))
     sim.addRole(role, privileges.split(/[\s\\]+/));
   for (const [user] of each(/^pveum user add (\S+)/gm)) sim.addUser(user);
-  for (const [at, user, role] of each(/^pveum acl modify (\S+) --users (\S+) --roles (\w+)/gm))
-    sim.grant(user, at, role);
+  const grants = each(/^pveum acl modify (\S+) --users (\S+) --roles (\w+)(?: --propagate (\d))?$/gm);
+  for (const [at, users, roles, propagate = "1"] of grants)
+    await sim.api("PUT", "/access/acl", { path: at, users, roles, propagate });
   const [user, name] = each(/^pveum user token add (\S+) (\S+) --privsep 0/gm)[0]!;
   return sim.addToken(`${user}!${name}`);
 }
@@ -32,7 +38,7 @@ function tokenWith(sim: ProxmoxSimulator, at: string, role: string) {
 
 onBothVersions("the roles in the docs are enough for a whole life", async (t, version) => {
   const { sim, program, endpoint } = await setUp(t, { ...CLUSTER, version });
-  const hypervisor = { ...endpoint, token: pasteRoles(sim) };
+  const hypervisor = { ...endpoint, token: await pasteRoles(sim) };
   const source = program.image("base", { hypervisor, path: tempFile(t, tinyRaw()) });
   const disks = { boot: { size: "9GiB" }, data: { size: "1GiB" } };
   const hardware = { cores: 1, memory: "1GiB", disks, nics: [{ vlan: 5 }], firmware: "uefi", tags: ["a"] };
@@ -47,6 +53,97 @@ onBothVersions("the roles in the docs are enough for a whole life", async (t, ve
   assert.deepEqual([names(sim), strays(sim)], [["template"], []]);
 });
 
+onBothVersions(
+  "the roles in the docs are enough for ISOs, the firewall, protection and placement",
+  async (t, version) => {
+    const { sim, program, endpoint, deploy } = await setUp(t, { ...CLUSTER, version, virtual: true });
+    const hypervisor = { ...endpoint, token: await pasteRoles(sim) };
+    const source = program.image("installer", { hypervisor, as: "iso", node: "pve2", path: tempFile(t, tinyIso()) });
+    const firewall = {
+      policyOut: "DROP",
+      rules: [22, 80].map((port) => ({ action: "ACCEPT", protocol: "tcp", port })),
+    };
+    const cloudInit = { via: "platform", user: "ops", password: "open sesame" };
+    const vm = await deploy({
+      hypervisor,
+      source: undefined,
+      node: ["pve2"],
+      cores: 1,
+      memory: "1GiB",
+      firmware: "uefi",
+      secureBoot: true,
+      disks: { boot: { size: "1GiB", serial: "ROOT-1" } },
+      cdroms: { installer: { source } },
+      nics: [{ proxmox: { firewall: true, trunks: [20] } }],
+      cloudInit,
+      proxmox: { firewall, protection: true, balloon: "512MiB", scsiController: "virtio-scsi-pci" },
+    });
+    const disc = sim.volumes().find(({ volid }) => volid === vm.cds.ide2);
+    assert.deepEqual([vm.node, disc?.content, vm.firewall.rules.length], ["pve2", digestOf(tinyIso()).hex, 2]);
+    assert.deepEqual([vm.running?.protection, vm.running?.balloon, vm.config.ciuser], ["1", "512", "ops"]);
+    await program.assertSettled();
+
+    await program
+      .remove("installer")
+      .edit("web", {
+        cdroms: { installer: {} },
+        cloudInit: { ...cloudInit, user: "dev", onChange: "rerun" },
+        proxmox: { firewall: { rules: firewall.rules.slice(1) }, protection: false, balloon: false },
+      })
+      .up();
+    assert.deepEqual([vm.cds, vm.firewall.rules.map(({ dport }) => dport)], [{ ide2: null }, ["80"]]);
+    assert.deepEqual([Number(vm.config.protection ?? 0), vm.running?.balloon, vm.config.ciuser], [0, "0", "dev"]);
+    await program.edit("web", { cdroms: {}, node: ["pve1"] }).up();
+    assert.deepEqual([vm.node, vm.cds, vm.power], ["pve1", {}, "running"]);
+    await program.destroy();
+    assert.deepEqual([names(sim), strays(sim)], [["template"], []]);
+  },
+);
+
+onBothVersions("the further roles in the docs are enough for HA and mappings", async (t, version) => {
+  const { sim, program, endpoint, deploy } = await setUp(t, { ...CLUSTER, version, virtual: true });
+  sim.addVm({ name: "donor", config: { hostpci0: "0000:01:00.0" } }).delete();
+  sim.hardware("pve1").usb.push({ id: "10c4:ea60", port: "1-2" });
+  sim.addMapping("pci", "gpu", { pve1: "0000:01:00.0" });
+  sim.addMapping("usb", "zigbee", { pve1: "10c4:ea60" });
+  const hypervisor = { ...endpoint, token: await pasteRoles(sim, 2) };
+  const devices = { pci: { gpu: { mapping: "gpu" } }, usb: { radio: { mapping: "zigbee" } } };
+  const vm = await deploy({ hypervisor, ...devices, proxmox: { ha: { nodes: ["pve1"] } } });
+  assert.deepEqual(
+    [vm.running?.hostpci0, vm.running?.usb0, vm.ha?.state],
+    ["mapping=gpu", "mapping=zigbee", "started"],
+  );
+  await program.assertSettled();
+
+  await program.edit("web", { pci: {}, usb: {}, proxmox: { ha: { nodes: ["pve1", "pve2"], maxRestart: 3 } } }).up();
+  assert.deepEqual([vm.running?.hostpci0, vm.running?.usb0, vm.haEntry?.max_restart], [undefined, undefined, "3"]);
+  assert.match(JSON.stringify(vm.haNodes), /pve1.*pve2/);
+  await program.edit("web", { proxmox: { ha: { enabled: false } } }).up();
+  assert.deepEqual([vm.haEntry, vm.power], [undefined, "running"]);
+  await program.edit("web", { ...devices, proxmox: { ha: { nodes: ["pve1"] } } }).up();
+  await program.destroy();
+  assert.deepEqual([names(sim), strays(sim), sim.haRules()], [["template"], [], {}]);
+
+  const onNode = await sim.api("GET", "/access/permissions", { userid: "steadyvm@pve", path: "/nodes/pve1" });
+  assert.deepEqual(Object.keys((onNode as Record<string, object>)["/nodes/pve1"]!), ["Sys.Audit"]);
+});
+
+onBothVersions("the lookups work with the roles in the docs, and with an auditor's", async (t, version) => {
+  const { sim, endpoint } = await setUp(t, { version });
+  const writes = watchWrites(sim);
+  for (const token of [await pasteRoles(sim), tokenWith(sim, "/", "PVEAuditor")]) {
+    const hypervisor = proxmox({ url: endpoint.url, tls: endpoint.tls, token });
+    const here = { hypervisor, node: "pve1" };
+    const found = [getVms(here), getNodes({ hypervisor }), getStorages(here), getNetworks(here)];
+    assert.deepEqual(
+      (await Promise.all(found)).map((entries) => entries.map(({ name }) => name)),
+      [["template"], ["pve1"], ["local", "local-lvm"], ["vmbr0"]],
+    );
+    assert.ok((await getNodes({ hypervisor })).every(({ freeMemory }) => freeMemory! > 0));
+  }
+  assert.deepEqual(writes(), []);
+});
+
 test("an auditor can preview anything, with one login and no false alarm", async (t) => {
   const { sim, program, hypervisor, endpoint, declare, deploy } = await setUp(t);
   program.token("ci", { hypervisor, user: "root@pam", permissions: [{ role: "PVEAuditor" }] });
@@ -57,7 +154,9 @@ test("an auditor can preview anything, with one login and no false alarm", async
   const auditor = { ...endpoint, username: "auditor@pve", password: "password" };
   for (const name of program.declared.keys()) program.edit(name, { hypervisor: auditor });
   program.edit("web", { cores: 2, nics: [{}, {}], disks: { data: { size: "1GiB" } }, proxmox: { args: "-no-hpet" } });
-  declare({ hypervisor: auditor, cloudInit: { user: "ops" } }, "new");
+  const outside = { ha: { nodes: ["pve1"] }, firewall: { rules: [{ action: "DROP" }] }, protection: true };
+  const cdroms = { tools: { source: sim.addIso("tools.iso") } };
+  declare({ hypervisor: auditor, node: ["pve1"], cdroms, cloudInit: { user: "ops" }, proxmox: outside }, "new");
   program.image("newer", { hypervisor: auditor, path: tempFile(t, tinyRaw("newer")) });
 
   const writes = watchWrites(sim);
@@ -180,7 +279,9 @@ test("an error with no JSON in it is still told, and no request has a body that 
 
 test("a setting that the roles in the docs don't cover is refused in preview, with the privilege", async (t) => {
   const { sim, program, endpoint, deploy } = await setUp(t);
-  const vm = await deploy({ hypervisor: { ...endpoint, token: pasteRoles(sim) }, power: "stopped" });
+  const vm = await deploy({ hypervisor: { ...endpoint, token: await pasteRoles(sim) }, power: "stopped" });
+  sim.hardware("pve1").usb.push({ id: "10c4:ea60", port: "1-2" });
+  sim.addMapping("usb", "key", { pve1: "10c4:ea60" });
   for (const [key, value, privilege, at] of [
     ["startup", "order=2", "Sys.Modify", "/"],
     ["ide0", "cdrom,media=cdrom", "Sys.Console", "/"],
@@ -193,6 +294,10 @@ test("a setting that the roles in the docs don't cover is refused in preview, wi
     await program.up();
     assert.equal(vm.config[key], value);
   }
+  assert.match(
+    await program.edit("web", { proxmox: { ha: {} } }).refusal(),
+    /proxmox.ha.enabled: takes Sys.Audit on \/,/,
+  );
 });
 
 test("the advice to allow a kind of content keeps the kinds that the storage has", async (t) => {

@@ -145,6 +145,8 @@ export class Program {
   image = (name: string, args: Values, options = {}) => this.declare("diskImport", name, args, options);
   power = (name: string, args: Values, options = {}) => this.declare("powerState", name, args, options);
   token = (name: string, args: Values, options = {}) => this.declare("apiToken", name, args, options);
+  network = (name: string, args: Values, options = {}) => this.declare("network", name, args, options);
+  pool = (name: string, args: Values, options = {}) => this.declare("pool", name, args, options);
 
   private declare(kind: KindName, name: string, args: Values, options: Partial<Hidden>) {
     this.declared.set(name, { kind, args, options });
@@ -226,7 +228,9 @@ export class Program {
         if (!run.killed) run.watched.delete(uuid);
       },
     };
-    const clock = mortal(this.options.clock ?? systemClock, run);
+    const time = this.options.clock ?? systemClock;
+    // Reading the time is no wait, so it works for what is left of a killed run too.
+    const clock: Clock = Object.create(mortal(time, run), { now: { value: () => time.now() } });
     const wrap = (opened: Driver): Driver => {
       const driver = this.options.wrap?.(opened) ?? opened;
       const { vms, images, tokens } = driver;
@@ -265,6 +269,8 @@ export class Program {
     const resolve = async (value: any): Promise<any> => {
       if (value instanceof Handle) {
         const { id, outputs } = await done.get(value.name)!;
+        // These two give their name from their id, which stays known through an update.
+        if (["network", "pool"].includes(this.declared.get(value.name)!.kind)) return id.split("/")[2] ?? UNKNOWN;
         if (value.output) return outputs ? outputs[value.output] : UNKNOWN;
         return { [this.declared.get(value.name)!.kind === "diskImport" ? "image" : "vm"]: id };
       }

@@ -4,9 +4,11 @@ import {
   type Change,
   type Disk,
   diskAddress,
+  isAttachmentChange,
   type Leftover,
   LIVE,
   nameOf,
+  never,
   type ObservedVm,
   OFFLINE,
   STAGED,
@@ -48,12 +50,15 @@ export const rules: VmRules = {
   seedsAtCreation: false,
   classify(change) {
     if (change.kind === "setting") return ["cores", "memory", "bootOrder"].includes(change.key) ? STAGED : LIVE;
+    if (isAttachmentChange(change)) return never("is more than a toy has");
     return change.kind === "grow" ? LIVE : OFFLINE;
   },
   placeDisk(key, { size, settings, bus = "virtio", slot }, vm, taken) {
     const free = Math.max(-1, ...taken.map((disk) => disk.slot)) + 1;
     return { volume: `${vm.uuid}-${key}`, bus, slot: slot ?? free, size, settings };
   },
+  placeAttachment: ({ kind }) => kind,
+  isoName: ({ name }) => name,
 };
 
 function draft({ name, record, source, settings }: NewVm, uuid = "draft"): ObservedVm {
@@ -115,6 +120,7 @@ function vmDriver(world: World): VmDriver {
   const observe = async ({ uuid }: { uuid: string }) => structuredClone(world.vms.get(uuid));
   return {
     ...rules,
+    declarable: async (vm) => ({ vm, remarks: [] }),
     observe,
     find: async (name) => structuredClone([...world.vms.values()].filter((vm) => [nameOf(vm), vm.uuid].includes(name))),
     list: async () => [...world.vms.keys()].map((uuid) => ({ vmId: uuid, look: () => observe({ uuid }) })),
@@ -159,6 +165,10 @@ function vmDriver(world: World): VmDriver {
 }
 
 /** Every clone is a full copy, so nothing depends on an image. */
+async function noIsos(): Promise<never> {
+  throw new SteadyError("refused", "Toy has no CD drives.");
+}
+
 function imageDriver({ images, writes }: World): ImageDriver {
   return {
     asTemplates: false,
@@ -188,6 +198,8 @@ export function openToy(world: World): Driver {
     identity: async () => "toy",
     vms: vmDriver(world),
     images: imageDriver(world),
+    isos: { choosePlace: noIsos, find: noIsos, import: noIsos, usersOf: noIsos, delete: noIsos },
+    inventory: { nodes: async () => [], storages: async () => [], networks: async () => [] },
     survey: async () => ({ version: "Toy 1", lacks: {}, offers: {} }),
     close: async () => {},
   };

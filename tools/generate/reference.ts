@@ -2,7 +2,7 @@
 import { format } from "prettier";
 import type { Export, Member } from "./public-api";
 
-const RESOURCES = ["ClonedVm", "DiskImport", "PowerState", "ApiToken"];
+const RESOURCES = ["ClonedVm", "DiskImport", "PowerState", "ApiToken", "LibvirtNetwork", "LibvirtPool"];
 
 const INTRODUCTION = `# Reference
 
@@ -43,8 +43,12 @@ export function reference(all: Export[]): Promise<string> {
       return [`## ${name}`, resource.doc, args.doc, list(args), "Its outputs:", list(resource, "")];
     }),
     ...all
-      .filter(({ kind }) => kind === "function")
-      .flatMap(({ name, doc, signature }) => [`## ${name}()`, doc, list(named(/\w+Args/.exec(signature!)![0]))]),
+      .filter(({ kind, name }) => kind === "function" && !name.endsWith("Output"))
+      .flatMap(({ name, doc, signature }) => {
+        const entry = /\w+Info/.exec(signature!)?.[0];
+        const result = entry ? [`\`${name}Output()\` takes the same. Each entry has:`, list(named(entry), "")] : [];
+        return [`## ${name}()`, doc, list(named(/\w+Args/.exec(signature!)![0])), ...result];
+      }),
     "## Nested types",
   ];
   // The set grows while it is walked, as one block names another.

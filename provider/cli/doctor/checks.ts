@@ -6,6 +6,8 @@ export interface Finding {
   status: "ok" | "note" | "FAIL";
   subject: string;
   text: string;
+  /** What is on offer, for a subject that is a list. */
+  names?: string[];
 }
 
 export async function examine(driver: Driver): Promise<Finding[]> {
@@ -42,6 +44,6 @@ function findingsIn({ version, versionProblem, lacks, offers }: Survey): Finding
       ? { status: "FAIL", subject: "version", text: `${version}: ${versionProblem}.` }
       : { status: "ok", subject: "version", text: version },
     ...privileges,
-    ...Object.entries(offers).map(([subject, names]): Finding => ({ status: "ok", subject, text: list(names) })),
+    ...Object.entries(offers).map(([subject, names]): Finding => ({ status: "ok", subject, text: list(names), names })),
   ];
 }

@@ -2,17 +2,19 @@ import { readFile } from "node:fs/promises";
 import { parseArgs } from "node:util";
 import { z } from "zod";
 import { PLATFORMS } from "../../drivers";
+import type { VmDriver } from "../../drivers/contract";
+import type { ObservedVm } from "../../drivers/model";
 import type { Platform } from "../../drivers/platform";
 import { messageOf } from "../../errors";
-import { findOne } from "../../operations/common";
 import { credentialsIn, scrubber } from "../../host/secrets";
 import { withLog } from "../../log";
+import { findOne } from "../../operations/common";
 import { hypervisorArgument } from "../../schema/hypervisor";
 import { parseArguments } from "../../schema/parse";
 import { asJson } from "../../schema/paths";
 import { refuseIfAny } from "../../schema/problem";
 import { systemClock } from "../../time";
-import { declarationOf } from "./adopt";
+import { adoptionOf, programFor } from "./adopt";
 import { examine, type Finding } from "./checks";
 
 const NAMES = PLATFORMS.map(({ name }) => name);
@@ -26,7 +28,8 @@ privileges that each resource needs. Then it lists the storages, networks and te
   --ca FILE            Trust certificates that this authority signed
   --insecure           Trust any certificate
   --oidc               Log in through OpenID Connect, where the platform has it
-  --adopt NAME         Print the ClonedVm declaration for an existing VM instead
+  --adopt NAMES        Print the ClonedVm declarations for existing VMs instead. Repeat it, or use commas
+  --json               Print data instead
 
 Credentials, and the address if you leave it out, come from the environment:
 ${PLATFORMS.map(({ name, environment }) => `  ${name.padEnd(12)}${environment.help}`).join("\n")}
@@ -38,7 +41,8 @@ const OPTIONS = {
   ca: { type: "string" },
   insecure: { type: "boolean" },
   oidc: { type: "boolean" },
-  adopt: { type: "string" },
+  adopt: { type: "string", multiple: true },
+  json: { type: "boolean" },
   help: { type: "boolean", short: "h" },
 } as const;
 
@@ -56,8 +60,14 @@ function platformFor(address: string | undefined): Platform {
 }
 
 export async function run(args: string[]): Promise<void> {
-  const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
+  const { values, positionals: words } = parseArgs({ args, options: OPTIONS, allowPositionals: true });
   if (values.help) return console.log(HELP);
+  // The words after the platform and the address are further names to adopt.
+  const positionals = words.slice(
+    0,
+    values.adopt ? 1 + Number(NAMES.includes(words[0]?.toLowerCase() ?? "")) : undefined,
+  );
+  const moreNames = words.slice(positionals.length);
   const named = PLATFORMS.find(({ name }) => name === positionals[0]?.toLowerCase());
   const [address, extra] = positionals.slice(named ? 1 : 0);
   if (extra !== undefined) throw new Error(`It takes a platform and one address. See "steadyvm doctor --help".`);
@@ -73,8 +83,10 @@ export async function run(args: string[]): Promise<void> {
   const driver = await platform.open(spec!.hypervisor, { clock: systemClock, env: process.env });
   try {
     await withLog(process.env, { subject: "doctor", redact }, async () => {
-      if (values.adopt === undefined) return printFindings(await examine(driver), redact);
-      console.log(declarationOf(await findOne(driver.vms, "--adopt", values.adopt.trim()), platform, typed));
+      if (values.adopt === undefined) return printFindings(await examine(driver), redact, values.json);
+      const vms = await findAll(driver.vms, [...values.adopt, ...moreNames]);
+      const adoptions = await Promise.all(vms.map((vm) => adoptionOf(vm, driver.vms, platform)));
+      console.log(values.json ? JSON.stringify({ vms: adoptions }, null, 2) : programFor(adoptions, platform, typed));
     });
   } catch (error) {
     throw Object.assign(error as Error, { message: redact(messageOf(error)) });
@@ -83,8 +95,23 @@ export async function run(args: string[]): Promise<void> {
   }
 }
 
-function printFindings(findings: Finding[], redact: (text: string) => string): void {
-  for (const { status, subject, text } of findings)
-    console.log(redact(`${status.padEnd(5)} ${subject.padEnd(11)} ${text}`));
-  process.exitCode = Number(findings.some(({ status }) => status === "FAIL"));
+/** A name may hold a comma itself, so it is split only if no VM has it. */
+async function findAll(vms: VmDriver, typed: string[]): Promise<ObservedVm[]> {
+  const found = new Map<string, ObservedVm>();
+  for (const text of typed.map((each) => each.trim())) {
+    const isList = text.includes(",") && (await vms.find(text)).length === 0;
+    for (const name of isList ? text.split(/\s*,\s*/).filter(Boolean) : [text]) {
+      const vm = await findOne(vms, "--adopt", name);
+      found.set(vm.uuid, vm);
+    }
+  }
+  return [...found.values()];
+}
+
+function printFindings(found: Finding[], redact: (text: string) => string, asData = false): void {
+  const findings = found.map((finding) => ({ ...finding, text: redact(finding.text) }));
+  const ok = findings.every(({ status }) => status !== "FAIL");
+  const lines = findings.map(({ status, subject, text }) => `${status.padEnd(5)} ${subject.padEnd(11)} ${text}`);
+  console.log(asData ? JSON.stringify({ ok, findings }, null, 2) : lines.join("\n"));
+  process.exitCode = Number(!ok);
 }

@@ -8,7 +8,7 @@ import { type Effect, summarise } from "./summary";
 
 /** What each word of `--fail-on` catches. */
 const GATES: Record<string, Effect[]> = {
-  restart: ["restart"],
+  restart: ["restart", "disconnect"],
   stop: ["stop"],
   reimage: ["reimage"],
   replace: ["replace"],

@@ -17,12 +17,20 @@ const PHRASES: Record<Effect, [string, string]> = {
   start: ["starts", "start"],
   create: ["is created", "are created"],
   adopt: ["is adopted", "are adopted"],
+  disconnect: ["cuts its guests off", "cut their guests off"],
   "change live": ["changes live", "change live"],
   forget: ["is kept but no longer managed", "are kept but no longer managed"],
   "update state": ["changes in state only", "change in state only"],
 };
 
-const NOUNS: Record<string, string> = { ClonedVm: "VM", PowerState: "VM", DiskImport: "image", ApiToken: "token" };
+const NOUNS: Record<string, string> = {
+  ClonedVm: "VM",
+  PowerState: "VM",
+  DiskImport: "image",
+  ApiToken: "token",
+  LibvirtNetwork: "network",
+  LibvirtPool: "pool",
+};
 
 /** In a code span nothing is markup, a link or a mention. Only a backtick, a pipe or a line break could end one. */
 export function literal(text: string): string {

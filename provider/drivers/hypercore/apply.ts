@@ -1,6 +1,7 @@
 import { SteadyError } from "../../errors";
 import { type Change, type Disk, diskAddress, type NicChange, type Settings, type VmRef } from "../model";
 import { settingsIn } from "../setting-table";
+import { changeCdrom, withNewCdsInOrder } from "./cdroms";
 import { diskAt, diskFields, diskWithId, macOf, nicFields, nicWithMac } from "./devices";
 import { Disks } from "./disks";
 import { Hardware } from "./hardware";
@@ -13,7 +14,7 @@ const MACHINE = ["firmware", "tpm", "hypercore.machineType"];
 
 /** Devices first, each by itself, and then all the settings in one write. */
 export async function apply(site: Site, vm: VmRef, changes: Change[]): Promise<void> {
-  for (const change of changes) await changeDevice(site, vm, change);
+  for (const change of withNewCdsInOrder(changes)) await changeDevice(site, vm, change);
 
   const settings = settingsIn(changes);
   const keys = Object.keys(settings);
@@ -34,6 +35,10 @@ async function changeDevice(site: Site, vm: VmRef, change: Change): Promise<void
       if (!to) return disks.setAside(from);
       return editDisk(site, vm, from, () => lacking(diskFields(from), diskFields(to)) ?? {});
     }
+    case "cdrom":
+    case "pci":
+    case "usb":
+      return changeCdrom(site, vm, change);
     case "grow":
       return editDisk(site, vm, change.disk, ({ capacity }) => ({ capacity: Math.max(capacity, change.to) }));
     case "reimage":

@@ -55,9 +55,12 @@ export async function draft(site: Site, request: NewVm): Promise<Vm> {
   if (seed) cloudInitData(seed);
 
   const origin = await site.describe(await originOf(site, request));
+  const mayChoose = !request.source && settings.firmware === "uefi" && (await site.isAtLeast("9.3"));
+  const secureBoot = mayChoose && { secureBoot: settings.secureBoot };
   const stored = {
-    settings: { ...origin.stored.settings, name, node: undefined, template: false },
+    settings: { ...origin.stored.settings, name, node: undefined, template: false, ...secureBoot },
     disks: origin.stored.disks,
+    attachments: origin.stored.attachments,
     nics: origin.stored.nics.map((nic) => ({
       ...nic,
       mac: nics.find(({ slot }) => slot === nic.slot)?.mac ?? nic.mac,
@@ -126,7 +129,11 @@ export function blankVm(fields: Partial<DomainFields>, settings: Settings, blank
   const machineType = machineTypeFor(settings, blank.machineType);
   const operatingSystem = settings["hypercore.operatingSystem"] ?? blank.operatingSystem;
   const dom = { ...fields, machineType, operatingSystem, blockDevs: stateDevices(machineType), netDevs: [] };
-  return { what: "create the VM", path: "/VirDomain", body: { dom, options: { attachGuestToolsISO: false } } };
+  return {
+    what: "create the VM",
+    path: "/VirDomain",
+    body: { dom, options: { attachGuestToolsISO: false, useUEFISecureBoot: settings.secureBoot } },
+  };
 }
 
 /** Sends a write that makes a VM. Names can repeat, so if the reply is lost, the VM is found by its record. */

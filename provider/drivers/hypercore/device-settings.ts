@@ -33,6 +33,8 @@ type Table<Wire> = Record<string, DeviceSetting<Wire>>;
 
 export const DISK_SETTINGS = {
   storage: { cannot: NO_STORAGE },
+  device: { cannot: "HyperCore's API has no way to pass a disk of the host through. Leave it out" },
+  serial: { cannot: "HyperCore's API has no field for it. Leave it out" },
   "hypercore.tieringPriority": {
     read: ({ tieringPriorityFactor = DEFAULT_FACTOR }) =>
       TIERING_FACTORS.findLastIndex((factor) => factor <= tieringPriorityFactor),

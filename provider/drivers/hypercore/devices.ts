@@ -1,13 +1,27 @@
-import { type Disk, diskAddress, keyTag, type Nic, type Settings, type Swap } from "../model";
+import { type Attachment, type Disk, diskAddress, keyTag, type Nic, type Settings, type Swap } from "../model";
 import { DISK_SETTINGS, NIC_SETTINGS, readDeviceSettings, writeDeviceSettings } from "./device-settings";
 import type { BlockDevice, Domain, NetDevice } from "./wire";
 
-// Disks and NICs, from the API's terms into the planner's and back.
+// Disks, CD drives and NICs, from the API's terms into the planner's and back.
 
 export const DISK_TYPES: Record<string, string> = { virtio: "VIRTIO_DISK", ide: "IDE_DISK", scsi: "SCSI_DISK" };
 
 /** A disk that comes back from a snapshot has a new UUID, so its name says which disk it stands for. */
 const STANDS_FOR = "steadyvm-was-";
+
+export function placeOfCd({ slot }: Pick<BlockDevice, "slot">): string {
+  return `cdrom${slot}`;
+}
+
+/** The one that the cluster made for cloud-init is not among them. */
+export function cdromsOf({ blockDevs }: Domain): Attachment[] {
+  const drives = blockDevs.filter(({ type, name }) => type === "IDE_CDROM" && !name?.startsWith("cloud-init"));
+  return drives.map((cd) => ({
+    kind: "cdrom",
+    place: placeOfCd(cd),
+    settings: { source: (cd.path && cd.name) ?? "" },
+  }));
+}
 
 export function nameStandingFor(id: string): string {
   return STANDS_FOR + id;
@@ -83,7 +97,7 @@ export function nicFields(mac: string, settings: Settings): Partial<NetDevice> {
 /** What a boot order calls each device, by UUID. */
 function bootNames({ blockDevs, netDevs }: Domain): Map<string, string> {
   const nameOf = (device: BlockDevice): string =>
-    device.type === "IDE_CDROM" ? `cdrom${device.slot}` : diskAddress(toDisk(device));
+    device.type === "IDE_CDROM" ? placeOfCd(device) : diskAddress(toDisk(device));
   return new Map([
     ...blockDevs.map((device) => [device.uuid, nameOf(device)] as const),
     ...netDevs.map((device) => [device.uuid, macOf(device)] as const),

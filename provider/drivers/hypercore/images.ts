@@ -18,6 +18,7 @@ import { validate } from "./validate";
 import type { Domain, VirtualDisk } from "./wire";
 
 export const FIRST_WITH_UPLOADS = "9.2.10";
+export const NO_IMAGE_NODE = "has no meaning on HyperCore, where all nodes share an image";
 const TRANSFER_TIMEOUT = 24 * HOUR;
 /** A VM has to have some. */
 const DEFAULT_MEMORY = 1024 * MIB;
@@ -31,7 +32,7 @@ export class Images implements ImageDriver {
   async validate({ storage, node, from, settings }: NewImage): Promise<Problem[]> {
     const problems: Problem[] = [];
     if (storage) problems.push({ path: "storage", message: NO_STORAGE });
-    if (node) problems.push({ path: "node", message: "has no meaning on HyperCore, where all nodes share an image" });
+    if (node) problems.push({ path: "node", message: NO_IMAGE_NODE });
     if ("content" in from && !(await this.site.isAtLeast(FIRST_WITH_UPLOADS))) {
       const message = `takes uploaded images only from version ${FIRST_WITH_UPLOADS}. Update it, or use smb`;
       problems.push({ path: "hypervisor", message });

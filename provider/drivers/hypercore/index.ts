@@ -6,9 +6,12 @@ import { HypercoreApi } from "./api";
 import { apply } from "./apply";
 import type { HypercoreConnection } from "./connection";
 import { create, draft, resolveSource } from "./create";
+import { declarable } from "./declarable";
 import { macOf } from "./devices";
 import { Disks } from "./disks";
 import { Images } from "./images";
+import { inventoryOf } from "./inventory";
+import { Isos } from "./isos";
 import { withRecord } from "./notes";
 import type { Vm } from "./observe";
 import { forceOff, requestShutdown, start } from "./power";
@@ -27,6 +30,8 @@ export function openHypercore(connection: HypercoreConnection, clock: Clock): Dr
     identity: async () => (await site.cluster()).uuid,
     vms: vmDriver(site),
     images: new Images(site),
+    isos: new Isos(site),
+    inventory: inventoryOf(site),
     tokens: new Tokens(api),
     survey: () => survey(site),
     close: () => api.close(),
@@ -42,6 +47,7 @@ function vmDriver(site: Site): VmDriver<Vm> {
       const domain = await site.get(uuid);
       return domain && site.describe(domain);
     },
+    declarable: async (vm) => declarable(vm),
     find: async (nameOrId, options) => describeAll(await site.find(nameOrId, options)),
     list: async () => (await site.all()).map((domain) => ({ vmId: domain.uuid, look: () => site.describe(domain) })),
     resolveSource: (query) => resolveSource(site, query),

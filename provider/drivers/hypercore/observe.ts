@@ -1,6 +1,6 @@
 import { SteadyError } from "../../errors";
 import type { ObservedVm, Power } from "../model";
-import { dataDisks, idOf, toDisk, toNic } from "./devices";
+import { cdromsOf, dataDisks, idOf, toDisk, toNic } from "./devices";
 import { notesOf } from "./notes";
 import type { VmFacts } from "./platform";
 import { type Names, readSettings } from "./settings";
@@ -30,12 +30,17 @@ export function powerOf({ name, state }: Domain): Power {
 
 export function toVm(domain: Domain, names: Names): Vm {
   const { uuid, latestTaskTag: task } = domain;
-  const disks = dataDisks(domain);
+  const [disks, attachments] = [dataDisks(domain), cdromsOf(domain)];
   return {
     uuid,
     vmId: uuid,
     power: powerOf(domain),
-    stored: { settings: readSettings(domain, names), disks: disks.map(toDisk), nics: domain.netDevs.map(toNic) },
+    stored: {
+      settings: readSettings(domain, names),
+      disks: disks.map(toDisk),
+      nics: domain.netDevs.map(toNic),
+      ...(attachments.length > 0 && { attachments }),
+    },
     record: notesOf(domain).record,
     busy: isInTheWay(task) ? `busy with "${describeTask(task)}"` : undefined,
     cdSlots: domain.blockDevs.filter(({ type }) => type === "IDE_CDROM").map(({ slot }) => slot),

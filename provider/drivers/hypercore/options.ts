@@ -1,9 +1,9 @@
 // The arguments that only Scale HyperCore has.
 import { z } from "zod";
 import { block, optional } from "../../schema/declare";
-import type { HardwareSpec } from "../../schema/hardware";
 import { broken, type Problem } from "../../schema/problem";
 import { integer, line, oneOf } from "../../schema/scalars";
+import type { VmSpec } from "../../schema/vm";
 
 const affinity = block("AffinityArgs", "Which nodes a VM runs on. Changes live.", {
   strict: optional(z.boolean(), "Whether it may run only on these two."),
@@ -38,7 +38,14 @@ export function checkHardware({
   firmware,
   tpm,
   hypercore,
-}: HardwareSpec & { hypercore?: z.output<typeof vmOptions> }): Problem[] {
+  ignition,
+  cloudInit,
+}: Partial<VmSpec> & { hypercore?: z.output<typeof vmOptions> }): Problem[] {
   const clash = hypercore?.machineType && (firmware ?? tpm) !== undefined;
-  return broken([[clash, "hypercore.machineType", "can't be combined with firmware or tpm, which it implies"]]);
+  return broken([
+    [clash, "hypercore.machineType", "can't be combined with firmware or tpm, which it implies"],
+    [ignition, "ignition", "HyperCore has no way to pass it on. Build it into the image, or into an installer's ISO"],
+    [cloudInit?.vendorData, "cloudInit.vendorData", "HyperCore has no way to pass it on. Put it in userData"],
+    [cloudInit?.via === "platform", "cloudInit.via", 'is "platform", which only Proxmox has. Leave it out'],
+  ]);
 }

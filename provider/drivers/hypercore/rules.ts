@@ -11,6 +11,7 @@ import {
   type Settings,
 } from "../model";
 import { settingsIn } from "../setting-table";
+import { classifyAttachment, IDE_SLOTS, placeAttachment } from "./cdroms";
 import { deviceEffect, DISK_SETTINGS, NIC_SETTINGS, NO_STORAGE } from "./device-settings";
 import type { Vm } from "./observe";
 import { settingEffect } from "./settings";
@@ -21,7 +22,6 @@ const NO_RESEED =
   'set cloudInit.onChange to "ignore", or make the VM anew with `pulumi up --replace URN`, which erases its disks';
 const NOT_RESTORABLE =
   "the disk is left out of snapshots, so it couldn't be brought back after a failure. Let HyperCore snapshot it first";
-const IDE_SLOTS = 4;
 
 export const rules: VmRules<Vm> = {
   macPrefix: "7c:4c:58",
@@ -36,6 +36,10 @@ export const rules: VmRules<Vm> = {
         return classifyNic(change);
       case "disk":
         return classifyDisk(change, vm);
+      case "cdrom":
+      case "pci":
+      case "usb":
+        return classifyAttachment(change);
       case "grow":
         return LIVE;
       case "reseed":
@@ -57,6 +61,9 @@ export const rules: VmRules<Vm> = {
     size,
     settings,
   }),
+
+  placeAttachment,
+  isoName: ({ name }) => `${name}.iso`,
 };
 
 export function firstFreeSlot(bus: string, vm: Vm, taken: Disk[]): number {

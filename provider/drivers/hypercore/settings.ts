@@ -76,6 +76,10 @@ const TABLE = {
     write: writeMachineType,
     effect: firmwareEffect,
   },
+  secureBoot: {
+    read: ({ machineType, useUEFISecureBoot }) => traitsOf(machineType).firmware === "uefi" && useUEFISecureBoot,
+    cannot: "is decided when HyperCore makes a VM with no source, and only by versions that report it. Leave it out",
+  },
   tpm: { read: ({ machineType }) => traitsOf(machineType).tpm, write: writeMachineType, effect: firmwareEffect },
   bootOrder: {
     read: bootOrderOf,

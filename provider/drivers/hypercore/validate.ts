@@ -1,5 +1,7 @@
+import { failedAs } from "../../errors";
 import type { Problem } from "../../schema/problem";
 import { type Change, pathOf, type SettingChange, type Settings } from "../model";
+import { isoFor } from "./cdroms";
 import { Disks } from "./disks";
 import type { Vm } from "./observe";
 import { firstFreeSlot, settingsAfter } from "./rules";
@@ -16,7 +18,22 @@ export async function validate(site: Site, vm: Vm, changes: Change[]): Promise<P
     const message = change.kind === "setting" && settingProblem(change, after, names);
     return message ? [{ path: pathOf(change), message }] : [];
   });
-  return [...settings, ...slotProblems(vm, changes), ...(await restoreProblems(site, vm, changes))];
+  const discs = changes.map(async (change): Promise<Problem[]> => {
+    if (change.kind !== "cdrom" || !change.to) return [];
+    return isoFor(site, change.to).then(
+      () => [],
+      (error: unknown) => {
+        if (!failedAs(error, "refused")) throw error;
+        return [{ path: `${pathOf(change)}.source`, message: error.message }];
+      },
+    );
+  });
+  return [
+    ...settings,
+    ...slotProblems(vm, changes),
+    ...(await Promise.all(discs)).flat(),
+    ...(await restoreProblems(site, vm, changes)),
+  ];
 }
 
 /** A VM that is off is not refused, since the update that fails still starts it. */

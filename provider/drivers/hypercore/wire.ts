@@ -20,7 +20,14 @@ const task = z.object({
 
 const cluster = z.object({ uuid: z.string(), icosVersion: z.string() });
 
-const node = z.object({ uuid: z.string(), lanIP: z.string(), numThreads: z.number().optional() });
+const node = z.object({
+  uuid: z.string(),
+  lanIP: z.string(),
+  numThreads: z.number().optional(),
+  memSize: z.number().optional(),
+  totalMemUsageBytes: z.number().optional(),
+  networkStatus: z.string().optional(),
+});
 
 /** A role, or a snapshot schedule. */
 const named = z.object({ uuid: z.string(), name: z.string() });
@@ -38,6 +45,8 @@ const blockDevice = z.object({
   capacity: z.number(),
   slot: z.number(),
   name: z.string().optional(),
+  /** In a CD-ROM, its ISO, or "" for none. */
+  path: z.string().optional(),
   /** Bytes that hold data. */
   allocation: z.number().optional(),
   cacheMode: z.string().optional(),
@@ -75,6 +84,7 @@ const domain = domainFields.extend({
   /** `powerOf` refuses an unknown one. A refusal here would let any VM in a list block all the others. */
   state: z.string(),
   nodeUUID: z.string().optional(),
+  useUEFISecureBoot: z.boolean().optional(),
   lastSeenRunningOnNodeUUID: z.string().optional(),
   blockDevs: z.array(blockDevice),
   netDevs: z.array(netDevice),
@@ -92,9 +102,12 @@ const snapshot = z.object({
 
 const virtualDisk = named.extend({ capacityBytes: z.number() });
 
+const iso = named.extend({ size: z.number(), path: z.string(), readyForInsert: z.boolean() });
+
 /** The schema of one item of each collection, by its path below /rest/v1. */
 export const COLLECTIONS = {
   Cluster: cluster,
+  ISO: iso,
   Node: node,
   Role: named,
   TaskTag: task,
@@ -112,6 +125,7 @@ export type WriteResult = z.infer<typeof writeResult>;
 export type Task = z.infer<typeof task>;
 export type Cluster = z.infer<typeof cluster>;
 export type ClusterNode = z.infer<typeof node>;
+export type Iso = z.infer<typeof iso>;
 export type Named = z.infer<typeof named>;
 export type User = z.infer<typeof user>;
 export type BlockDevice = z.infer<typeof blockDevice>;

@@ -1,6 +1,7 @@
-import type { Host, Lease } from "./host";
+import type { Host } from "./host";
 import type { Domain } from "./observe";
 import { ignoringRefusal } from "./rpc/errors";
+import type { Lease } from "./rpc/networks";
 
 /** A guest's addresses: from its agent if that is up, else from libvirt's DHCP leases, else from the host's ARP table. */
 export class Addresses {
@@ -30,9 +31,11 @@ export class Addresses {
 
   private async leasesOf({ running, stored }: Domain): Promise<Lease[]> {
     const nics = (running ?? stored).nics.filter(({ settings }) => settings.network);
-    const networks = nics.length > 0 ? await this.host.activeNetworks() : [];
+    const networks = nics.length > 0 ? await this.host.networks.active() : [];
     const lookUps = nics.flatMap(({ mac, settings }) =>
-      networks.filter(({ name }) => name === settings.network).map((network) => this.host.leases(network, mac)),
+      networks
+        .filter(({ name }) => name === settings.network)
+        .map((network) => this.host.networks.leases(network, mac)),
     );
     return (await Promise.all(lookUps)).flat();
   }

@@ -1,8 +1,18 @@
+import { isDeepStrictEqual } from "node:util";
 import { SteadyError } from "../../errors";
 import { refuseIfAny } from "../../schema/problem";
 import type { Reporter } from "../contract";
-import { type Change, type DiskChange, type GrowChange, type NicChange, pathOf, type SwapChange } from "../model";
-import { addDisk, editDisk, editNic } from "./device-settings";
+import {
+  type Change,
+  type DiskChange,
+  type GrowChange,
+  isAttachmentChange,
+  type NicChange,
+  pathOf,
+  type SwapChange,
+} from "../model";
+import { editAttachment } from "./attachments";
+import { addDisk, addHostDisk, editDisk, editNic } from "./device-settings";
 import { diskElements, findDiskElement, findNicElement, setDiskSource, setSeed, sourceOf, targetOf } from "./devices";
 import { Guest } from "./guest";
 import type { Host } from "./host";
@@ -10,6 +20,7 @@ import { note, notesOf } from "./metadata";
 import type { Domain } from "./observe";
 import { passwordsIn } from "./passwords";
 import { redefine } from "./redefine";
+import { type Reservation, reservationOf } from "./reservations";
 import { vmSetting, writeSettings } from "./settings";
 import { topOf } from "./snapshots";
 import type { LibvirtSource } from "./sources";
@@ -48,8 +59,13 @@ export class Application {
       if ("swap" in change) swapEdits.push(await this.swapEdit(change));
     }
 
+    const pools = await this.host.storage.pools();
+    const reserved = await this.releaseAddresses(nics);
+
     const editAll: Edit = (domain) => {
       this.editNics(domain, nics);
+      if (reserved) note(domain, { reserved: reserved.length > 0 ? reserved : undefined });
+      for (const change of changes.filter(isAttachmentChange)) editAttachment(domain, change, pools);
       for (const edit of diskEdits) edit(domain);
       for (const password of all(domain, "devices").flatMap(childrenOf).flatMap(passwordsIn)) passwords.add(password);
       refuseIfAny(writeSettings(domain, settings, passwords));
@@ -58,6 +74,8 @@ export class Application {
     const hasUsersXml = settings.some(({ key }) => vmSetting(key).isXml);
     const domain = await redefine(this.host, uuid, editAll, { validate: hasUsersXml });
     if (diskEdits.length + swapEdits.length > 0) usage.changed();
+    for (const reservation of nics.flatMap(({ to }) => reservationOf(to)))
+      await this.host.reservations.add(reservation);
 
     for (const change of changes) {
       if (change.kind === "setting") await vmSetting(change.key).call?.(domains, uuid, change.to);
@@ -65,6 +83,22 @@ export class Application {
     }
     // Last, because nothing can undo it.
     for (const change of changes) if (change.kind === "grow") await this.grow(change);
+  }
+
+  /** Removes the reservations that the NICs give up. It gives the list to note, if that changes. */
+  private async releaseAddresses(changes: NicChange[]): Promise<Reservation[] | undefined> {
+    const noted = this.vm.notes.reserved ?? [];
+    const edited = changes.flatMap(({ from, to }) => [from?.mac, to?.mac]);
+    // One that someone else made stays theirs until the program gives another address.
+    const wanted = changes.flatMap(({ from, to }) =>
+      isDeepStrictEqual(reservationOf(from), reservationOf(to)) && !noted.some(({ mac }) => mac === to?.mac)
+        ? []
+        : reservationOf(to),
+    );
+    const after = [...noted.filter(({ mac }) => !edited.includes(mac)), ...wanted];
+    const leaving = noted.filter((each) => !after.some((other) => isDeepStrictEqual(each, other)));
+    for (const reservation of leaving) await this.host.reservations.remove(reservation);
+    return isDeepStrictEqual(noted, after) ? undefined : after;
   }
 
   /** A MAC may pass from one NIC to another, so all are found before any is edited. */
@@ -94,6 +128,12 @@ export class Application {
       return (domain) => {
         const element = find(domain);
         if (element) editDisk(domain, element, to);
+      };
+    }
+
+    if (to.settings.device) {
+      return (domain) => {
+        if (!findDiskElement(domain, to)) addHostDisk(domain, to);
       };
     }
 
@@ -170,6 +210,7 @@ export class Application {
         device && ("mac" in device ? findNicElement(domain, device.mac) : findDiskElement(domain, device));
       return change.to ? guest.plug(find(stored)) : guest.unplug(pathOf(change), find);
     }
+    if (change.kind === "cdrom" && change.to) return guest.changeDisc(change.to);
     if (change.kind === "setting") await vmSetting(change.key).tellGuest?.(guest, change.to);
   }
 }

@@ -18,6 +18,22 @@ export function setFirmware(domain: Element, firmware: string): void {
   if (firmware === "uefi") add(add(os, "firmware"), "feature", { name: "enrolled-keys", enabled: "no" });
 }
 
+/** A definition may ask libvirt to pick firmware with keys, or name the file that its variables begin as. */
+export function hasSecureBoot(domain: Element): boolean {
+  const keys = all(domain, "os/firmware/feature").find((each) => read(each, "@name") === "enrolled-keys");
+  return keys ? read(keys, "@enabled") === "yes" : /\.(ms|secboot)\./.test(read(domain, "os/nvram@template") ?? "");
+}
+
+/** For a domain that has no UEFI variables yet. */
+export function setSecureBoot(domain: Element, on: boolean): void {
+  if (firmwareOf(domain) !== "uefi" || on === hasSecureBoot(domain)) return;
+  setFirmware(domain, "bios");
+  setFirmware(domain, "uefi");
+  if (!on) return;
+  set(ensure(domain, "os/firmware/feature"), { enabled: "yes" });
+  add(ensure(domain, "os/firmware"), "feature", { name: "secure-boot", enabled: "yes" });
+}
+
 function bootables(domain: Element): Map<string, Element> {
   const disks = diskElements(domain);
   const nameOf = (device: Element, index: number): string =>

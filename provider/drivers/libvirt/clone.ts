@@ -30,7 +30,7 @@ export function makeOwn(domain: Element, stem: string, foreignSeed: string | und
   for (const display of all(domain, "devices/graphics")) ownDisplay(display);
   for (const port of portsOf(domain)) ownPort(port, stem);
   if (notesOf(domain).stem) setSeed(domain, undefined, foreignSeed);
-  note(domain, { template: undefined, disks: undefined, overlays: undefined });
+  note(domain, { template: undefined, disks: undefined, overlays: undefined, reserved: undefined });
 }
 
 function portsOf(domain: Element): Element[] {

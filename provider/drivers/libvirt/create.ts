@@ -105,7 +105,10 @@ async function blank(host: Host, { settings }: NewVm): Promise<Element> {
     setFirmware(domain, "uefi");
     if (type !== "kvm") add(domain, "cpu", { mode: "maximum" });
   }
-  if (["q35", "virt"].includes(familyOf(String(settings["libvirt.machine"] ?? (arch === "aarch64" ? "virt" : ""))))) {
+  // Secure Boot takes a mode of the CPU that only q35 has.
+  const usual = arch === "aarch64" ? "virt" : settings.secureBoot ? "q35" : "";
+  if (usual === "q35") set(ensure(domain, "os/type"), { machine: usual });
+  if (["q35", "virt"].includes(familyOf(String(settings["libvirt.machine"] ?? usual)))) {
     const devices = ensure(domain, "devices");
     add(devices, "controller", { type: "pci", model: "pcie-root", index: 0 });
     for (let port = 0; port < EXPRESS_PORTS; port++)

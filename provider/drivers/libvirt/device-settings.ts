@@ -27,6 +27,18 @@ export const DISK_SETTINGS = {
     read: (_disk, { volume }) => poolOf(volume) || undefined,
     effect: never("libvirt can't move a disk to another pool. Put it back", "storage"),
   },
+  device: {
+    read: (disk) => read(disk, "source@dev"),
+    effect: never("can't change. Declare the other disk under a new key", "device"),
+  },
+  serial: {
+    read: (disk) => read(disk, "serial"),
+    effect: STAGED,
+    write(disk, serial) {
+      remove(first(disk, "serial"));
+      if (serial) add(disk, "serial", {}, String(serial));
+    },
+  },
   "libvirt.format": {
     read: (disk, { format }) => format ?? read(disk, "driver@type") ?? "raw",
     effect: never("is decided when the disk is made. Put it back", "libvirt.format"),
@@ -56,6 +68,8 @@ export const NIC_SETTINGS = {
     effect: STAGED,
     write: (nic, bridge) => bridge && connect(nic, "bridge", String(bridge)),
   },
+  // `Reservations` writes it, to the network. A guest keeps the lease that it has until it restarts.
+  "libvirt.reserve": { read: (nic, reserved) => reserved.get(read(nic, "mac@address") ?? ""), effect: STAGED },
   vlan: {
     read: (nic) => Number(read(nic, "vlan/tag@id") ?? 0),
     effect: STAGED,
@@ -73,7 +87,7 @@ export const NIC_SETTINGS = {
       set(ensure(nic, "model"), { type: String(model ?? "virtio") });
     },
   },
-} satisfies Record<NicSettingKey<"libvirt", typeof nicOptions>, Entry<undefined>>;
+} satisfies Record<NicSettingKey<"libvirt", typeof nicOptions>, Entry<Map<string, string>>>;
 
 type Table<Context> = Record<string, Entry<Context>>;
 
@@ -106,6 +120,11 @@ export function addDisk(domain: Element, disk: Disk, path: string, format: strin
   return element;
 }
 
+export function addHostDisk(domain: Element, disk: Disk): void {
+  const element = addDisk(domain, disk, "", String(disk.settings["libvirt.format"] ?? "raw"));
+  set(ensure(set(element, { type: "block" }), "source"), { file: undefined, dev: String(disk.settings.device) });
+}
+
 export function editDisk(domain: Element, element: Element, disk: Disk): void {
   writeChanged(DISK_SETTINGS, element, disk.settings, readAll(DISK_SETTINGS, element, { volume: "" }));
   if (read(element, "target@dev") === targetOf(disk) && read(element, "target@bus") === disk.bus) return;
@@ -115,8 +134,10 @@ export function editDisk(domain: Element, element: Element, disk: Disk): void {
     add(element, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 0, unit: disk.slot });
 }
 
-export function readNic(nic: Element, slot: number): Nic {
-  return { slot, mac: read(nic, "mac@address") ?? "", settings: readAll(NIC_SETTINGS, nic, undefined) };
+/** `reserved` are addresses by MAC. */
+export function readNic(nic: Element, slot: number, reserved: Map<string, string>): Nic {
+  const mac = read(nic, "mac@address") ?? "";
+  return { slot, mac, settings: readAll(NIC_SETTINGS, nic, reserved), reserved: reserved.get(mac) };
 }
 
 /** Where both a network and a bridge are given, the one that is new wins. */

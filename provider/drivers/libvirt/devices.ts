@@ -9,6 +9,10 @@ const PREFIXES: Record<string, string> = { virtio: "vd", ide: "hd" };
 export const RAW_ALIAS = "ua-steadyvm-";
 const SEED_NAME = /\.seed\d+(-\d+)?\.iso$/;
 
+const IGNITION_NAME = /\.seed\d+(-\d+)?\.ign$/;
+/** Where Fedora CoreOS and Flatcar look, in the firmware's config device. */
+const IGNITION_KEYS = ["opt/com.coreos/config", "opt/org.flatcar-linux/config"];
+
 export function targetOf({ bus, slot }: Pick<Disk, "bus" | "slot">): string {
   const letters = (index: number): string =>
     index < 0 ? "" : letters(Math.floor(index / 26) - 1) + String.fromCharCode(97 + (index % 26));
@@ -22,7 +26,7 @@ export function placeOfDisk(disk: Element): Pick<Disk, "bus" | "slot"> {
 }
 
 export function sourceOf(disk: Element, pools: Pool[]): string | undefined {
-  const path = read(disk, "source@file") ?? read(disk, "source@dev");
+  const path = read(disk, "source@file") ?? read(disk, "source@dev") ?? read(disk, "@file");
   const [pool, volume, remote] = ["pool", "volume", "name"].map((attribute) => read(disk, `source@${attribute}`));
   return path
     ? volumeAt(path, pools)
@@ -31,7 +35,7 @@ export function sourceOf(disk: Element, pools: Pool[]): string | undefined {
       : remote && `/${read(disk, "source@protocol")}:${remote}`;
 }
 
-function isRaw(device: Element): boolean {
+export function isRaw(device: Element): boolean {
   return Boolean(read(device, "alias@name")?.startsWith(RAW_ALIAS));
 }
 
@@ -68,7 +72,7 @@ function seedElement(domain: Element, foreignDrive: string | undefined): Element
 
 /** A path, or "pool/name" where the definition names it so. */
 export function readSeed(domain: Element, foreignDrive: string | undefined): string | undefined {
-  const cd = seedElement(domain, foreignDrive);
+  const cd = ignitionEntries(domain)[0] ?? seedElement(domain, foreignDrive);
   return cd && sourceOf(cd, []);
 }
 
@@ -92,7 +96,9 @@ export function setDiskSource(disk: Element, path: string, format: string): void
 /** On virtio-scsi, because cloud kernels have no SATA driver. Its address is one that disks never get. */
 export function setSeed(domain: Element, seed: string | undefined, foreignDrive: string | undefined): void {
   const existing = seedElement(domain, foreignDrive);
-  if (!seed) return remove(existing);
+  const ignition = seed && IGNITION_NAME.test(seed) ? seed : undefined;
+  setIgnition(domain, ignition);
+  if (!seed || ignition) return remove(existing);
   const cd = existing ?? add(ensure(domain, "devices"), "disk", { device: "cdrom" });
   setDiskSource(cd, seed, "raw");
   const pool = poolOf(seed);
@@ -103,4 +109,19 @@ export function setSeed(domain: Element, seed: string | undefined, foreignDrive:
   if (existing) return;
   add(cd, "target", { dev: "sdzz", bus: "scsi" });
   add(cd, "address", { type: "drive", controller: scsiController(domain), bus: 0, target: 1, unit: 0 });
+}
+
+function ignitionEntries(domain: Element): Element[] {
+  return all(domain, "sysinfo/entry").filter((entry) => IGNITION_NAME.test(read(entry, "@file") ?? ""));
+}
+
+/** In a file, because anyone who may look at a VM can read its definition. It replaces another tool's config too. */
+function setIgnition(domain: Element, file: string | undefined): void {
+  const isReplaced = (entry: Element): boolean =>
+    file !== undefined && IGNITION_KEYS.includes(read(entry, "@name") ?? "");
+  remove(...ignitionEntries(domain), ...all(domain, "sysinfo/entry").filter(isReplaced));
+  const device = all(domain, "sysinfo").find((each) => read(each, "@type") === "fwcfg");
+  if (!file) return remove(first(device, "entry") ? undefined : device);
+  const parent = device ?? add(domain, "sysinfo", { type: "fwcfg" });
+  for (const name of IGNITION_KEYS) add(parent, "entry", { name, file });
 }

@@ -71,6 +71,7 @@ export async function destroy(
   for (const id of volumes)
     if (uses.usersOf([id], [vm.uuid, historyOf(vm.uuid)]).length === 0) await storage.delete(id);
 
+  for (const reservation of vm.notes.reserved ?? []) await host.reservations.remove(reservation);
   await domains.undefine(vm.uuid).catch(ignoring(Code.noDomain));
   // If someone started it meanwhile, it would keep running as a transient domain.
   await domains.destroy(vm.uuid).catch(ignoring(Code.noDomain, Code.wrongState));

@@ -1,6 +1,8 @@
 import { formatSize, MIB } from "../../schema/scalars";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
+import type { Attachment } from "../model";
+import { findAttachmentElement, insertDisc } from "./attachments";
 import { MEMORY } from "./capacity";
 import type { Host } from "./host";
 import type { RuledVm } from "./platform";
@@ -35,6 +37,15 @@ export class Guest {
       if (device) await this.host.domains.unplug(this.vm.uuid, serialise(device)).catch(ignoringRefusal);
       return device && "it still has it";
     });
+  }
+
+  /** libvirt refuses a change to anything but the disc, so the drive is taken from the running domain. */
+  async changeDisc(to: Attachment): Promise<void> {
+    const { domains, storage } = this.host;
+    const drive = findAttachmentElement(parseXml(await domains.xml(this.vm.uuid, XmlFlag.live)), to);
+    if (!drive) return;
+    insertDisc(drive, to, await storage.pools());
+    await domains.changeDisc(this.vm.uuid, serialise(drive));
   }
 
   /** A new vCPU arrives offline. Most guests bring it up themselves, and the agent does it for the rest. */

@@ -1,26 +1,16 @@
+import { KIB } from "../../schema/scalars";
 import { Advice } from "./advice";
+import { Reservations } from "./reservations";
 import type { Client } from "./rpc/client";
 import { Domains } from "./rpc/domains";
 import { Code, hasCode, ignoring } from "./rpc/errors";
+import { Networks } from "./rpc/networks";
 import { Procedure } from "./rpc/procedures";
-import { optional, text, u32, uuid } from "./rpc/xdr";
+import { optional, text, u32 } from "./rpc/xdr";
 import { Storage } from "./storage";
 import { Usage } from "./usage";
 import { all, type Element, parseXml, read } from "./xml";
 
-export interface Network {
-  name: string;
-  uuid: string;
-}
-
-export interface Lease {
-  mac: string;
-  address: string;
-  expires: number;
-}
-
-const INACTIVE = 1;
-const ACTIVE = 2;
 /** From `virConnectListAllNodeDeviceFlags`. */
 const DEVICE_BUSES = { pci: 2, usb: 4 };
 
@@ -28,6 +18,8 @@ const DEVICE_BUSES = { pci: 2, usb: 4 };
 export class Host {
   readonly advice: Advice;
   readonly domains: Domains;
+  readonly networks: Networks;
+  readonly reservations: Reservations;
   readonly storage: Storage;
   readonly usage: Usage;
   /** Those seen in the definitions that this run has edited. A rollback finds an old one here, and nowhere else. */
@@ -37,6 +29,8 @@ export class Host {
   constructor(readonly client: Client) {
     this.advice = new Advice(client.connection.uri.name);
     this.domains = new Domains(client);
+    this.networks = new Networks(client);
+    this.reservations = new Reservations(this.networks, client.clock);
     this.storage = new Storage(client, this.advice);
     this.usage = new Usage(this.domains, this.storage, client.clock);
   }
@@ -99,39 +93,15 @@ export class Host {
     return reply.list(() => ({ name: reply.text(), mac: reply.text() })).map(({ name }) => name);
   }
 
-  activeNetworks(): Promise<Network[]> {
-    return this.networks(ACTIVE);
-  }
-
-  inactiveNetworks(): Promise<Network[]> {
-    return this.networks(INACTIVE);
-  }
-
-  async networkXml(network: Network): Promise<Element> {
-    return parseXml(
-      (await this.client.call(Procedure.networkXml, text(network.name), uuid(network.uuid), u32(0))).text(),
-    );
-  }
-
-  async leases(network: Network, mac: string): Promise<Lease[]> {
-    const reply = await this.client.call(
-      Procedure.dhcpLeases,
-      text(network.name),
-      uuid(network.uuid),
-      optional(text(mac)),
-      u32(1),
-      u32(0),
-    );
-    return reply.list(() => {
-      const [, expires] = [reply.text(), reply.u64(), reply.u32(), reply.optionalText(), reply.optionalText()];
-      const [address] = [reply.text(), reply.u32(), reply.optionalText(), reply.optionalText()];
-      return { mac, address, expires };
-    });
-  }
-
-  private async networks(which: number): Promise<Network[]> {
-    const reply = await this.client.call(Procedure.listNetworks, u32(1), u32(which));
-    return reply.list(() => ({ name: reply.text(), uuid: reply.uuid() }));
+  /** Its CPU threads, and its memory in bytes. */
+  async capacity(): Promise<{ cores: number; memory: number; freeMemory: number }> {
+    const [info, free] = await Promise.all([
+      this.client.call(Procedure.nodeInfo),
+      this.client.call(Procedure.freeMemory),
+    ]);
+    // The CPU's model comes first, with four bytes for each of its 32 characters.
+    for (let skipped = 0; skipped < 32; skipped++) info.u32();
+    return { memory: info.u64() * KIB, cores: info.u32(), freeMemory: free.u64() };
   }
 
   private once<T>(key: string, find: () => Promise<T>): Promise<T> {

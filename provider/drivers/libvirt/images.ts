@@ -13,6 +13,7 @@ import { add, parseXml, read, serialise } from "./xml";
 
 /** Only raw and qcow2 are safe as backing files, so the host converts these formats. The values are libvirt's names. */
 const CONVERTED: Record<string, string> = { vmdk: "vmdk", vhd: "vpc" };
+export const NO_NODE = "has no meaning on libvirt, which has one host for each hypervisor";
 const NO_SMB = "has no meaning on libvirt: use url or path";
 const STAMP = /\((\d+ bytes, written at [\d.]+)\): \S+$/;
 const CRC = /, CRC-32 (\d+)(?: \([^()]*\))?: \S+$/;
@@ -38,8 +39,7 @@ export class Images implements ImageDriver {
     const problems: Problem[] = [];
     const unusable = await this.host.storage.unusable(storage);
     if (unusable) problems.push({ path: "storage", message: unusable });
-    if (node)
-      problems.push({ path: "node", message: "has no meaning on libvirt, which has one host for each hypervisor" });
+    if (node) problems.push({ path: "node", message: NO_NODE });
     if ("smb" in from) problems.push({ path: "smb", message: NO_SMB });
     else if ("path" in from.content.origin) await from.content.probe();
     return problems;

@@ -4,9 +4,14 @@ import { Addresses } from "./addresses";
 import { Application } from "./apply";
 import type { LibvirtConnection } from "./connection";
 import { create, draft } from "./create";
+import { declarable } from "./declarable";
 import { destroy, eraseLeftovers, usersOfLeftover, validateDestroy } from "./erasure";
 import { Host } from "./host";
+import { HostNetworks } from "./host-networks";
+import { HostPools } from "./host-pools";
 import { Images } from "./images";
+import { inventoryOf } from "./inventory";
+import { Isos } from "./isos";
 import { LastRuns } from "./last-run";
 import { RECORD } from "./metadata";
 import { completeNotes } from "./notes";
@@ -35,6 +40,9 @@ export function openLibvirt(connection: LibvirtConnection, clock: Clock): Driver
     },
     vms: vmDriver(host),
     images: new Images(host),
+    isos: new Isos(host),
+    inventory: inventoryOf(host),
+    hostResources: { network: new HostNetworks(host), pool: new HostPools(host) },
     survey: () => survey(host),
     close: () => client.close(),
   };
@@ -50,6 +58,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
   return {
     ...rules,
     observe: ({ uuid, stored }) => observe(host, uuid, stored?.disks),
+    declarable: (vm) => declarable(host, vm),
     find: (nameOrId) => findDomains(host, nameOrId),
     list: () => list(host),
     resolveSource: (query) => resolveSource(host, query),

@@ -28,6 +28,8 @@ export interface Notes extends VolumeNotes {
   template?: boolean;
   /** The raw devices, as declared, but with their passwords sealed. */
   devices?: string[];
+  /** The addresses that we have reserved for its NICs. In a running domain, those that it was started with. */
+  reserved?: { network: string; mac: string; ip: string }[];
   /** Whether it was made with our default video card. */
   display?: boolean;
   /** A running domain shows "host-model" as the custom CPU that it became. */

@@ -1,12 +1,13 @@
 import { SteadyError } from "../../errors";
 import type { ListedVm } from "../contract";
 import { type Disk, diskAddress, type Power, type VmConfig } from "../model";
+import { readAttachments } from "./attachments";
 import { bootOrderOf } from "./boot";
 import { readDisk, readNic } from "./device-settings";
 import { diskElements, nicElements, readSeed, sourceOf } from "./devices";
 import { findForeignSeed } from "./foreign-seeds";
 import type { Host } from "./host";
-import { notesOf, recordOf, stemOf, type VolumeNotes } from "./metadata";
+import { type Notes, notesOf, recordOf, stemOf, type VolumeNotes } from "./metadata";
 import { hasClearPassword } from "./passwords";
 import type { RuledVm } from "./platform";
 import { type DomainStats, Listing, XmlFlag } from "./rpc/domains";
@@ -21,7 +22,7 @@ export interface Domain extends RuledVm {
   foreignSeed?: string;
   asleep: boolean;
   covered: CoveredDisk[];
-  notes: VolumeNotes;
+  notes: VolumeNotes & Pick<Notes, "reserved">;
   /** Whether its notes hold a device's password in clear, as release 0.1.0 wrote them. */
   showsPassword: boolean;
 }
@@ -114,7 +115,11 @@ async function describe(host: Host, uuid: string, facts: Facts): Promise<Domain>
   const sizes = await sizesOf(host, stats, definitions, pools);
   // The CDs of VMs that we don't manage are not read: one on a dead NFS share would stall the run.
   const foreignSeed = listed && !recordOf(stored) ? undefined : await findForeignSeed(host, stored);
-  const surroundings = { pools, sizes, node, autostart, foreignSeed, covered };
+  // A VM that we made has no reservation but those in its notes. Any other may, if it is to be managed.
+  const { reserved: noted = [], stem } = notesOf(stored);
+  const mayHaveReservation = noted.length > 0 || (!stem && (!listed || recordOf(stored)));
+  const reserved = mayHaveReservation ? await host.reservations.of(stored, !listed) : undefined;
+  const surroundings = { pools, sizes, node, autostart, foreignSeed, covered, reserved };
   const vm = fromDefinition(stored, surroundings);
   return {
     ...vm,
@@ -142,13 +147,15 @@ interface Surroundings {
   autostart: boolean;
   foreignSeed?: string;
   covered: CoveredDisk[];
+  /** Addresses by MAC. */
+  reserved?: Map<string, string>;
 }
 
 /** Describes a domain from its stored definition alone, as if it were off. */
 export function fromDefinition(domain: Element, surroundings: Surroundings): Domain {
   const uuid = read(domain, "uuid") ?? "";
   const disks = diskElements(domain);
-  const { unfinished, made, disks: noted, overlays, devices = [] } = notesOf(domain);
+  const { unfinished, made, disks: noted, overlays, reserved, devices = [] } = notesOf(domain);
   return {
     uuid,
     vmId: uuid,
@@ -163,14 +170,15 @@ export function fromDefinition(domain: Element, surroundings: Surroundings): Dom
     foreignSeed: surroundings.foreignSeed,
     asleep: false,
     covered: surroundings.covered,
-    notes: { unfinished, made, disks: noted, overlays },
+    notes: { unfinished, made, disks: noted, overlays, reserved },
     showsPassword: devices.some(hasClearPassword),
     plugs: plugsOf(undefined),
   };
 }
 
 function configOf(domain: Element, surroundings: Surroundings): VmConfig {
-  const { pools, sizes, covered, foreignSeed } = surroundings;
+  const { pools, sizes, covered, foreignSeed, reserved = new Map<string, string>() } = surroundings;
+  const attachments = readAttachments(domain, pools);
   const settings = readSettings(domain, surroundings);
   const disks = diskElements(domain).map((disk) => readDisk(disk, pools, sizes, covered));
   const boot = bootOrderOf(domain)
@@ -179,13 +187,18 @@ function configOf(domain: Element, surroundings: Surroundings): VmConfig {
   return {
     settings,
     disks: [...new Set([...boot, ...disks])],
-    nics: nicElements(domain).map(readNic),
+    nics: nicElements(domain).map((nic, slot) => readNic(nic, slot, reserved)),
+    attachments: attachments.length > 0 ? attachments : undefined,
     seed: readSeed(domain, foreignSeed),
   };
 }
 
 function runningConfig(live: Element, definition: Element, { stored }: Domain, surroundings: Surroundings): VmConfig {
-  const config = configOf(live, surroundings);
+  // The guest has the addresses that were reserved when it started.
+  const reserved = new Map(surroundings.reserved);
+  for (const { mac } of notesOf(definition).reserved ?? []) reserved.delete(mac);
+  for (const { mac, ip } of notesOf(live).reserved ?? []) reserved.set(mac, ip);
+  const config = configOf(live, { ...surroundings, reserved });
   return {
     ...config,
     settings: runningSettings({ live, definition, stored: stored.settings, shown: config.settings }),

@@ -1,9 +1,11 @@
 // The arguments that only libvirt has.
 import { z } from "zod";
 import { block, optional } from "../../schema/declare";
-import { cacheMode, type HardwareSpec } from "../../schema/hardware";
+import { cacheMode } from "../../schema/hardware";
+import { ipv4Address } from "../../schema/network";
 import { broken, type Problem } from "../../schema/problem";
 import { integer, KIB, line, listOf, oneOf, prose, size } from "../../schema/scalars";
+import type { VmSpec } from "../../schema/vm";
 
 export const vmOptions = block("LibvirtVmArgs", "What only libvirt has.", {
   type: optional(
@@ -44,15 +46,25 @@ export const diskOptions = block("LibvirtDiskArgs", "A disk's options on libvirt
 
 export const nicOptions = block("LibvirtNicArgs", "A NIC's options on libvirt.", {
   bridge: optional(line, "A bridge on the host, in place of `network`. A change restarts."),
+  reserve: optional(
+    ipv4Address,
+    "An address that the network's DHCP keeps for this NIC, until the NIC or its VM goes. On the first NIC, `ipv4` has it in preview. A change restarts.",
+  ),
 });
 
 export function checkHardware({
   cores = 0,
   memory = 0,
   libvirt,
-}: HardwareSpec & { libvirt?: z.output<typeof vmOptions> }): Problem[] {
+  cloudInit,
+}: Partial<VmSpec> & { libvirt?: z.output<typeof vmOptions> }): Problem[] {
   const { maxCores = Infinity, maxMemory = Infinity } = libvirt ?? {};
   return broken([
+    [
+      cloudInit?.via === "platform",
+      "cloudInit.via",
+      '"platform" is for Proxmox. libvirt has no cloud-init drive of its own',
+    ],
     [cores > maxCores, "cores", "must not be above libvirt.maxCores"],
     [memory > maxMemory, "memory", "must not be above libvirt.maxMemory"],
   ]);

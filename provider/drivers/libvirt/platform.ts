@@ -24,6 +24,7 @@ export const libvirtPlatform: Platform<LibvirtSpec> = {
   connection: connectionBlock,
   options: { vm: vmOptions, disk: diskOptions, nic: nicOptions },
   checkHardware,
+  hasNetworksAndPools: true,
   noTokens: "access to it is by SSH key or Unix group",
   environment: { prefix: URI_VARIABLE, secrets: [], help: `${URI_VARIABLE}, and your ssh config` },
   ownAddress: /^qemu/i,

@@ -1,8 +1,21 @@
+import { createHash } from "node:crypto";
 import type { VmRules } from "../contract";
-import { type Change, type DiskChange, type Effect, LIVE, never, type NicChange, OFFLINE, STAGED } from "../model";
+import {
+  type Change,
+  type DiskChange,
+  type Effect,
+  isAttachmentChange,
+  LIVE,
+  never,
+  type NicChange,
+  OFFLINE,
+  STAGED,
+} from "../model";
+import { classifyAttachment, placeAttachment } from "./attachments";
 import { DISK_SETTINGS, effectOfEdit, NIC_SETTINGS } from "./device-settings";
 import { targetOf } from "./devices";
 import type { RuledVm } from "./platform";
+import { RESERVE } from "./reservations";
 import { vmSetting } from "./settings";
 import { DEFAULT_POOL, poolOf } from "./storage";
 
@@ -14,6 +27,7 @@ export const rules: VmRules<RuledVm> = {
   classify(change, vm, all) {
     if (change.kind === "nic") return classifyNic(change, vm, all);
     if (change.kind === "disk") return classifyDisk(change, vm, all);
+    if (isAttachmentChange(change)) return classifyAttachment(change);
     if (change.kind !== "setting") return change.kind === "grow" ? LIVE : OFFLINE;
     const { effect } = vmSetting(change.key);
     return typeof effect === "function" ? effect(change, vm, all) : effect;
@@ -33,6 +47,19 @@ export const rules: VmRules<RuledVm> = {
     for (let count = 2; keptVolumes.includes(volume); count++) volume = `${storage}/${stem}-${key}.${count}.${format}`;
     return { volume, bus, slot: slot ?? free, size, settings: { ...settings, storage } };
   },
+
+  placeAttachment,
+  isoName: ({ storage = DEFAULT_POOL, name }) => `${storage}/${name}.iso`,
+
+  // A lease outlives its VM, and keeps the address from any other MAC. So a VM that is made anew gets the same one.
+  macFor({ network = "default", [RESERVE]: address }) {
+    if (!address) return undefined;
+    const bytes = createHash("sha256")
+      .update(`${String(network)} ${String(address)}`)
+      .digest("hex")
+      .slice(0, 6);
+    return rules.macPrefix + bytes.replace(/../g, ":$&");
+  },
 };
 
 function hasRoom({ plugs }: RuledVm, all: Change[]): boolean {
@@ -44,7 +71,11 @@ function classifyNic({ key, from, to }: NicChange, vm: RuledVm, all: Change[]): 
   const isNew = (name: string): boolean =>
     to?.settings[name] !== undefined && to.settings[name] !== from?.settings[name];
   if (isNew("network") && isNew("libvirt.bridge")) return never("takes a network or libvirt.bridge, not both");
+  if (to?.settings[RESERVE] && to.settings["libvirt.bridge"] && !isNew("network"))
+    return never("takes a libvirt network, and this NIC is on a bridge of the host", RESERVE);
   if (from && to) return effectOfEdit(NIC_SETTINGS, from.settings, to.settings);
+  // Only a start shows that a guest has its reserved address.
+  if (to?.settings[RESERVE]) return STAGED;
   // A MAC that passes from one NIC to another does so in one write, or two NICs would have it for a while.
   const mac = (from ?? to)?.mac;
   const others = all.filter((each) => each.kind === "nic").filter((each) => each.key !== key);

@@ -10,8 +10,8 @@ import {
   STAGED,
   type Value,
 } from "../model";
-import type { VmSettingKey } from "../setting-table";
-import { bootOrderOf, firmwareOf, setBootOrder, setFirmware } from "./boot";
+import { settingsIn, type VmSettingKey } from "../setting-table";
+import { bootOrderOf, firmwareOf, hasSecureBoot, setBootOrder, setFirmware, setSecureBoot } from "./boot";
 import { CORES, familyOf, MEMORY, setAmount, setCpuMode, setMaximum } from "./capacity";
 import type { Guest } from "./guest";
 import { note, notesOf } from "./metadata";
@@ -38,6 +38,8 @@ interface Offer {
   types: string[];
   machines: string[];
   type: string;
+  machine: string;
+  firmware: Given;
   limits?: Element;
 }
 
@@ -147,6 +149,24 @@ const VM_SETTINGS = {
       return lacks(limits, "os", "firmware", "efi") && `this host has no UEFI firmware: install ${name} on it`;
     },
     write: (domain, firmware) => setFirmware(domain, firmware === "uefi" ? "uefi" : "bios"),
+    atCreation: "always",
+  },
+  secureBoot: {
+    read: hasSecureBoot,
+    readRunning: ({ stored, shown }) => shown.firmware === "uefi" && stored.secureBoot,
+    effect({ to }, { stored }, changes) {
+      const { firmware, "libvirt.machine": machine } = { ...stored.settings, ...settingsIn(changes) };
+      if (to && firmware !== "uefi") return never('needs firmware: "uefi"');
+      if (to && familyOf(String(machine)) === "pc") return never('needs a VM with libvirt.machine: "q35"');
+      // Fresh variables would lose the guest's boot entries, and libvirt can't keep the old ones for a rollback.
+      return firmware === stored.settings.firmware
+        ? never("is decided when the VM gets UEFI. Put it back, or make a new VM")
+        : STAGED;
+    },
+    check: (on, { machine, firmware }) =>
+      on === true &&
+      (firmware !== "uefi" ? 'needs firmware: "uefi"' : familyOf(machine) === "pc" && 'needs libvirt.machine: "q35"'),
+    write: (domain, on) => setSecureBoot(domain, Boolean(on)),
     atCreation: "always",
   },
   tpm: {
@@ -263,7 +283,10 @@ export function writeSettings(
   passwords: Iterable<string> = [],
 ): Problem[] {
   const [cores, memory] = [CORES.read(domain), MEMORY.read(domain)];
-  for (const { key, to } of changes) vmSetting(key).write?.(domain, to, passwords);
+  // Secure Boot builds on the firmware.
+  const isLate = ({ key }: Pick<SettingChange, "key">): number => Number(key === "secureBoot");
+  for (const { key, to } of changes.toSorted((one, other) => isLate(one) - isLate(other)))
+    vmSetting(key).write?.(domain, to, passwords);
 
   const refusals = { cores: followCores(domain, cores), memory: followMemory(domain, memory, MEMORY.read(domain)) };
   return Object.entries(refusals).flatMap(([resource, message]) => {

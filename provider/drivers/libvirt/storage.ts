@@ -16,6 +16,8 @@ export interface Pool {
   type: string;
   active: boolean;
   directory: string;
+  /** In bytes, as of its last refresh. */
+  space?: { size: number; free: number };
 }
 
 export interface Volume {
@@ -41,7 +43,7 @@ interface NewVolume {
 export const DEFAULT_POOL = "default";
 
 /** The pools whose volumes are files, which is what overlays and uploads need. */
-const FILE_POOLS = ["dir", "fs", "netfs"];
+export const FILE_POOLS = ["dir", "fs", "netfs"];
 const SPARSE = 1;
 const BRIEFLY = 10 * SECOND;
 
@@ -272,8 +274,15 @@ export class Storage {
       if (!reply) return [];
       const xml = parseXml(reply.text());
       const directory = posix.resolve("/", read(xml, "target/path") ?? "");
+      const space = { size: Number(read(xml, "capacity")), free: Number(read(xml, "available")) };
       return [
-        { ...pool, type: read(xml, "@type") ?? "", directory, active: active.some((each) => each.uuid === pool.uuid) },
+        {
+          ...pool,
+          type: read(xml, "@type") ?? "",
+          directory,
+          space,
+          active: active.some((each) => each.uuid === pool.uuid),
+        },
       ];
     });
     return (await Promise.all(described)).flat();
@@ -302,7 +311,7 @@ function handle(id: string): Buffer {
   return Buffer.concat([text(poolOf(id)), text(id.slice(id.indexOf("/") + 1)), text(id)]);
 }
 
-function poolHandle(pool: Pick<Pool, "name" | "uuid">): Buffer {
+export function poolHandle(pool: Pick<Pool, "name" | "uuid">): Buffer {
   return Buffer.concat([text(pool.name), uuid(pool.uuid)]);
 }
 

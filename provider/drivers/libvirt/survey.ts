@@ -11,7 +11,7 @@ export async function survey(host: Host): Promise<Survey> {
     host.version(),
     host.guests(),
     host.storage.pools(),
-    host.activeNetworks(),
+    host.networks.active(),
     list(host).then(async (listed) => (await Promise.all(listed.map((vm) => vm.look()))).flatMap((vm) => vm ?? [])),
     host.storage.listAll(),
   ]);
@@ -35,7 +35,7 @@ export async function survey(host: Host): Promise<Survey> {
     offers: {
       storages,
       networks: networks.map(({ name }) => name),
-      templates: [...templates, ...volumes.filter((id) => !attached.includes(id) && !id.endsWith(".iso"))],
+      templates: [...templates, ...volumes.filter((id) => !attached.includes(id) && !/\.(iso|ign)$/.test(id))],
     },
   };
 }

@@ -43,6 +43,10 @@ export class Uses {
     return labelsOf(this.of(volumes).filter(({ by, direct }) => by !== uuid || !direct));
   }
 
+  usersOfFolder(folder: string): string[] {
+    return labelsOf(this.uses.filter(({ path }) => posix.dirname(path) === folder));
+  }
+
   isAttached(volume: string): boolean {
     return this.of([volume]).some(({ direct }) => direct);
   }
@@ -128,7 +132,7 @@ export class Usage {
     const definitions = await Promise.all([XmlFlag.inactive, XmlFlag.live].map((flag) => this.domains.xml(uuid, flag)));
     const label = `VM ${JSON.stringify(name)}`;
     return definitions
-      .flatMap((xml) => all(parseXml(xml), "devices/disk"))
+      .flatMap((xml) => drivesOf(parseXml(xml)))
       .flatMap((disk) => pathsOf(disk, pools).map((path, depth) => ({ path, by: uuid, label, direct: depth === 0 })));
   }
 
@@ -140,7 +144,10 @@ export class Usage {
       return disks.flatMap((disk) => pathsOf(disk, pools)).map((path) => ({ path, by: historyOf(uuid), label }));
     };
     const bySnapshots = snapshots.map(parseXml).flatMap((root) => {
-      const disks = ["disks/disk", "domain/devices/disk", "inactiveDomain/devices/disk"].flatMap((at) => all(root, at));
+      const disks = [
+        ...all(root, "disks/disk"),
+        ...["domain", "inactiveDomain"].flatMap((at) => drivesOf(first(root, at))),
+      ];
       return usesOf("snapshot", root, disks);
     });
     const byCheckpoints = checkpoints.map(parseXml).flatMap((root) => {
@@ -177,6 +184,11 @@ function underOtherPaths(uses: Use[], volumes: Volume[], pools: Pool[]): Use[] {
       .filter(([path, { changed }]) => path !== use.path && (mayBeAny || (changed && changed === used?.changed)))
       .map(([path]) => ({ ...use, path, label }));
   });
+}
+
+/** All that names a file which the domain needs to start. */
+function drivesOf(domain: Element | undefined): Element[] {
+  return [...all(domain, "devices/disk"), ...all(domain, "sysinfo/entry")];
 }
 
 /** A disk's file, and then the files below it, as far as the definition lists them. */

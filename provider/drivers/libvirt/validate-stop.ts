@@ -1,5 +1,6 @@
 import type { Stop } from "../contract";
-import { type Change, isSwap, pathOf } from "../model";
+import { type Change, isAttachmentChange, isSwap, pathOf } from "../model";
+import { findAttachmentElement } from "./attachments";
 import { diskElements, findNicElement, sourceOf } from "./devices";
 import type { Host } from "./host";
 import type { Domain } from "./observe";
@@ -10,6 +11,7 @@ import { topOf } from "./snapshots";
 import { pathOfVolume, type Pool, volumeAt } from "./storage";
 import { pathsOf } from "./usage";
 import { whyNoNetwork, whyTransient } from "./validate";
+import { isMandatory, missingHostDevice } from "./validate-devices";
 import { all, type Element, first, parseXml, read, remove } from "./xml";
 
 // A running VM holds its files and devices open, so it lives on without much that its next start would need.
@@ -44,6 +46,7 @@ async function withoutLeaving(host: Host, vm: Domain, changes: Change[], pools: 
   for (const change of changes) {
     if (isSwap(change)) removeDrive(change.swap.part === "seed" ? vm.stored.seed : vm.stored.disks[0]?.volume);
     else if (change.kind === "disk" && !change.to) removeDrive(change.from?.volume);
+    else if (isAttachmentChange(change)) remove(findAttachmentElement(domain, change.from));
     else if (change.kind === "nic" && change.from) remove(findNicElement(domain, change.from.mac));
     else if (change.kind === "setting" && change.key === "libvirt.devices")
       removeRawDevices(domain, { except: change.to as string[] | undefined });
@@ -96,23 +99,28 @@ async function missingNetwork(host: Host, domain: Element): Promise<string | und
   const nics = all(domain, "devices/interface");
   if (nics.length === 0) return undefined;
   const needed = nics.flatMap((nic) => (read(nic, "@type") === "network" && read(nic, "source@network")) || []);
-  const active = await host.activeNetworks();
+  const active = await host.networks.active();
   const name = needed.find((each) => !active.some((network) => network.name === each));
   if (name !== undefined) return whyNoNetwork(host, name, active);
 
-  const networks = await Promise.all(active.map((network) => host.networkXml(network).catch(ignoringRefusal)));
+  const networks = await Promise.all(active.map((network) => host.networks.xml(network).catch(ignoringRefusal)));
   const used = networks.filter((xml) => needed.includes(read(xml, "name") ?? ""));
   const bridges = [
     ...nics.filter(isPlainPort).map((nic) => read(nic, "@type") === "bridge" && read(nic, "source@bridge")),
     ...used.filter(isPlainPort).map((xml) => isOnHostBridge(xml) && read(xml, "bridge@name")),
   ].flatMap((bridge) => bridge || []);
-  if (bridges.length === 0) return undefined;
+  const gone = bridges.length > 0 && (await missingBridge(host, bridges));
+  return gone ? `the host has no bridge "${gone}". Put it back, or move the NIC to another` : undefined;
+}
 
+/** Of these bridges, one that is proven not to be on the host. */
+export async function missingBridge(host: Host, bridges: string[]): Promise<string | undefined> {
+  const active = await host.networks.active();
+  const networks = await Promise.all(active.map((network) => host.networks.xml(network).catch(ignoringRefusal)));
   const listed = (await host.interfaces().catch(ignoringRefusal)) ?? [];
   // Some hosts list only the interfaces in their configuration files. One that lists libvirt's own bridges lists all.
   const isComplete = networks.some((xml) => !isOnHostBridge(xml) && listed.includes(read(xml, "bridge@name") ?? ""));
-  const gone = isComplete && bridges.find((bridge) => !listed.includes(bridge));
-  return gone ? `the host has no bridge "${gone}". Put it back, or move the NIC to another` : undefined;
+  return isComplete ? bridges.find((bridge) => !listed.includes(bridge)) : undefined;
 }
 
 function isOnHostBridge(network: Element | undefined): boolean {
@@ -122,10 +130,6 @@ function isOnHostBridge(network: Element | undefined): boolean {
 /** An Open vSwitch bridge need not be an interface of the host. */
 function isPlainPort(nicOrNetwork: Element | undefined): boolean {
   return !first(nicOrNetwork, "virtualport");
-}
-
-function isMandatory(device: Element): boolean {
-  return (read(device, "source@startupPolicy") ?? "mandatory") === "mandatory";
 }
 
 function nameOf(drive: Element): string | undefined {
@@ -147,30 +151,3 @@ async function missingMachine(host: Host, domain: Element): Promise<string | und
   const example = versions.length > 0 ? `, such as "${versions.at(-1)}"` : "";
   return `this host has no machine type "${machine}" any more. Set libvirt.machine to a version that it has${example}`;
 }
-
-async function missingHostDevice(host: Host, domain: Element): Promise<string | undefined> {
-  for (const [bus, numbers] of Object.entries(DEVICE_NUMBERS)) {
-    const wanted = all(domain, "devices/hostdev")
-      .filter((device) => read(device, "@type") === bus && isMandatory(device))
-      .map((device) => numbers.map(([inDomain]) => Number(read(device, `source/${inDomain}`))))
-      .filter((each) => !each.some(Number.isNaN));
-    if (wanted.length === 0) continue;
-    const listed = (await host.devices(bus as "pci" | "usb").catch(ignoringRefusal)) ?? [];
-    const present = listed.map((device) =>
-      numbers.map(([, onHost]) => Number(read(device, `capability/${onHost}`))).join(),
-    );
-    // An empty list means that the host's devices can't be seen.
-    const gone = present.length > 0 && wanted.find((each) => !present.includes(each.join()));
-    if (gone) {
-      const id = gone.map((each) => each.toString(16)).join(":");
-      return `the host has no ${bus.toUpperCase()} device ${id}. Plug it in, or take it off the VM`;
-    }
-  }
-  return undefined;
-}
-
-/** What identifies a passed-through device, as a domain and as the host spell it. */
-const DEVICE_NUMBERS = {
-  pci: ["domain", "bus", "slot", "function"].map((part) => [`address@${part}`, part]),
-  usb: ["vendor@id", "product@id"].map((part) => [part, part]),
-};

@@ -11,15 +11,17 @@ import {
   type Settings,
 } from "../model";
 import { findNicElement } from "./devices";
-import type { Host, Network } from "./host";
+import type { Host } from "./host";
 import type { Domain } from "./observe";
 import { XmlFlag } from "./rpc/domains";
 import { Code, ignoring } from "./rpc/errors";
+import type { Network } from "./rpc/networks";
 import { vmSetting, writeSettings } from "./settings";
 import { coveredDisks, howToMerge, topOf } from "./snapshots";
 import { isLinked, type LibvirtSource } from "./sources";
 import { DEFAULT_POOL, poolOf } from "./storage";
 import { historyOf, type Uses } from "./usage";
+import { validateAttachment, validateHostDisk, validateReservation } from "./validate-devices";
 import { parseXml, read } from "./xml";
 
 // libvirt accepts many definitions that it then refuses to start. These checks find them before the VM is stopped.
@@ -58,7 +60,13 @@ export async function validateSettings(host: Host, settings: Settings, changed: 
   const knownMachine = guests.machines.includes(machine) ? machine : undefined;
   const limits = guests.types.includes(type) ? await host.limits(type, knownMachine) : undefined;
   return changed.flatMap((path) => {
-    const message = vmSetting(path).check?.(settings[path], { ...guests, type, limits });
+    const message = vmSetting(path).check?.(settings[path], {
+      ...guests,
+      type,
+      machine,
+      firmware: settings.firmware,
+      limits,
+    });
     return message ? [{ path, message }] : [];
   });
 }
@@ -80,9 +88,14 @@ async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSour
   try {
     switch (change.kind) {
       case "nic":
-        return await validateNic(host, vm, change);
+        return [...(await validateNic(host, vm, change)), ...(await validateReservation(host, vm, change))];
+      case "cdrom":
+      case "pci":
+      case "usb":
+        return await validateAttachment(host, change);
       case "disk": {
         if (!change.to || change.from) return [];
+        if (change.to.settings.device) return await validateHostDisk(host, vm, change);
         // A disk that comes back is in the pool that it was made in, which may have been renamed or removed since.
         const pool = change.to.id ? poolOf(change.to.volume ?? "") : change.to.settings.storage;
         const isAttached = vm.stored.disks.some(({ volume }) => volume === change.to?.volume);
@@ -177,7 +190,7 @@ async function validateNic(host: Host, vm: Domain, change: NicChange): Promise<P
     return isUserMode ? problem("vlan", "a session's own network can't tag. Name a libvirt.bridge") : [];
   }
 
-  const networks = await host.activeNetworks();
+  const networks = await host.networks.active();
   const network = networks.find((each) => each.name === name);
   if (!network) return problem("network", await whyNoNetwork(host, String(name), networks));
   if (!to.settings.vlan || (await canTag(host, network))) return [];
@@ -198,7 +211,7 @@ function validateMacs({ stored }: Domain, changes: Change[]): Problem[] {
 
 export async function whyNoNetwork(host: Host, name: string, active: Network[]): Promise<string> {
   const missing = `there is no active network ${JSON.stringify(name)}`;
-  if ((await host.inactiveNetworks()).some((each) => each.name === name))
+  if ((await host.networks.inactive()).some((each) => each.name === name))
     return `${missing}. To start it, ${host.advice.start({ kind: "net", name })}`;
   const names = active.map((each) => each.name).join(", ") || "none";
   return `${missing}. The active ones are: ${names}. For a host bridge, use libvirt.bridge`;
@@ -214,7 +227,7 @@ async function canTagOnBridge(host: Host, vm: Domain, mac: string | undefined): 
 
 /** As `virDomainActualNetDefValidate` decides at the start. A bridge that libvirt itself made, as for NAT, never can. */
 async function canTag(host: Host, network: Network): Promise<boolean> {
-  const xml = await host.networkXml(network);
+  const xml = await host.networks.xml(network);
   const [mode = "", port] = [read(xml, "forward@mode"), read(xml, "virtualport@type")];
   if (["hostdev", "passthrough"].includes(mode)) return true;
   // With no bridge's name, this mode means macvtap.

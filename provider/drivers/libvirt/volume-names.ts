@@ -4,7 +4,7 @@ import type { Swap } from "../model";
 
 const DISK = /^(\.(boot|disk)\d+(-\d+)?|-.+)\.(qcow2|raw)$/;
 const CLONED = /^\.(boot0|disk\d+)\.(qcow2|raw)$/;
-const SWAPPED = /^\.(boot|seed)(\d+)(-\d+)?\.(qcow2|raw|iso)$/;
+const SWAPPED = /^\.(boot|seed)(\d+)(-\d+)?\.(qcow2|raw|iso|ign)$/;
 
 /** What follows the stem in the name of a volume, which is given by its id or its path. */
 function afterStem(stem: string, volume: string): string {

@@ -60,8 +60,9 @@ export class Volumes {
   private async makeForSwap(vm: Domain, change: Replacement, reporter: Reporter): Promise<Volume> {
     const { swap } = change;
     if (change.kind === "reseed") {
-      const data = buildSeedIso(seedFiles(change.seed));
-      const id = await this.reserve(vm, swap, homeFor(vm, swap) ?? DEFAULT_POOL, "iso");
+      const { ignition } = change.seed;
+      const data = ignition ? Buffer.from(ignition) : buildSeedIso(seedFiles(change.seed));
+      const id = await this.reserve(vm, swap, homeFor(vm, swap) ?? DEFAULT_POOL, ignition ? "ign" : "iso");
       const volume = await this.make(id, { format: "raw", size: 0 }, reporter);
       await this.host.storage.upload(id, [{ offset: 0, data }]);
       return volume;

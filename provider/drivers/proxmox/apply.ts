@@ -7,27 +7,26 @@ import {
   diskAddress,
   type DiskChange,
   type GrowChange,
+  isAttachmentChange,
   type Settings,
   type SwapChange,
 } from "../model";
 import { settingsIn } from "../setting-table";
+import { printAttachment } from "./attachments";
 import type { Cluster } from "./cluster";
-import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
-import { stagingSlotFor, deliver, reimage, restoreBootDisk } from "./delivery";
+import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, volumeIn } from "./config";
+import { deliver, reimage, restoreBootDisk, stagingSlotFor } from "./delivery";
 import { bootKeys, newDiskId, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
 import { HOTPLUG_FAILED, refusal, says } from "./failures";
-import { sizeOf } from "./files";
+import { FIREWALL, Firewall } from "./firewall";
+import { firmwareEdits } from "./firmware";
+import { HA, HaEntry } from "./ha-settings";
 import { migrate } from "./migrate";
-import { joinNotes } from "./notes";
 import { type ProxmoxVm, readConfigs } from "./observe";
-import { RAW } from "./raw-settings";
-import { reseed, restoreSeed } from "./seeds";
-import { asText } from "./setting";
-import { writeSettings } from "./settings";
+import { EMPTY_CD, reseed, restoreSeed, writeDrive } from "./seeds";
+import { liftsProtection, writeSettings } from "./settings";
 import { formatForCopy, type ProxmoxSource } from "./sources";
-
-const TPM_STATE_SIZE = 4 * MIB;
 
 export async function apply(
   cluster: Cluster,
@@ -39,12 +38,6 @@ export async function apply(
   const editor = await Editor.open(cluster, vm, reporter);
   if (editor.digest !== vm.digest) throw new SteadyError("busy", "Its configuration keeps changing.");
   await new Application(editor, vm, changes).run(when);
-}
-
-/** The key of the TPM state that we detached. Its name may have been used again since, so its size has to fit too. */
-export async function detachedTpmState({ cluster, vm, current, notes: { tpm } }: Editor): Promise<string | undefined> {
-  const key = tpm && keyOf(current, tpm, UNUSED_KEY);
-  return key && (await sizeOf(cluster, vm.node, tpm)) === TPM_STATE_SIZE ? key : undefined;
 }
 
 class Application {
@@ -62,12 +55,17 @@ class Application {
 
   async run(when: "now" | "nextStart"): Promise<void> {
     const { editor, settings, changes } = this;
+    const ha = new HaEntry(editor.cluster, this.vm.vmId);
+    // HA refuses a move to a node that it doesn't allow yet.
+    if (settings.node && this.vm.ha && `${HA}nodes` in settings) await ha.setNodes([]);
+    // What ties the VM to its node has to go first.
+    if (settings.node) await this.detachFromNode();
     if (settings.node) await this.changeNode(String(settings.node));
     if ("proxmox.pool" in settings) await this.changePool(settings["proxmox.pool"]?.toString());
     for (const change of this.diskChanges) await this.changeStorage(change);
     // Protection blocks a removal even in the write that lifts it.
-    if (`${RAW}protection` in settings && !isOn(asText(settings[`${RAW}protection`] ?? false)))
-      await editor.write({ protection: undefined });
+    if (liftsProtection(settings)) await editor.write({ protection: undefined });
+    await this.changeDrives();
     await this.write(await this.edits(), when);
     if (settings.name) editor.cluster.forget(editor.vm.node);
 
@@ -76,6 +74,24 @@ class Application {
       if (change.kind === "grow") await this.grow(change);
     }
     await this.makeTemplate();
+
+    const touches = (prefix: string): boolean => Object.keys(settings).some((key) => key.startsWith(prefix));
+    if (touches(FIREWALL)) await new Firewall(editor.cluster.api, editor.vm).write(settings);
+    if (touches(HA)) await ha.write(settings, this.vm.running !== undefined);
+  }
+
+  private async detachFromNode(): Promise<void> {
+    for (const { kind, place } of this.changes.filter(isAttachmentChange).flatMap(({ from }) => from ?? []))
+      await writeDrive(this.editor, place, kind === "cdrom" ? EMPTY_CD : undefined);
+  }
+
+  /** Each has a write of its own, since Proxmox adds it to the boot order. */
+  private async changeDrives(): Promise<void> {
+    const { editor } = this;
+    for (const { from, to } of this.changes.filter(isAttachmentChange)) {
+      if (to?.kind === "cdrom") await writeDrive(editor, to.place, printAttachment(to));
+      else if (from?.kind === "cdrom") await editor.write({ [from.place]: undefined });
+    }
   }
 
   /** If a hot-plug fails, the call fails, but the change stays staged for the next start. */
@@ -144,6 +160,10 @@ class Application {
     for (const { from } of nics) if (from) edits[`net${from.slot}`] = undefined;
     for (const { to } of nics) if (to) edits[`net${to.slot}`] = printNic(to, editor.current[`net${to.slot}`]);
 
+    const hostDevices = changes.filter(isAttachmentChange).filter(({ kind }) => kind !== "cdrom");
+    for (const { from } of hostDevices) if (from) edits[from.place] = undefined;
+    for (const { to } of hostDevices) if (to) edits[to.place] = printAttachment(to);
+
     for (const { from } of diskChanges) if (from) edits[diskAddress(from)] = undefined;
     for (const change of diskChanges) {
       const { from, to } = change;
@@ -154,7 +174,11 @@ class Application {
       } else if (to) Object.assign(edits, await this.attachment(change, to));
     }
 
-    Object.assign(edits, this.bootOrderFollowing(edits), await this.firmwareVolumes());
+    Object.assign(
+      edits,
+      this.bootOrderFollowing(edits),
+      await firmwareEdits(editor, this.settings, () => this.firmwareStorage()),
+    );
     return { ...edits, ...writeSettings(this.settings, { ...editor.stored, ...edits }) };
   }
 
@@ -177,6 +201,7 @@ class Application {
     const { cluster, vm, current, stored } = editor;
     const { id, volume, settings } = disk;
     const key = diskAddress(disk);
+    if (settings.device) return { [key]: printDisk(disk, String(settings.device)) };
     const holder = volume && keyOf(stored, volume, DRIVE_KEY);
     const detached = keyOf(current, volume, /^(unused|ide|sata|scsi|virtio)\d+$/) ?? ownerOf(volume) !== vm.vmId;
     if (volume && !holder && detached) return { [key]: printDisk(disk, volume) };
@@ -201,27 +226,12 @@ class Application {
     return allocate(`0,import-from=${original}`, format ?? (await formatForCopy(cluster, vm.node, original, storage)));
   }
 
-  /** UEFI variables outlive a change to BIOS, and a TPM's state its removal, so that going back loses no key. */
-  private async firmwareVolumes(): Promise<Config> {
-    const { editor, settings, vm } = this;
-    const firmwareStorage = async (): Promise<string> => {
-      const disk = vm.stored.disks[0] ?? this.diskChanges[0]?.to;
-      return String(disk?.settings.storage ?? (await editor.cluster.defaultStorage(editor.vm.node)));
-    };
-    const edits: Config = {};
-    if (settings.firmware === "uefi" && !editor.stored.efidisk0)
-      edits.efidisk0 = `${await firmwareStorage()}:1,efitype=4m`;
-    if (settings.tpm === false && editor.stored.tpmstate0) {
-      edits.tpmstate0 = undefined;
-      edits.description = joinNotes({ ...editor.notes, tpm: volumeIn(editor.stored, "tpmstate0") });
-    }
-    if (settings.tpm && !editor.stored.tpmstate0) {
-      const volume = (await detachedTpmState(editor)) ? editor.notes.tpm : `${await firmwareStorage()}:1`;
-      // A removal that was only staged is withdrawn.
-      edits.tpmstate0 = editor.current.tpmstate0 ?? `${volume},version=v2.0`;
-      edits.description = joinNotes({ ...editor.notes, tpm: undefined });
-    }
-    return edits;
+  private async firmwareStorage(): Promise<string> {
+    const { cluster, vm } = this.editor;
+    const disks = [...this.vm.stored.disks, ...this.diskChanges.flatMap(({ to }) => to ?? [])];
+    return String(
+      disks.find(({ settings }) => settings.storage)?.settings.storage ?? (await cluster.defaultStorage(vm.node)),
+    );
   }
 
   /** A disk that is imported into a template is not made a base volume, and linked clones need that. */

@@ -1,3 +1,4 @@
+import type { z } from "zod";
 import { failedAs } from "../../errors";
 import type { Clock } from "../../time";
 import { Listing, listings } from "../listing";
@@ -6,7 +7,7 @@ import type { Config } from "./config";
 import type { ProxmoxConnection } from "./connection";
 import { ignoring, refusal } from "./failures";
 import * as replies from "./replies";
-import type { Grants, GuestRow, MemberRow, NodeRow, StorageRow, TaskRow, VmRow } from "./replies";
+import type { Grants, GuestRow, HaResourceRow, MemberRow, NodeRow, StorageRow, TaskRow, VmRow } from "./replies";
 import { readHoldings } from "./snapshots";
 import { Tasks } from "./tasks";
 
@@ -34,10 +35,16 @@ export class Cluster {
   readonly nodes: Listing<NodeRow[]>;
   readonly pools: Listing<{ poolid: string }[]>;
   readonly members: Listing<MemberRow[]>;
+  readonly version: Listing<string>;
+  readonly haResources: Listing<HaResourceRow[]>;
+  readonly haRules: Listing<z.infer<typeof replies.HA_RULES>>;
+  readonly haGroups: Listing<z.infer<typeof replies.HA_GROUPS>>;
+  /** By the path of a storage's content. */
+  readonly isosOn: (path: string) => Listing<z.infer<typeof replies.VOLUMES>>;
   readonly vmsOn: (node: string) => Listing<VmRow[]>;
   readonly tasksOn: (node: string) => Listing<TaskRow[]>;
   readonly storagesOn: (node: string) => Listing<StorageRow[]>;
-  readonly bridgesOn: (node: string) => Listing<{ iface: string }[]>;
+  readonly bridgesOn: (node: string) => Listing<z.infer<typeof replies.BRIDGES>>;
   readonly machinesOn: (node: string) => Listing<{ version: string }[]>;
   /** By a VM's path, every config through which it can refer to a volume. */
   readonly holdingsOf: (path: string) => Listing<Config[]>;
@@ -45,6 +52,9 @@ export class Cluster {
   readonly grantsAt: (path: string) => Listing<Grants>;
   /** The ids that this process has tried to make a VM under. */
   readonly triedIds = new Set<number>();
+  /** The disks of a host that this process has planned to attach, each with its VM's name. */
+  readonly promisedDisks = new Map<string, string>();
+  private readonly holdings = new Map<string, Listing<Config[]>>();
 
   constructor(
     readonly connection: ProxmoxConnection,
@@ -59,6 +69,11 @@ export class Cluster {
     this.nodes = new Listing(clock, () => api.get("/nodes", replies.NODES));
     this.pools = new Listing(clock, () => api.get("/pools", replies.POOLS));
     this.members = new Listing(clock, () => api.get("/cluster/status", replies.MEMBERS));
+    this.version = new Listing(clock, async () => (await api.get("/version", replies.VERSION)).version);
+    this.haResources = new Listing(clock, () => api.get("/cluster/ha/resources", replies.HA_RESOURCES));
+    this.haRules = new Listing(clock, () => api.get("/cluster/ha/rules", replies.HA_RULES));
+    this.haGroups = new Listing(clock, () => api.get("/cluster/ha/groups", replies.HA_GROUPS));
+    this.isosOn = listings(clock, (path) => api.get(path, replies.VOLUMES, { content: "iso" }));
     this.vmsOn = listings(clock, (node) => api.get(route`/nodes/${node}/qemu`, replies.VMS));
     this.tasksOn = listings(clock, (node) => this.tasks.list(node, { source: "active" }));
     this.storagesOn = listings(clock, (node) =>
@@ -70,7 +85,7 @@ export class Cluster {
     this.machinesOn = listings(clock, (node) =>
       api.get(route`/nodes/${node}/capabilities/qemu/machines`, replies.MACHINES),
     );
-    this.holdingsOf = listings(clock, (path) => readHoldings(api, path));
+    this.holdingsOf = listings(clock, (path) => readHoldings(api, path), this.holdings);
     this.grantsAt = listings(clock, (path) =>
       api.get("/access/permissions", replies.GRANTS, { path: path || undefined }),
     );
@@ -126,6 +141,10 @@ export class Cluster {
     if (chosen) return chosen;
     const offer = only ? `Choose one of ${[only, ...others].join(", ")}` : "This login sees none that takes disks";
     throw refusal(`storage: is required on ${node}. ${offer}.`);
+  }
+
+  forgetHoldings(): void {
+    this.holdings.clear();
   }
 
   /** Call it when a VM has been made, moved, renamed or removed. */

@@ -19,6 +19,8 @@ export const DEFAULTS: Config = {
   memory: "512",
   onboot: "0",
   ostype: "other",
+  protection: "0",
+  scsihw: "lsi",
   sockets: "1",
   vga: "std",
 };
@@ -55,6 +57,10 @@ export function headOf(config: Config, key: string): string {
 
 export function isOn(text: string | undefined): boolean {
   return /^(1|on|yes|true)$/i.test(text ?? "");
+}
+
+export function hasEnrolledKeys(efiDisk: string | undefined): boolean {
+  return isOn(parseProperties(efiDisk)["pre-enrolled-keys"]);
 }
 
 /** Proxmox compares values as text, so another spelling of the same value would wait for a restart. */

@@ -39,10 +39,17 @@ export function memoryEffect({ from, to }: SettingChange, vm: ObservedVm): Effec
   return Number(to) > Number(from) ? LIVE : OFFLINE;
 }
 
+/** Proxmox gives a running guest a new target at once, so one above its present memory has to wait until it is off. */
+export function balloonEffect({ from, to }: SettingChange, vm: ObservedVm): Effect {
+  if (Number(to) > Number(vm.running?.settings.memory) && !hotplugs(vm, "memory")) return OFFLINE;
+  return (from === 0) === (to === 0) ? LIVE : STAGED;
+}
+
 export function memoryProblem(to: Value, after: After): string | undefined {
   if (Number(to) % MIB !== 0 || Number(to) < 16 * MIB) return "must be a whole number of MiB, and at least 16";
-  const balloon = Number(after(`${RAW}balloon`) ?? 0) * MIB;
-  if (balloon > Number(to)) return `is below the VM's balloon, ${formatSize(balloon)}: lower ${RAW}balloon`;
+  // The program may lower it under either name, and the other then still has the old value.
+  const balloon = Math.min(Number(after(`${RAW}balloon`) ?? 0) * MIB, Number(after("proxmox.balloon") ?? Infinity));
+  if (balloon > Number(to)) return `is below the VM's balloon, ${formatSize(balloon)}: lower proxmox.balloon`;
   return pluggableMemoryProblem(after);
 }
 

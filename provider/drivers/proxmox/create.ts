@@ -7,16 +7,22 @@ import type { Cluster } from "./cluster";
 import { type Config, DRAFT } from "./config";
 import { Editor } from "./editor";
 import { refusal } from "./failures";
+import { preferredNodes } from "./ha-nodes";
+import { HA } from "./ha-settings";
 import { modelOf, type ProxmoxVm } from "./observe";
 import { rules } from "./rules";
 import { splitNotes } from "./notes";
+import { asList } from "./setting";
 import { type CloneRoute, linkedFormat, type ProxmoxSource, routeFor } from "./sources";
 import { nodeProblem, poolProblem, storageProblem } from "./validate";
 
 type Request = Omit<NewVm<ProxmoxSource>, "nics">;
 
-function declaredNode({ connection }: Cluster, { settings }: Request): string | undefined {
-  return (settings.node as string | undefined) ?? connection.node;
+function declaredNode({ connection }: Cluster, { settings, source }: Request): string | undefined {
+  // Made anywhere else, it would have to be moved by HA, which can't move every VM.
+  const preferred = preferredNodes(asList(settings[`${HA}nodes`]));
+  const forHa = preferred.find((node) => node === (connection.node ?? source?.node)) ?? preferred[0];
+  return (settings.node as string | undefined) ?? forHa ?? connection.node;
 }
 
 function routeOf(cluster: Cluster, request: Request): Promise<CloneRoute> | undefined {
@@ -45,7 +51,7 @@ export async function draft(cluster: Cluster, request: Request): Promise<Proxmox
   if (vmId && !(await cluster.isFree(vmId))) throw refusal(idTaken(vmId));
 
   const config: Config = { ...(cloning?.config ?? BLANK), name, description, template: undefined };
-  const stored = modelOf(config, { node, vmId: cloning?.source.vmId ?? "" }, pool);
+  const stored = modelOf(config, { node, vmId: cloning?.source.vmId ?? "", pool });
   stored.settings["proxmox.vmId"] = vmId;
   if (cloning) stored.disks = stored.disks.map((disk) => clonedDisk(disk, cloning));
   // Nobody chose Proxmox's defaults of one core and 512 MiB, so the program has to give these.
@@ -68,7 +74,12 @@ export async function draft(cluster: Cluster, request: Request): Promise<Proxmox
   const checks = [...new Set(storages)].map(async (each) =>
     at("storage", await storageProblem(cluster, node, each, request.bootDisk?.settings?.["proxmox.format"])),
   );
+  const hostDisk = stored.disks.find(({ settings }) => settings.device)?.volume;
   refuseIfAny([
+    ...at(
+      "source",
+      hostDisk && `has ${hostDisk}, a disk of its host, which Proxmox can't clone. Detach it there first`,
+    ),
     ...at("name", naming.when === "never" ? naming.reason : undefined),
     ...at("proxmox.pool", pool && (await poolProblem(cluster, pool))),
     ...(await Promise.all(checks)).flat(),

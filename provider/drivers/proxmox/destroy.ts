@@ -1,18 +1,19 @@
 import type { Reporter } from "../contract";
 import { type Disk, diskAddress, type Leftover } from "../model";
 import { route } from "./api";
-import { detachedTpmState } from "./apply";
-import { type Cluster, vmPath } from "./cluster";
+import { type Cluster, unlessDenied, vmPath } from "./cluster";
 import { isBase, isOn, keysLike, ownerOf, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { isStagingSlot } from "./delivery";
 import { Editor, movedAway } from "./editor";
 import { NO_SUCH_VM, refusal, says } from "./failures";
 import { filesNamed, removeFiles } from "./files";
+import { detachedFirmwareVolumes } from "./firmware";
+import { HaEntry } from "./ha-settings";
 import { provenDisksOf } from "./leftovers";
 import { liveRows, type ProxmoxVm } from "./observe";
+import { RAW } from "./raw-settings";
 import { VOLUMES } from "./replies";
 import { EMPTY_CD, seedPrefix, uploadedSeed } from "./seeds";
-import { RAW } from "./raw-settings";
 import { otherUsers } from "./usage";
 
 /** Proxmox erases every volume that is named after the VM and listed in its config, whoever put it there. */
@@ -27,7 +28,7 @@ export async function validateDestroy(
   leftovers: Leftover[] = [],
 ): Promise<string | undefined> {
   if (isOn(vm.stored.settings[`${RAW}protection`]?.toString())) {
-    return `It is protected. Turn that off under its Options, or with \`qm set ${vm.vmId} --protection 0\` on ${vm.node}.`;
+    return `It is protected. Set proxmox.protection to false first, or turn that off with \`qm set ${vm.vmId} --protection 0\` on ${vm.node}.`;
   }
   const foreign = foreignDisksAtRisk(vm, ours).map(diskAddress);
   if (foreign.length > 0 && (ours.length === 0 || vm.power === "saved")) {
@@ -97,6 +98,7 @@ export async function destroy(
   } finally {
     cluster.forget(vm.node);
   }
+  if (vm.ha) await new HaEntry(cluster, vm.vmId).removeOwnGroup().catch(unlessDenied);
 }
 
 /**
@@ -104,7 +106,7 @@ export async function destroy(
  * own is the one way to make the VM forget it.
  */
 async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[], leftovers: Leftover[]): Promise<void> {
-  const tpmState = await detachedTpmState(editor);
+  const firmware = await detachedFirmwareVolumes(editor);
   await editor.write(Object.fromEntries(foreignDisksAtRisk(vm, ours).map((disk) => [diskAddress(disk), undefined])));
   // A leftover that is still here is held by a snapshot, and goes together with that.
   const own = [...ours.map(({ volume }) => volume), ...(await provenDisksOf(editor, leftovers))];
@@ -112,7 +114,7 @@ async function spareForeignDisks(editor: Editor, vm: ProxmoxVm, ours: Disk[], le
   const unused = keysLike(current, UNUSED_KEY).filter(
     (key) => !isStagingSlot(key) && !own.includes(volumeIn(current, key)),
   );
-  const foreign = unused.filter((key) => key !== tpmState);
+  const foreign = unused.filter((key) => !firmware.includes(key));
   const volumes = foreign.map((key) => volumeIn(current, key)).join(", ");
   if (foreign.length === 0) return;
   if (!own[0])

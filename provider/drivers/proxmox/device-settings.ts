@@ -4,6 +4,7 @@ import type { Disk, Nic, Settings, Value } from "../model";
 import type { DiskSettingKey, NicSettingKey } from "../setting-table";
 import { isOn, parseProperties, printProperties, type Properties, storageOf } from "./config";
 import type { diskOptions, nicOptions } from "./options";
+import { asList } from "./setting";
 
 export const DEFAULT_BRIDGE = "vmbr0";
 /** Holds the options that no argument covers, so that an edit or a rollback keeps them. */
@@ -35,6 +36,17 @@ export const DISK_SETTINGS = {
     write: { cannot: "it is a part of the volume's name, and changes with a move" },
     live: true,
   },
+  device: {
+    property: "",
+    read: (path) => (path?.startsWith("/dev/") ? path : undefined),
+    write: { cannot: "it stands in place of a volume" },
+    live: false,
+    problem: ({ settings }, from) =>
+      from !== undefined &&
+      from.settings.device !== settings.device &&
+      "can't change. Declare the other disk under a new key",
+  },
+  serial: { property: "serial", read: (serial) => serial, write: asIs, live: false },
   "proxmox.format": {
     property: "format",
     read: (format, volume) => /\.(qcow2|vmdk)$/.exec(volume)?.[1] ?? format ?? "raw",
@@ -104,6 +116,12 @@ export const NIC_SETTINGS = {
       model !== "virtio" && mtu !== undefined && 'works only with the model "virtio"',
   },
   "proxmox.queues": { property: "queues", ...count, live: false },
+  "proxmox.trunks": {
+    property: "trunks",
+    read: (text) => text?.split(";") ?? [],
+    write: (vlans) => asList(vlans).join(";") || undefined,
+    live: true,
+  },
 } satisfies Record<NicSettingKey<"proxmox", typeof nicOptions>, DeviceSetting<Nic>>;
 
 export function readDeviceSettings<Of>(table: Table<Of>, properties: Properties): Settings {

@@ -84,7 +84,7 @@ function readDisk(config: Config, key: string, { node, vmId }: Owner, idsInSeria
     slot: Number(slot),
     size: bytesIn(size),
     ...(isLinked(volume) && { linked: true }),
-    settings: readDeviceSettings(DISK_SETTINGS, { ...properties, serial: id ? undefined : serial }),
+    settings: readDeviceSettings(DISK_SETTINGS, properties),
   };
 }
 
@@ -106,7 +106,7 @@ function diskKeys(config: Config): string[] {
 export function printDisk(disk: Disk, volume: string): string {
   const { id, settings } = disk;
   // Release 0.1.0 gave a disk with no serial number its slot for an id.
-  const needsSerial = id && !disk.home && id !== diskAddress(disk) && id !== disk.volume;
+  const needsSerial = id && !settings.serial && !disk.home && id !== diskAddress(disk) && id !== disk.volume;
   return printProperties({
     "": volume,
     ...writeDeviceSettings(DISK_SETTINGS, settings),

@@ -4,13 +4,17 @@ import { apply } from "./apply";
 import { Cluster } from "./cluster";
 import type { ProxmoxConnection } from "./connection";
 import { create, draft } from "./create";
+import { declarable } from "./declarable";
 import { prepareBootDisk } from "./delivery";
 import { destroy, validateDestroy } from "./destroy";
 import { Editor, retryWhileBusy, writeRecord } from "./editor";
 import { Images } from "./images";
+import { inventoryOf } from "./inventory";
+import { Isos } from "./isos";
 import { erase, usersOf } from "./leftovers";
 import { crowdedNotes } from "./notes";
 import { find, list, observe, type ProxmoxVm } from "./observe";
+import { withOutsideSettings } from "./outside-settings";
 import { Power } from "./power";
 import { rules } from "./rules";
 import { type ProxmoxSource, resolveSource } from "./sources";
@@ -26,6 +30,8 @@ export function openProxmox(connection: ProxmoxConnection, clock: Clock): Driver
     identity: () => cluster.identity(),
     vms: vmDriver(cluster),
     images: new Images(cluster),
+    isos: new Isos(cluster),
+    inventory: inventoryOf(cluster),
     tokens: new Tokens(cluster.api),
     survey: () => survey(cluster),
     close: async () => cluster.api.close(),
@@ -36,7 +42,12 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
   const power = new Power(cluster);
   return {
     ...rules,
-    observe: (vm) => observe(cluster, vm),
+    async observe(earlier) {
+      const vm = await observe(cluster, earlier);
+      return vm && withOutsideSettings(cluster, vm, Object.keys(earlier.stored?.settings ?? {}));
+    },
+    withSettings: (vm, keys) => withOutsideSettings(cluster, vm, keys),
+    declarable: (vm) => declarable(cluster, vm),
     find: (nameOrId, options) => find(cluster, nameOrId, options),
     list: () => list(cluster),
     resolveSource: (query) => resolveSource(cluster, query),
@@ -62,6 +73,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     forceOff: (vm) => power.forceOff(vm),
     addresses: (vm) => power.addresses(vm),
 
+    awaitDeletion: (vm) => cluster.tasks.idle(vm, undefined, /^qmdestroy$/),
     validateDestroy: (vm, ours, leftovers) => validateDestroy(cluster, vm, ours, leftovers),
     destroy: (vm, ours, reporter, leftovers) => destroy(cluster, vm, ours, reporter, leftovers),
   };

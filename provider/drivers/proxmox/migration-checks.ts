@@ -1,23 +1,30 @@
-import { type Change, pathOf } from "../model";
+import { type Change, isAttachmentChange, pathOf } from "../model";
+import { plugsUsb, readAttachments } from "./attachments";
 import type { Cluster } from "./cluster";
 import { isLinked, keysLike, storageOf, VOLUME_KEY, volumeIn } from "./config";
 import { linkedClones } from "./destroy";
+import { OTHER } from "./device-settings";
 import { isCd, isCloudInitDrive } from "./devices";
 import { type ProxmoxVm, readConfigs } from "./observe";
-import { uploadedSeed } from "./seeds";
 import { isHostDevice, RAW } from "./raw-settings";
+import { uploadedSeed } from "./seeds";
+import { mappingObstacle } from "./validate-devices";
 
 /** What ties a VM to its node, so that Proxmox would refuse to migrate it, whether it runs or not. */
 export async function migrationObstacle(
   cluster: Cluster,
   vm: ProxmoxVm,
+  target: string,
   changes: Change[],
 ): Promise<string | undefined> {
   const [{ current }, storages] = await Promise.all([readConfigs(cluster, vm), cluster.storagesOn(vm.node).recent()]);
   const isLocal = (volume: string | undefined): boolean =>
     storages.some(({ storage, shared }) => !shared && storage === storageOf(volume));
   const local = keysLike(current, VOLUME_KEY).filter((key) => isLocal(volumeIn(current, key)));
-  const isKept = (key: string): boolean => !changes.some((change) => pathOf(change) === RAW + key);
+  const isKept = (key: string): boolean =>
+    !changes.some(
+      (change) => pathOf(change) === RAW + key || (isAttachmentChange(change) && change.from?.place === key),
+    );
 
   const linked = local.filter((key) => isLinked(volumeIn(current, key)));
   if (linked.length > 0) {
@@ -35,9 +42,22 @@ export async function migrationObstacle(
   if (cd)
     return `Proxmox can't migrate a VM with ${volumeIn(current, cd)} in ${cd}, which only ${vm.node} has. Eject it first`;
 
-  const device = Object.keys(current).find((key) => isKept(key) && isHostDevice(key, current[key]));
+  // A running VM is moved before the restart that takes a device from it.
+  const comesAlong = (key: string): boolean =>
+    isKept(key) || (vm.running !== undefined && !(key.startsWith("usb") && plugsUsb(vm)));
+  const device = Object.keys(current).find((key) => comesAlong(key) && isHostDevice(key, current[key]));
   if (device)
     return `Proxmox can't migrate a VM with ${device}, a device of ${vm.node}. Remove it first, or use a mapping`;
+
+  for (const mapped of readAttachments(current).filter(
+    ({ place, settings }) => settings.mapping && comesAlong(place),
+  )) {
+    const problem = await mappingObstacle(cluster, target, mapped, vm.running !== undefined);
+    if (problem) return problem;
+  }
+
+  const disk = vm.stored.disks.find(({ settings }) => settings.device && !/\bshared=1/.test(String(settings[OTHER])));
+  if (disk) return `Proxmox can't migrate a VM with ${disk.volume}, a disk of ${vm.node}. Remove it first`;
 
   const clones = await linkedClones(
     cluster,

@@ -14,18 +14,25 @@ export interface Notes {
   toErase?: string;
   /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
   tpm?: string;
+  /** The drive with the UEFI variables that we detached when Secure Boot was turned on or off. */
+  efi?: string;
 }
 
 const TO_ERASE = /\s*<!-- steadyvm-erase:(\S+) -->/;
 const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/;
+const EFI = /\s*<!-- steadyvm-efi:(\S+) -->/;
 
 export function splitNotes(field = ""): Notes {
-  const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, ""));
-  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: TPM.exec(field)?.[1] };
+  const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, "").replace(EFI, ""));
+  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: TPM.exec(field)?.[1], efi: EFI.exec(field)?.[1] };
 }
 
-export function joinNotes({ toErase, tpm, ...shared }: Notes): string | undefined {
-  const marks = [toErase && `<!-- steadyvm-erase:${toErase} -->`, tpm && `<!-- steadyvm-tpm:${tpm} -->`];
+export function joinNotes({ toErase, tpm, efi, ...shared }: Notes): string | undefined {
+  const marks = [
+    toErase && `<!-- steadyvm-erase:${toErase} -->`,
+    tpm && `<!-- steadyvm-tpm:${tpm} -->`,
+    efi && `<!-- steadyvm-efi:${efi} -->`,
+  ];
   return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
 }
 

@@ -6,14 +6,16 @@ import type { ListedVm, Reporter, Search } from "../contract";
 import { lazily } from "../listing";
 import type { ObservedVm, Power, VmConfig, VmRef } from "../model";
 import { route } from "./api";
+import { readAttachments } from "./attachments";
 import { type Cluster, type Place, vmPath } from "./cluster";
 import { type Config, keysLike, parseProperties, storageOf, UNUSED_KEY, volumeIn } from "./config";
 import { readDisks, readNics, seedKey } from "./devices";
 import { NO_SUCH_VM, ProxmoxError, says } from "./failures";
 import { splitNotes } from "./notes";
-import { hasOwnDrive, savedAddresses } from "./own-drive";
+import { hasOwnDrive, savedKeys } from "./own-drive";
 import type { VmFacts } from "./platform";
 import { type GuestRow, PENDING, type Status, STATUS, type VmRow, VMS } from "./replies";
+import type { Whereabouts } from "./setting";
 import { readSettings } from "./settings";
 import { LONGEST_TASK } from "./tasks";
 
@@ -77,21 +79,23 @@ export function uuidOf(config: Config, vmId: string): string {
   return uuid ?? hash().replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, "$1-$2-$3-$4-$5");
 }
 
-/** As `key=volume`. Proxmox's own drive is given as the request that makes it again, a space, and its addresses. */
+/** As `key=volume`. Proxmox's own drive is given as the request that makes it again, and then its keys. */
 function seedIn(config: Config): string | undefined {
   const key = seedKey(config);
   if (!key) return undefined;
   const volume = volumeIn(config, key);
-  return `${key}=${hasOwnDrive(config) ? `${storageOf(volume)}:cloudinit ${savedAddresses(config)}` : volume}`;
+  return `${key}=${hasOwnDrive(config) ? `${storageOf(volume)}:cloudinit ${savedKeys(config)}` : volume}`;
 }
 
-export function modelOf(config: Config, { node, vmId }: Place, pool?: string): VmConfig {
+export function modelOf(config: Config, whereabouts: Whereabouts): VmConfig {
+  const attachments = readAttachments(config);
   const seed = seedIn(config);
-  const devices = { disks: readDisks(config, { node, vmId }), nics: readNics(config) };
+  const devices = { disks: readDisks(config, whereabouts), nics: readNics(config) };
   const detached = keysLike(config, UNUSED_KEY).flatMap((key) => volumeIn(config, key) ?? []);
   return {
-    settings: readSettings(config, { node, vmId, pool }),
+    settings: readSettings(config, whereabouts),
     ...devices,
+    ...(attachments.length > 0 && { attachments }),
     ...(seed && { seed }),
     ...(detached.length > 0 && { detached }),
   };
@@ -122,8 +126,9 @@ async function read(cluster: Cluster, { node, vmid, pool }: GuestRow, listed?: S
     lock && lock !== "suspended"
       ? `locked (${lock})`
       : ha && /^(migrate|relocate|fence|recovery)$/.test(ha) && `in the HA state ${ha}`;
-  const model = modelOf(stored, place, pool);
-  const guest = (): VmConfig => (isDeepStrictEqual(current, stored) ? model : modelOf(current, place, pool));
+  const whereabouts = { ...place, pool, underHa: ha !== undefined };
+  const model = modelOf(stored, whereabouts);
+  const guest = (): VmConfig => (isDeepStrictEqual(current, stored) ? model : modelOf(current, whereabouts));
   const power = powerOf(place.vmId, status, current);
   const hasGuest = status.status === "running" && power !== "stopped";
   const vm = {

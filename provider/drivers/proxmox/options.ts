@@ -1,8 +1,10 @@
 // The arguments that only Proxmox VE has.
 import { z } from "zod";
-import { block, optional } from "../../schema/declare";
+import { block, optional, withDefault, withType } from "../../schema/declare";
 import { cacheMode } from "../../schema/hardware";
-import { integer, line, listOf, oneOf } from "../../schema/scalars";
+import { integer, line, listOf, Mistake, nameOrId, normalised, oneOf, size } from "../../schema/scalars";
+import { firewallBlock } from "./firewall-options";
+import { nodeIn, plainEntry } from "./ha-nodes";
 
 const hotplug = listOf(oneOf("network", "disk", "cpu", "memory", "usb", "cloudinit")).transform((kinds) =>
   [...new Set(kinds)].sort(),
@@ -19,6 +21,35 @@ const startup = block(
     downDelay: optional(integer(0, 999_999), "Seconds to wait for it to shut down. Default: 180."),
   },
 );
+
+const haNode = line.refine(
+  (text) => /^[a-z\d][a-z\d.-]*(:\d{1,4})?$/i.test(text),
+  'must be a node, or one with its priority, as in "pve1:2"',
+);
+
+const ha = block("HaArgs", "A VM's place in Proxmox's HA. What is left out stays as it is. All of it changes live.", {
+  enabled: withDefault(z.boolean(), true, "Default: `true`. `false` takes the VM out of HA."),
+  nodes: optional(
+    listOf(haNode)
+      .transform((nodes) => [...new Set(nodes.map(plainEntry))].sort())
+      .refine((nodes) => new Set(nodes.map(nodeIn)).size === nodes.length, "gives a node two priorities"),
+    'The only nodes that it may run on, each with a priority if you like, as in `"pve1:2"`. HA migrates a VM that is elsewhere. `[]` means any.',
+  ),
+  maxRestart: optional(integer(0, 10), "How often a failed start is tried again on the same node. Default: 1."),
+  maxRelocate: optional(integer(0, 10), "How many other nodes are tried then. Default: 1."),
+});
+
+const balloon = withType(
+  z.union([z.literal(false).transform(() => 0), z.literal(0), size], "must be a size, or false"),
+  "Size | false",
+);
+
+const vlanRange = normalised(nameOrId, (typed) => {
+  const ends = typed.split("-").map((each) => (/^\s*\d+\s*$/.test(each) ? Number(each) : NaN));
+  if (ends.length > 2 || !ends.every((id) => id >= 1 && id <= 4094) || ends[0]! >= (ends[1] ?? Infinity))
+    throw new Mistake('must be a VLAN from 1 to 4094, or a range such as "100-199"');
+  return ends.join("-");
+});
 
 export const vmOptions = block("ProxmoxVmArgs", "What only Proxmox VE has. Each defaults to the source's value.", {
   vmId: optional(integer(100, 999_999_999), "Its number. Default: the next free one. It can't change."),
@@ -42,13 +73,21 @@ export const vmOptions = block("ProxmoxVmArgs", "What only Proxmox VE has. Each 
     startup,
     "Its turn when its node starts or shuts down. It takes `Sys.Modify` on `/`. Changes live.",
   ),
+  scsiController: optional(
+    oneOf("virtio-scsi-single", "virtio-scsi-pci", "lsi", "lsi53c810", "megasas", "pvscsi"),
+    'A new VM has `"virtio-scsi-single"`. A change restarts.',
+  ),
+  balloon: optional(
+    balloon,
+    "The least memory that the guest keeps when its node runs short, or `false` for no balloon. Changes live, but to or from `false` it restarts.",
+  ),
+  protection: optional(z.boolean(), "Makes Proxmox refuse to remove the VM or any of its drives. Changes live."),
+  ha: optional(ha, "Puts the VM under HA: `{}` is enough. It takes `Sys.Console` and `Sys.Audit` on `/`."),
+  firewall: optional(firewallBlock, "Its own firewall's options and rules."),
   config: optional(
     rawConfig,
-    "Raw keys of the VM's config, such as `hostpci0`. A change restarts, unless Proxmox applies that key at once.",
+    "Raw keys of the VM's config, such as `watchdog`. A change restarts, unless Proxmox applies that key at once.",
   ),
-}).refine((options) => !options.startup || options.config?.startup === undefined, {
-  path: ["config", "startup"],
-  error: "can't be combined with proxmox.startup: keep one of them",
 });
 
 export const diskOptions = block(
@@ -68,4 +107,8 @@ export const nicOptions = block("ProxmoxNicArgs", "A NIC's options on Proxmox VE
   firewall: optional(z.boolean(), "Put it behind Proxmox's firewall. Default: `false`. Changes live."),
   mtu: optional(integer(1, 65520), "Default: 1500, or on version 9 the bridge's. A change restarts."),
   queues: optional(integer(0, 64), "Its packet queues. Default: one. A change restarts."),
+  trunks: optional(
+    listOf(vlanRange),
+    'The only VLANs that reach the guest with their tags, such as `[10, "100-199"]`. `[]` means all. Changes live.',
+  ),
 });

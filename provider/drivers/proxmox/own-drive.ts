@@ -1,27 +1,27 @@
-// Proxmox's own cloud-init drive, which it builds from config keys. The API doesn't give out the password there, so a
-// seed of ours can't carry a template's login over. Addresses alone are therefore written as that drive's keys.
+// Proxmox's own cloud-init drive, which it builds from config keys at each cold start.
+
 import type { Seed, SeedNic } from "../../cloud-init/seed";
+import { asJson } from "../../schema/paths";
 import { type Config, keysLike, parseProperties, printProperties, volumeIn } from "./config";
 import { isCloudInitDrive, readNics, seedKey } from "./devices";
 
 const ADDRESS_KEY = /^ipconfig\d+$/;
-const LOGIN_KEYS = ["ciuser", "cipassword", "sshkeys"];
+const OTHER_KEYS = ["ciuser", "cipassword", "sshkeys", "nameserver", "searchdomain"];
 
 export function hasOwnDrive(config: Config): boolean {
   const key = seedKey(config);
   return key !== undefined && isCloudInitDrive(volumeIn(config, key));
 }
 
-/** Whether a seed says nothing but addresses, to a VM whose own drive gives a login and takes addresses. */
-export function fitsOwnDrive(
+/** The API doesn't give out the drive's password, so a seed of ours couldn't carry a template's login over. */
+export function usesOwnDrive(
   { instanceId: _id, rerun: _rerun, hostname, nics, ...declared }: Seed,
   config: Config,
 ): boolean {
-  const custom = parseProperties(config.cicustom);
-  const givesLogin = LOGIN_KEYS.some((key) => config[key]) || custom.user !== undefined;
+  if (declared.via) return declared.via === "platform";
   const addressesAlone =
     nics.length > 0 && hostname === config.name && Object.values(declared).every((value) => value === undefined);
-  return hasOwnDrive(config) && givesLogin && !custom.network && addressesAlone;
+  return hasOwnDrive(config) && !parseProperties(config.cicustom).network && addressesAlone;
 }
 
 function printAddresses({ ipv4, ipv6 }: SeedNic): string {
@@ -34,22 +34,38 @@ function replacingAddresses(config: Config, addresses: Config): Config {
   return { ...Object.fromEntries(keysLike(config, ADDRESS_KEY).map((key) => [key, undefined])), ...addresses };
 }
 
-export function addressEdits({ nics }: Seed, config: Config): Config {
+/** What a seed leaves out stays as it is, as a template's login does. */
+export function keysFor({ nics, user, password, sshKeys, dns }: Seed, config: Config): Config {
   const slotOf = (nic: SeedNic): number => readNics(config).find(({ mac }) => mac === nic.mac)?.slot ?? nic.slot;
-  return replacingAddresses(
-    config,
-    Object.fromEntries(nics.map((nic) => [`ipconfig${slotOf(nic)}`, printAddresses(nic)])),
-  );
+  const addresses = Object.fromEntries(nics.map((nic) => [`ipconfig${slotOf(nic)}`, printAddresses(nic)]));
+  // With no address at all, the drive would leave the guest with no network.
+  const fallback = keysLike(config, ADDRESS_KEY).length === 0 && config.net0 && { ipconfig0: "ip=dhcp" };
+  const given = {
+    ciuser: user,
+    cipassword: password,
+    // Proxmox takes none of the marks that `encodeURIComponent` leaves.
+    sshkeys:
+      sshKeys &&
+      encodeURIComponent(sshKeys.join("\n")).replace(/[!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16)}`),
+    nameserver: dns?.servers?.join(" "),
+    searchdomain: dns?.search?.join(" "),
+  };
+  return { ...(nics.length > 0 ? replacingAddresses(config, addresses) : fallback), ...asJson(given) };
 }
 
-/** The drive's addresses as one text, which `restoringAddresses` reads. */
-export function savedAddresses(config: Config): string {
-  return keysLike(config, ADDRESS_KEY)
-    .map((key) => `${key}:${config[key]}`)
-    .join(";");
+/** The drive's keys as two words, which `restoringKeys` reads: its addresses, and the rest. A password reads as "*". */
+export function savedKeys(config: Config): string {
+  const addresses = keysLike(config, ADDRESS_KEY).map((key) => `${key}:${config[key]}`);
+  const others = OTHER_KEYS.map((key): [string, string] => [key, config[key] ?? ""]);
+  return `${addresses.join(";")} ${new URLSearchParams(others).toString()}`;
 }
 
-export function restoringAddresses(saved: string, config: Config): Config {
-  const pairs = [...saved.matchAll(/(ipconfig\d+):([^;]*)/g)].map(([, key = "", value]) => [key, value] as const);
-  return replacingAddresses(config, Object.fromEntries(pairs));
+/** A password that we have replaced can't be put back. Release 0.1.0 saved only the addresses. */
+export function restoringKeys([addresses = "", others]: string[], config: Config): Config {
+  const pairs = [...addresses.matchAll(/(ipconfig\d+):([^;]*)/g)].map(([, key = "", value]) => [key, value] as const);
+  const rest = [...new URLSearchParams(others)].filter(([key, value]) => key !== "cipassword" || !value);
+  return {
+    ...replacingAddresses(config, Object.fromEntries(pairs)),
+    ...Object.fromEntries(rest.map(([key, value]) => [key, value || undefined])),
+  };
 }

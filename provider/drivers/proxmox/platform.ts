@@ -2,6 +2,7 @@ import { z } from "zod";
 import { httpsArguments } from "../https-connection";
 import type { Platform } from "../platform";
 import { connectionBlock, connectionFor, type ProxmoxSpec, VARIABLES } from "./connection";
+import { checkHardware } from "./cross-checks";
 import { diskOptions, nicOptions, vmOptions } from "./options";
 
 const vmFacts = z.object({
@@ -18,6 +19,7 @@ export const proxmoxPlatform: Platform<ProxmoxSpec> = {
   doc: "A Proxmox VE cluster, to pass as `hypervisor`. Credentials that are left to the environment never enter state.",
   connection: connectionBlock,
   options: { vm: vmOptions, disk: diskOptions, nic: nicOptions },
+  checkHardware,
   environment: {
     prefix: "PROXMOX_VE_",
     secrets: [VARIABLES.token, VARIABLES.password],

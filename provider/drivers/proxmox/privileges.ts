@@ -1,7 +1,10 @@
 import type { Problem } from "../../schema/problem";
-import { type Change, pathOf } from "../model";
+import { type Attachment, type Change, isAttachmentChange, pathOf } from "../model";
+import { readAttachments } from "./attachments";
 import type { Cluster } from "./cluster";
-import { DRAFT, DRIVE_KEY, parseProperties } from "./config";
+import { DRAFT } from "./config";
+import { FIREWALL } from "./firewall";
+import { HA } from "./ha-settings";
 import type { ProxmoxVm } from "./observe";
 import { rules } from "./rules";
 import { configKeyOf } from "./settings";
@@ -10,8 +13,14 @@ const BY_SETTING: Record<string, string> = {
   cores: "VM.Config.CPU",
   memory: "VM.Config.Memory",
   node: "VM.Migrate",
+  secureBoot: "VM.Config.Disk",
+  "proxmox.balloon": "VM.Config.Memory",
+  "proxmox.scsiController": "VM.Config.HWType",
   ...Object.fromEntries(
-    ["name", "description", "tags", "autostart", "firmware"].map((key) => [key, "VM.Config.Options"]),
+    ["name", "description", "tags", "autostart", "firmware", "proxmox.protection"].map((key) => [
+      key,
+      "VM.Config.Options",
+    ]),
   ),
 };
 
@@ -22,27 +31,36 @@ export async function writersPrivileges(cluster: Cluster): Promise<string[] | un
 }
 
 function privilegeFor(change: Change): string | undefined {
-  if (change.kind === "setting") return BY_SETTING[change.key];
+  if (change.kind === "setting") return change.key.startsWith(FIREWALL) ? "VM.Config.Network" : BY_SETTING[change.key];
+  if (isAttachmentChange(change)) return change.kind === "cdrom" ? "VM.Config.CDROM" : "VM.Config.HWType";
   if (change.kind === "nic") return "VM.Config.Network";
   return ["disk", "grow", "reimage"].includes(change.kind) ? "VM.Config.Disk" : undefined;
 }
 
-/** Some settings reach beyond the VM, and take a privilege on another path too. */
-function privilegeOutsideVm(change: Change): [privilege: string, path: string] | undefined {
-  if (change.kind !== "setting") return undefined;
+/** Some changes reach beyond the VM, and take privileges on another path too. */
+function privilegesOutsideVm(change: Change): [privilege: string, path: string][] {
+  const mappingOf = (device: Attachment | undefined): [string, string][] =>
+    device?.settings.mapping ? [["Mapping.Use", `/mapping/${device.kind}/${String(device.settings.mapping)}`]] : [];
+  if (isAttachmentChange(change)) return [change.from, change.to].flatMap(mappingOf);
+  if (change.kind !== "setting") return [];
+  if (change.key.startsWith(HA))
+    return [
+      ["Sys.Console", "/"],
+      ["Sys.Audit", "/"],
+    ];
   const key = configKeyOf(change.key) ?? "";
-  if (key === "startup") return ["Sys.Modify", "/"];
-  const { "": drive, mapping } = parseProperties(change.to?.toString(), key);
-  if (DRIVE_KEY.test(key) && drive === "cdrom") return ["Sys.Console", "/"];
-  if (!mapping || !/^(hostpci|usb)\d+$/.test(key)) return undefined;
-  return ["Mapping.Use", `/mapping/${key.startsWith("usb") ? "usb" : "pci"}/${mapping}`];
+  if (key === "startup") return [["Sys.Modify", "/"]];
+  const [device] = readAttachments({ [key]: change.to?.toString() });
+  return device?.settings.source === "cdrom" ? [["Sys.Console", "/"]] : mappingOf(device);
 }
 
 async function missingOutsideVm(cluster: Cluster, change: Change): Promise<Problem[]> {
-  const [privilege, path] = privilegeOutsideVm(change) ?? [];
-  if (!privilege || !path || (await cluster.may(path, privilege))) return [];
   const remedy = "Grant it, or set this by hand and leave it out of the program";
-  return [{ path: pathOf(change), message: `takes ${privilege} on ${path}, which this login lacks. ${remedy}` }];
+  for (const [privilege, path] of privilegesOutsideVm(change)) {
+    if (await cluster.may(path, privilege)) continue;
+    return [{ path: pathOf(change), message: `takes ${privilege} on ${path}, which this login lacks. ${remedy}` }];
+  }
+  return [];
 }
 
 /**

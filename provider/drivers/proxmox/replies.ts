@@ -36,17 +36,29 @@ export const USER = z.object({ tokens: optional(z.record(z.string(), TOKEN)) });
 
 export const CERTIFICATES = z.array(z.object({ filename: optional(text), fingerprint: optional(text) }));
 export const MEMBERS = z.array(z.object({ name: text, type: text, local: optional(number), ip: optional(text) }));
-/** `maxcpu` shows only with Sys.Audit. */
-export const NODES = z.array(z.object({ node: text, status: text, maxcpu: optional(number) }));
+/** The figures show only with Sys.Audit. */
+export const NODES = z.array(
+  z.object({ node: text, status: text, maxcpu: optional(number), maxmem: optional(number), mem: optional(number) }),
+);
 export const POOLS = z.array(z.object({ poolid: text }));
 export const MACHINES = z.array(z.object({ version: text }));
-export const BRIDGES = z.array(z.object({ iface: text }));
+export const BRIDGES = z.array(
+  z.object({ iface: text, type: optional(text), active: optional(number), bridge_vlan_aware: optional(number) }),
+);
 
 export const STORAGES = z.array(
-  z.object({ storage: text, type: text, content: text, shared: optional(number), active: optional(number) }),
+  z.object({
+    storage: text,
+    type: text,
+    content: text,
+    shared: optional(number),
+    active: optional(number),
+    total: optional(number),
+    avail: optional(number),
+  }),
 );
 export const STORAGE_PATHS = z.array(z.object({ storage: text, path: optional(text) }));
-export const VOLUMES = z.array(z.object({ volid: text, vmid: optional(number) }));
+export const VOLUMES = z.array(z.object({ volid: text, vmid: optional(number), size: optional(number) }));
 export const VOLUME = z.object({ size: number });
 
 /** `/cluster/resources`. A name there lags, and may be that of an earlier VM with the same id. */
@@ -86,11 +98,62 @@ export const AGENT_INTERFACES = z.object({
   ),
 });
 
+export const PCI_DEVICES = z.array(z.object({ id: text }));
+const findings = optional(z.array(z.object({ severity: text, message: text })));
+/** What `check-node` has found is under `checks` for PCI, and under `errors` for USB. */
+export const MAPPINGS = z.array(
+  z.object({
+    id: text,
+    map: z.array(text).default([]),
+    checks: findings,
+    errors: findings,
+    "live-migration-capable": optional(number),
+  }),
+);
+
+export const HA_RESOURCES = z.array(
+  z.object({ sid: text, group: optional(text), max_restart: optional(number), max_relocate: optional(number) }),
+);
+export const HA_RULES = z.array(
+  z.object({
+    rule: text,
+    type: text,
+    resources: optional(text),
+    nodes: optional(text),
+    disable: optional(number),
+    strict: optional(number),
+  }),
+);
+export const HA_GROUPS = z.array(z.object({ group: text, nodes: optional(text), restricted: optional(number) }));
+
+const ruleField = optional(text);
+export const FIREWALL_OPTIONS = z.record(z.string(), ruleField);
+export const FIREWALL_RULES = z.array(
+  z.object({
+    pos: number,
+    digest: ruleField,
+    type: text,
+    action: text,
+    enable: ruleField,
+    comment: ruleField,
+    macro: ruleField,
+    proto: ruleField,
+    dport: ruleField,
+    sport: ruleField,
+    source: ruleField,
+    dest: ruleField,
+    iface: ruleField,
+    log: ruleField,
+  }),
+);
+
 /** `status` is the outcome, once there is an `endtime`. */
 export const TASKS = z.array(z.object({ upid: text, type: text, status: optional(text), endtime: optional(number) }));
 export const TASK_STATUS = z.object({ status: z.enum(["running", "stopped"]), exitstatus: optional(text) });
 export const TASK_LOG = z.array(z.object({ t: text }));
 
+export type FirewallRuleRow = z.infer<typeof FIREWALL_RULES>[number];
+export type HaResourceRow = z.infer<typeof HA_RESOURCES>[number];
 export type Grants = z.infer<typeof GRANTS>;
 export type GuestRow = z.infer<typeof GUESTS>[number];
 export type MemberRow = z.infer<typeof MEMBERS>[number];

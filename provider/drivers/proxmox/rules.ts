@@ -9,18 +9,20 @@ import {
   type NicChange,
   type ObservedVm,
   OFFLINE,
+  pathOf,
   STAGED,
 } from "../model";
 import { settingsIn } from "../setting-table";
+import { attachmentEffect, placeAttachment } from "./attachments";
 import { DRIVE_KEY, isOn, sameMeaning } from "./config";
-import { changesLive, deviceProblem, DISK_SETTINGS, NIC_SETTINGS, OTHER } from "./device-settings";
+import { changesLive, deviceProblem, DISK_SETTINGS, NIC_SETTINGS } from "./device-settings";
 import { SLOTS } from "./devices";
 import type { VmFacts } from "./platform";
 import { RAW } from "./raw-settings";
 import { asText, hotplugs } from "./setting";
-import { configKeyOf, REPLACE, settingEffect } from "./settings";
+import { configKeyOf, liftsProtection, REPLACE, settingEffect, valuesAfter } from "./settings";
 
-const PROTECTED = `takes a drive away, and the VM is protected. Set ${RAW}protection to false, or turn that off under its Options`;
+const PROTECTED = `takes a drive away, and the VM is protected. Set proxmox.protection to false, or turn that off under its Options`;
 
 export const rules: VmRules<ObservedVm & VmFacts> = {
   macPrefix: "bc:24:11",
@@ -37,6 +39,10 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
         return nicEffect(change, vm);
       case "disk":
         return diskEffect(change, vm);
+      case "cdrom":
+      case "pci":
+      case "usb":
+        return attachmentEffect(change, vm, valuesAfter(vm, all));
       case "grow":
         return template ? never("can't grow on a template, whose disks are read-only. Grow it on the clones") : LIVE;
       case "reimage":
@@ -48,15 +54,7 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
   },
 
   equivalent(key, declared, observed) {
-    if (key.startsWith(RAW)) {
-      const name = key.slice(RAW.length);
-      const text = asText(declared);
-      return sameMeaning(
-        name,
-        name === "protection" && text === "0" && !observed ? undefined : text,
-        observed?.toString(),
-      );
-    }
+    if (key.startsWith(RAW)) return sameMeaning(key.slice(RAW.length), asText(declared), observed?.toString());
     // For Windows guests Proxmox pins the machine's version.
     const family = String(observed).replace(/^pc-(i440fx|q35)-.*/, (_, chipset) => (chipset === "q35" ? "q35" : "pc"));
     return key === "proxmox.machine" && declared === family;
@@ -71,19 +69,32 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
     const storage = vm.stored.disks[0]?.settings.storage;
     return { bus, slot, size: wanted.size, settings: { ...(storage && { storage }), ...wanted.settings } };
   },
+
+  placeAttachment,
+  isoName: ({ storage, name }) => `${storage}:iso/${name}.iso`,
 };
 
 /** A disk that changes slot is removed from its old one. */
 function takesDriveAway(change: Change): boolean {
   if (change.kind === "disk")
     return change.from !== undefined && (!change.to || diskAddress(change.from) !== diskAddress(change.to));
+  if (change.kind === "cdrom") return !change.to;
   if (change.kind !== "setting") return change.kind === "reimage";
   return change.key === "tpm" ? !change.to : change.to === undefined && DRIVE_KEY.test(configKeyOf(change.key) ?? "");
 }
 
+/** Protection begins at once, and a disk is erased last. Other drives of a running VM go after its stop. */
+export function protectsTooSoon(vm: ObservedVm, all: Change[]): string | undefined {
+  const comesLater = (change: Change): boolean =>
+    change.kind === "reimage" ||
+    (change.kind === "disk" && !change.to && !change.keepsData) ||
+    vm.running !== undefined;
+  const blocked = all.find((change) => takesDriveAway(change) && comesLater(change));
+  return blocked && `would keep Proxmox from changing ${pathOf(blocked)}. Turn it on in a later \`pulumi up\``;
+}
+
 function staysProtected({ stored }: ObservedVm, all: Change[]): boolean {
-  const [before, after] = [stored.settings, { ...stored.settings, ...settingsIn(all) }];
-  return [before, after].every((settings) => isOn(asText(settings[`${RAW}protection`] ?? false)));
+  return isOn(asText(stored.settings[`${RAW}protection`] ?? false)) && !liftsProtection(settingsIn(all));
 }
 
 function holdsCd(vm: ObservedVm, address: string): boolean {
@@ -108,7 +119,7 @@ function diskEffect({ from, to }: DiskChange, vm: ObservedVm): Effect {
     if (holdsCd(vm, diskAddress(to))) return never(`${diskAddress(to)} holds a CD drive: choose a free slot`, "slot");
     const problem = deviceProblem(DISK_SETTINGS, to, from);
     if (problem) return never(problem.reason, problem.field);
-    if (moved && /\bserial=/.test(String(settings[OTHER]))) {
+    if (moved && from.home && settings.serial) {
       return never("can't change on a disk that has a serial number of its own", "bus");
     }
   }
@@ -116,6 +127,7 @@ function diskEffect({ from, to }: DiskChange, vm: ObservedVm): Effect {
     const plugs = hotplugs(vm, "disk") && ["scsi", "virtio"].includes((from ?? to)?.bus ?? "");
     return plugs ? LIVE : STAGED;
   }
-  if (moved) return OFFLINE;
+  // Proxmox neither stages a serial number nor gives it to the guest.
+  if (moved || from.settings.serial !== to.settings.serial) return OFFLINE;
   return changesLive(DISK_SETTINGS, from.settings, to.settings) ? LIVE : STAGED;
 }

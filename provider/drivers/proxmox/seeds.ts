@@ -1,12 +1,13 @@
 import { seedFiles } from "../../cloud-init/files";
 import { buildSeedIso } from "../../cloud-init/iso";
+import type { Seed } from "../../cloud-init/seed";
 import type { ReseedChange, Swap, VmRef } from "../model";
-import { type Config, DRIVE_KEY, isOn, keyOf, volumeIn } from "./config";
-import { SEED_PREFIX, seedKey } from "./devices";
+import { type Config, DRIVE_KEY, isOn, keyOf, storageOf, volumeIn } from "./config";
+import { readDisks, SEED_PREFIX, seedKey } from "./devices";
 import type { Editor } from "./editor";
 import { refusal } from "./failures";
 import { filesNamed, removeFiles, storageForFile, upload } from "./files";
-import { addressEdits, fitsOwnDrive, hasOwnDrive, restoringAddresses } from "./own-drive";
+import { hasOwnDrive, keysFor, restoringKeys, usesOwnDrive } from "./own-drive";
 import { usersOfVolumes } from "./usage";
 
 // A seed is an uploaded ISO, since the API takes no snippets. It goes into the slot of Proxmox's own cloud-init drive,
@@ -33,7 +34,7 @@ function freeSlot(config: Config): string {
 
 export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Promise<void> {
   const { cluster, vm, reporter } = editor;
-  if (fitsOwnDrive(seed, editor.stored)) return editor.write(addressEdits(seed, editor.stored));
+  if (usesOwnDrive(seed, editor.stored)) return fillOwnDrive(editor, seed);
   const name = nameFor(vm, swap);
   const key = seedKey(editor.stored) ?? freeSlot(editor.stored);
   if (volumeIn(editor.stored, key)?.endsWith(name)) return;
@@ -44,24 +45,33 @@ export async function reseed(editor: Editor, { swap, seed }: ReseedChange): Prom
   await writeDrive(editor, key, `${await upload(cluster, [vm.node, storage], "iso", file, reporter)},media=cdrom`);
 }
 
+/** The drive goes beside the boot disk, so it is shared if that is. */
+async function fillOwnDrive(editor: Editor, seed: Seed): Promise<void> {
+  const { cluster, vm, stored } = editor;
+  await editor.write(keysFor(seed, stored));
+  if (hasOwnDrive(stored)) return;
+  const storage = storageOf(readDisks(stored, vm)[0]?.volume) ?? (await cluster.defaultStorage(vm.node));
+  await writeDrive(editor, seedKey(stored) ?? freeSlot(stored), `${storage}:cloudinit`);
+}
+
 /** Proxmox adds a CD drive to the boot order whenever it is written. */
-async function writeDrive(editor: Editor, key: string, drive: string | undefined): Promise<void> {
+export async function writeDrive(editor: Editor, key: string, drive: string | undefined): Promise<void> {
   const { boot } = editor.stored;
   await editor.write({ [key]: drive });
   if (drive) await editor.write({ boot });
 }
 
-function previousOf({ previous }: Swap): { volume?: string; addresses?: string } {
-  const [volume, addresses] = previous?.replace(/^\w+=/, "").split(" ") ?? [];
-  return { volume, addresses };
+function previousOf({ previous }: Swap): { volume?: string; keys: string[] } {
+  const [volume, ...keys] = previous?.replace(/^\w+=/, "").split(" ") ?? [];
+  return { volume, keys };
 }
 
 export async function restoreSeed(editor: Editor, swap: Swap): Promise<void> {
   const { stored, vm } = editor;
-  const { volume, addresses } = previousOf(swap);
-  if (hasOwnDrive(stored) && addresses !== undefined) return editor.write(restoringAddresses(addresses, stored));
+  const { volume, keys } = previousOf(swap);
+  if (hasOwnDrive(stored) && keys.length > 0) return editor.write(restoringKeys(keys, stored));
   const key = seedKey(stored);
-  if (!key || !volumeIn(stored, key)?.endsWith(nameFor(vm, swap))) return;
+  if (!key || !(hasOwnDrive(stored) || volumeIn(stored, key)?.endsWith(nameFor(vm, swap)))) return;
   // A protected VM can't lose a drive.
   const none = isOn(stored.protection) ? EMPTY_CD : undefined;
   await writeDrive(editor, key, volume ? (volume.endsWith(":cloudinit") ? volume : `${volume},media=cdrom`) : none);

@@ -7,6 +7,7 @@ export interface Whereabouts {
   node: string;
   vmId: string;
   pool?: string;
+  underHa?: boolean;
 }
 
 /** A setting's value once all the changes are made. */

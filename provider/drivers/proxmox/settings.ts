@@ -13,8 +13,17 @@ import {
   type Value,
 } from "../model";
 import { settingsIn, type VmSettingKey } from "../setting-table";
-import { type Config, DEFAULTS, isOn, parseProperties, printProperties, type Properties } from "./config";
 import {
+  type Config,
+  DEFAULTS,
+  hasEnrolledKeys,
+  isOn,
+  parseProperties,
+  printProperties,
+  type Properties,
+} from "./config";
+import {
+  balloonEffect,
   coresEffect,
   MAX_CORES,
   memoryEffect,
@@ -28,11 +37,14 @@ import { printBootOrder, readBootOrder } from "./devices";
 import { joinNotes, splitNotes } from "./notes";
 import type { vmOptions } from "./options";
 import { RAW, rawSetting } from "./raw-settings";
-import { type After, asList, inHead, inKey, type VmSetting, type Whereabouts } from "./setting";
+import { type After, asList, asText, inHead, inKey, type VmSetting, type Whereabouts } from "./setting";
 
 const DNS_NAME = /^(?!-)[a-z\d-]{1,63}(?<!-)(\.(?!-)[a-z\d-]{1,63}(?<!-))*$/i;
 const TAG = /^\w[\w+.-]*$/;
 export const REPLACE = "Put it back, or have the VM replaced with replaceOnChanges";
+
+/** `ha-settings.ts` and `firewall.ts` read and write these. */
+const OUTSIDE: VmSetting = { read: () => undefined, write: { cannot: "it has a file of its own" }, effect: LIVE };
 
 const TABLE = {
   name: {
@@ -70,6 +82,12 @@ const TABLE = {
       (bios) => (bios === "ovmf" ? "uefi" : "bios"),
       (firmware) => (firmware === "uefi" ? "ovmf" : "seabios"),
     ),
+    effect: OFFLINE,
+  },
+  secureBoot: {
+    read: ({ bios, efidisk0 }) => bios === "ovmf" && hasEnrolledKeys(efidisk0),
+    write: { cannot: "the keys are in a volume that has to be made" },
+    problem: (to, after) => (to && after("firmware") !== "uefi" ? 'needs firmware: "uefi"' : undefined),
     effect: OFFLINE,
   },
   tpm: {
@@ -135,6 +153,32 @@ const TABLE = {
   "proxmox.startup.order": startupPart("order"),
   "proxmox.startup.upDelay": startupPart("up"),
   "proxmox.startup.downDelay": startupPart("down"),
+  "proxmox.scsiController": { ...inKey("scsihw"), alsoRaw: true, effect: STAGED },
+  "proxmox.balloon": {
+    ...inKey(
+      "balloon",
+      ({ balloon }) => (balloon ? Number(balloon) * MIB : undefined),
+      (bytes) => String(Number(bytes) / MIB),
+    ),
+    alsoRaw: true,
+    problem: (to, after) => (Number(to) > Number(after("memory")) ? "must not be above memory" : undefined),
+    effect: balloonEffect,
+  },
+  "proxmox.protection": { ...inKey("protection", ({ protection }) => isOn(protection)), alsoRaw: true, effect: LIVE },
+  "proxmox.ha.enabled": { ...OUTSIDE, read: (_config, { underHa = false }) => underHa },
+  "proxmox.ha.nodes": OUTSIDE,
+  "proxmox.ha.maxRestart": OUTSIDE,
+  "proxmox.ha.maxRelocate": OUTSIDE,
+  "proxmox.firewall.enabled": OUTSIDE,
+  "proxmox.firewall.policyIn": OUTSIDE,
+  "proxmox.firewall.policyOut": OUTSIDE,
+  "proxmox.firewall.dhcp": OUTSIDE,
+  "proxmox.firewall.ndp": OUTSIDE,
+  "proxmox.firewall.macFilter": OUTSIDE,
+  "proxmox.firewall.ipFilter": OUTSIDE,
+  "proxmox.firewall.logIn": OUTSIDE,
+  "proxmox.firewall.logOut": OUTSIDE,
+  "proxmox.firewall.rules": OUTSIDE,
   "proxmox.config.*": (key: string): VmSetting => ({
     ...rawSetting(key, argumentFor(key)),
     problem: (_to, after) => (key === "numa" ? pluggableMemoryProblem(after) : undefined),
@@ -222,6 +266,18 @@ export function writeSettings(settings: Settings, config: Config): Config {
   return edits;
 }
 
+export function valuesAfter({ stored }: ObservedVm, all: Change[]): After {
+  const changed = settingsIn(all);
+  return (name) => (name in changed ? changed : stored.settings)[name];
+}
+
+/** Whether these changes take the VM's protection off, by the argument or by the raw key. */
+export function liftsProtection(settings: Settings): boolean {
+  return Object.entries(settings).some(
+    ([name, value = false]) => configKeyOf(name) === "protection" && !isOn(asText(value)),
+  );
+}
+
 export function settingEffect(change: SettingChange, vm: ObservedVm, all: Change[]): Effect {
   const entry = entryFor(change.key);
   if (!entry) return never("is no setting of a VM on Proxmox");
@@ -229,8 +285,7 @@ export function settingEffect(change: SettingChange, vm: ObservedVm, all: Change
   const rival = Object.keys(changed).find((name) => name !== change.key && configKeyOf(name) === entry.key);
   if (rival && change.key.startsWith(RAW)) return never(`can't be combined with ${rival}: keep one of them`);
 
-  const after: After = (name) => (name in changed ? changed : vm.stored.settings)[name];
-  const problem = change.to === undefined ? undefined : entry.problem?.(change.to, after);
+  const problem = change.to === undefined ? undefined : entry.problem?.(change.to, valuesAfter(vm, all));
   if (problem) return never(problem);
   return typeof entry.effect === "function" ? entry.effect(change, vm) : entry.effect;
 }

@@ -17,7 +17,7 @@ import type { Reporter } from "../contract";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { refusal } from "./failures";
-import { storageForFile, upload } from "./files";
+import { type FileKind, storageForFile, upload } from "./files";
 import { STORAGE_PATHS } from "./replies";
 import { LONGEST_TASK } from "./tasks";
 
@@ -28,11 +28,12 @@ const NATIVE = ["raw", "qcow2", "vmdk"];
 const UNPACKERS: Record<Compression, string> = { xz: "xz", gz: "gzip", zst: "zstd", bz2: "bzip2" };
 const ZEROS = Buffer.alloc(MIB);
 
-interface Stage {
+export interface Stage {
   cluster: Cluster;
   node: string;
   storage: string;
   name: string;
+  kind: FileKind;
   content: ImageContent;
   reporter: Reporter;
 }
@@ -48,7 +49,8 @@ export async function stage(
   const probed = await content.probe();
   const native = NATIVE.includes(probed.format);
   const storage = await storageForFile(cluster, node, "import");
-  const job = { cluster, node, storage, name: `${baseName}.${native ? probed.format : "raw"}`, content, reporter };
+  const name = `${baseName}.${native ? probed.format : "raw"}`;
+  const job: Stage = { cluster, node, storage, name, kind: "import", content, reporter };
 
   if (native && probed.compression && !probed.archive && cluster.connection.ssh)
     await unpackOnNode(job, probed.compression);
@@ -56,12 +58,16 @@ export async function stage(
   return `${storage}:import/${job.name}`;
 }
 
+export async function stageIso(job: Stage): Promise<void> {
+  if (!(await downloadOnNode(job, await job.content.probe()))) await uploadFromHere(job);
+}
+
 /**
  * The node downloads a file only if it needs no unpacking and has a checksum. The checksum proves that it is the file
  * whose header we checked. A URL with a login or a signature is not sent, because the task log would show it.
  */
 async function downloadOnNode(
-  { cluster, node, storage, name, content, reporter }: Stage,
+  { cluster, node, storage, name, kind, content, reporter }: Stage,
   probed: ProbedImage,
 ): Promise<boolean> {
   const { origin, checksum } = content;
@@ -71,7 +77,7 @@ async function downloadOnNode(
   if (username || password || search) return false;
 
   const params = {
-    content: "import",
+    content: kind,
     filename: name,
     url: origin.url,
     checksum: checksum.hex,
@@ -88,14 +94,14 @@ async function downloadOnNode(
   }
 }
 
-async function uploadFromHere({ cluster, node, storage, name, content, reporter }: Stage): Promise<void> {
+async function uploadFromHere({ cluster, node, storage, name, kind, content, reporter }: Stage): Promise<void> {
   const image = await content.spool();
   const unpack = image.format === "vhdx" ? unpackVhdx : image.format === "vhd" ? unpackVhd : undefined;
   const length = unpack ? image.virtualSize : image.length;
   const read = (): AsyncIterable<Buffer> =>
     unpack ? filled(unpack(image)) : createReadStream(image.path, { highWaterMark: MIB });
   const bytes = (): AsyncIterable<Buffer> => metered(read(), cluster, reporter, length);
-  await upload(cluster, [node, storage], "import", { name, length, bytes }, reporter);
+  await upload(cluster, [node, storage], kind, { name, length, bytes }, reporter);
 }
 
 async function* filled(extents: AsyncIterable<Extent>): AsyncGenerator<Buffer> {

@@ -2,7 +2,7 @@ import type { Survey } from "../contract";
 import { type Cluster, unlessDenied } from "./cluster";
 import { type FileKind, noStorageFor } from "./files";
 import { templateNames } from "./observe";
-import { type Grants, VERSION } from "./replies";
+import type { Grants } from "./replies";
 
 const OLDEST = "8.4";
 
@@ -38,7 +38,7 @@ function missing(needs: Needs, grants: Grants): string[] {
 }
 
 export async function survey(cluster: Cluster): Promise<Survey> {
-  const { version } = await cluster.api.get("/version", VERSION);
+  const version = await cluster.version.recent();
   const [grants, nodes, templates] = await Promise.all([
     cluster.grantsAt("").recent(),
     cluster.onlineNodes(),

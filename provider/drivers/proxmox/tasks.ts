@@ -88,9 +88,9 @@ export class Tasks {
   }
 
   /** Waits for the tasks that are changing a VM, such as a write whose reply was lost. */
-  async idle({ node, vmId }: { node: string; vmId: string }, reporter?: Reporter): Promise<void> {
+  async idle({ node, vmId }: { node: string; vmId: string }, reporter?: Reporter, types = HOLDS_LOCK): Promise<void> {
     await this.until({ what: "the VM to be free", reporter }, LONGEST_TASK, async () => {
-      const task = (await this.list(node, { source: "active", vmid: vmId })).find(({ type }) => HOLDS_LOCK.test(type));
+      const task = (await this.list(node, { source: "active", vmid: vmId })).find(({ type }) => types.test(type));
       return task ? new NotYet(`a ${task.type} task is running`) : true;
     });
   }

@@ -17,11 +17,17 @@ export function snapshotsHolding(snapshots: Snapshot[], volumes: string[]): stri
  * The other VMs in sight that refer to one of these volumes, also through a snapshot. A clone has its source's ISOs.
  * The list of VMs is fresh. What each one holds may be a few seconds old, so that a fleet isn't read once for each VM.
  */
-export async function otherUsers(cluster: Cluster, { vmId }: Place, volumes: string[]): Promise<string[]> {
+export async function otherUsers(
+  cluster: Cluster,
+  { vmId }: Place,
+  volumes: string[],
+  onNode?: string,
+): Promise<string[]> {
   if (volumes.length === 0) return [];
   const [nodes, guests] = await Promise.all([cluster.onlineNodes(), cluster.guests.fresh()]);
   const others = [...guests.values()].filter(
-    ({ type, vmid, node }) => type === "qemu" && String(vmid) !== vmId && nodes.includes(node),
+    ({ type, vmid, node }) =>
+      type === "qemu" && String(vmid) !== vmId && nodes.includes(node) && node === (onNode ?? node),
   );
   const found = others.map(async ({ node, vmid }) => {
     const holdings = cluster.holdingsOf(vmPath({ node, vmId: String(vmid) }));

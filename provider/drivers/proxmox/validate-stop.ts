@@ -1,5 +1,5 @@
 import type { Stop } from "../contract";
-import { type Change, diskAddress, isSwap, pathOf } from "../model";
+import { type Attachment, type Change, diskAddress, isAttachmentChange, isSwap, pathOf } from "../model";
 import { settingsIn } from "../setting-table";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
@@ -12,6 +12,7 @@ import { writersPrivileges } from "./privileges";
 import { ANYTHING } from "./replies";
 import { configKeyOf } from "./settings";
 import { bridgeProblem, coresProblem, machineProblem } from "./validate";
+import { hostDeviceProblem } from "./validate-devices";
 
 // A running VM lives on without much that its next start would need. Lists hide what a login may not see, so a thing
 // counts as missing only if the login would have seen it.
@@ -39,6 +40,7 @@ export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop):
     changed.includes("cores") ? undefined : coresProblem(cluster, node, Number(vm.stored.settings.cores)),
     ...(stays ? keptBridges(vm, stop.changes) : []).map((bridge) => missingBridge(cluster, node, bridge)),
     ...(stays ? keptVolumes(stored, stop.changes) : []).map((volume) => missingVolume(cluster, vm, volume)),
+    ...(stays ? keptHostDevices(vm, stop.changes) : []).map((device) => hostDeviceProblem(cluster, node, device)),
   ]);
   const problem = problems.find(Boolean);
   return problem && `It could not start again, so it is not stopped: ${problem}.`;
@@ -53,6 +55,13 @@ function keptBridges({ stored }: ProxmoxVm, changes: Change[]): string[] {
   return [...new Set(kept.map(({ settings }) => String(settings.network)))];
 }
 
+function keptHostDevices({ stored }: ProxmoxVm, changes: Change[]): Attachment[] {
+  const edited = changes.map((change) =>
+    isAttachmentChange(change) ? change.from?.place : change.kind === "setting" && configKeyOf(change.key),
+  );
+  return (stored.attachments ?? []).filter(({ kind, place }) => kind !== "cdrom" && !edited.includes(place));
+}
+
 async function missingBridge(cluster: Cluster, node: string, bridge: string): Promise<string | undefined> {
   if (!(await bridgeProblem(cluster, node, bridge))) return undefined;
   // A network with another name may be in any zone.
@@ -64,6 +73,7 @@ async function missingBridge(cluster: Cluster, node: string, bridge: string): Pr
 function keptVolumes(config: Config, changes: Change[]): string[] {
   const leaving = changes.flatMap((change) => {
     if (change.kind === "setting") return configKeyOf(change.key);
+    if (isAttachmentChange(change)) return change.from?.place;
     if (isSwap(change)) return change.swap.disk ? diskAddress(change.swap.disk) : seedKey(config);
     return change.kind === "disk" && change.from && !change.to ? diskAddress(change.from) : [];
   });

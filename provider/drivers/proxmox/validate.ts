@@ -1,5 +1,6 @@
 import type { Problem } from "../../schema/problem";
 import {
+  type AttachmentChange,
   type Change,
   diskAddress,
   type DiskChange,
@@ -8,19 +9,28 @@ import {
   pathOf,
   type SettingChange,
 } from "../model";
+import { settingsIn } from "../setting-table";
+import { pcieInTheWay, printAttachment, readAttachments } from "./attachments";
 import { type Cluster, unlessDenied, vmPath } from "./cluster";
-import { DRAFT, isVmdk, NATURAL_ORDER, storageOf } from "./config";
+import { DRAFT, isOn, isVmdk, NATURAL_ORDER, parseProperties, storageOf } from "./config";
 import { DEFAULT_BRIDGE } from "./device-settings";
 import { noStorageFor } from "./files";
+import { HA, HaEntry } from "./ha-settings";
+import { nodeIn, preferredNodes } from "./ha-nodes";
+import { hostDiskTaken, pciDeviceTaken } from "./host-devices";
 import { migrationObstacle } from "./migration-checks";
 import { crowdedNotes } from "./notes";
 import type { ProxmoxVm } from "./observe";
 import { missingPrivileges, writersPrivileges } from "./privileges";
-import { isHostDevice } from "./raw-settings";
-import { configKeyOf } from "./settings";
+import { CHECKED_UP_TO, rawProblem } from "./raw-checks";
+import { isHostDevice, RAW } from "./raw-settings";
+import { protectsTooSoon } from "./rules";
+import { asList, asText } from "./setting";
+import { configKeyOf, valuesAfter } from "./settings";
 import { describeSnapshot, readSnapshots } from "./snapshots";
 import { type ProxmoxSource, routeFor } from "./sources";
 import { snapshotsHolding } from "./usage";
+import { attachmentProblem } from "./validate-devices";
 
 // Look-ups that tell in preview what would fail in `up`. They need only read rights.
 
@@ -122,12 +132,18 @@ class Check {
       case "setting":
         return [await this.setting(change)];
       case "nic":
-        return [await this.nic(change), "network"];
+        return (await this.trunks(change)) ?? [await this.nic(change), "network"];
       case "disk":
+        if (change.to?.settings.device ?? change.keepsData) return [await this.hostDisk(change), "device"];
         return change.to && [await this.disk(change), "storage"];
+      case "cdrom":
+      case "pci":
+      case "usb":
+        return [await this.attachment(change), change.kind === "cdrom" ? "source" : undefined];
       case "grow":
         return [this.growth(change)];
       case "reseed":
+        if (change.seed.via === "platform") return [this.snippetsInTheWay()];
         return (await cluster.storagesFor(node, "iso")).length > 0
           ? undefined
           : [await noStorageFor(cluster, node, "iso")];
@@ -174,14 +190,78 @@ class Check {
   }
 
   private async setting(change: SettingChange): Promise<string | undefined> {
-    const { cluster, node } = this;
+    const { cluster, node, vm, all } = this;
     const { key, to } = change;
-    if (key === "node") return this.destination();
+    if (key === "node") return (await this.haKeepsItAway()) ?? this.destination();
     if (key === "template") return this.snapshotsInTheWay();
     if (key === "proxmox.pool") return to === undefined ? undefined : poolProblem(cluster, String(to));
-    if (configKeyOf(key) === "machine") return machineProblem(cluster, node, String(to));
-    if (key !== "cores") return this.rootOnly(change);
-    return coresProblem(cluster, node, Number(to));
+    if (configKeyOf(key) === "machine") return pcieInTheWay(vm, all, to) ?? machineProblem(cluster, node, String(to));
+    if (configKeyOf(key) === "protection" && isOn(asText(to ?? false))) return protectsTooSoon(vm, all);
+    if (key === `${HA}nodes`) return this.haNodes(asList(to));
+    if (key === "cores") return coresProblem(cluster, node, Number(to));
+    const name = configKeyOf(key) ?? "";
+    const mistake = key.startsWith(RAW) && to !== undefined ? await this.rawValue(name, asText(to)) : undefined;
+    return (
+      mistake ??
+      (ROOT_ONLY.test(name) || [change.from, to].some((each) => isHostDevice(name, each))
+        ? this.onlyRoot(name)
+        : undefined)
+    );
+  }
+
+  private async rawValue(key: string, value: string): Promise<string | undefined> {
+    const { cluster, node } = this;
+    const version = /\d+\.\d+/.exec(await cluster.version.recent())?.[0] ?? "";
+    const mistake = NATURAL_ORDER.compare(version, CHECKED_UP_TO) <= 0 ? rawProblem(key, value) : undefined;
+    const [device] = readAttachments({ [key]: value });
+    return mistake ?? (device && attachmentProblem(cluster, node, device));
+  }
+
+  private async haNodes(entries: string[]): Promise<string | undefined> {
+    const { cluster, vm, all } = this;
+    const known = (await cluster.nodes.recent()).map(({ node }) => node);
+    const stranger = entries.map(nodeIn).find((name) => !known.includes(name));
+    if (stranger) return nodeProblem(cluster, stranger);
+    const foreign = vm.ha && (await new HaEntry(cluster, vm.vmId).nodesProblem());
+    if (foreign) return foreign;
+
+    // HA tries a move that can't be made again and again, and may leave the VM off for it.
+    const [target] = preferredNodes(entries);
+    if (!target || vm.uuid === DRAFT || entries.map(nodeIn).includes(this.node)) return undefined;
+    const obstacle = await new Check(cluster, vm, target, all).destination();
+    return obstacle && `leaves out ${this.node}, so HA would move the VM. ${obstacle}`;
+  }
+
+  private async haKeepsItAway(): Promise<string | undefined> {
+    const { cluster, node, vm, all } = this;
+    return vm.ha && !(`${HA}nodes` in settingsIn(all)) ? new HaEntry(cluster, vm.vmId).moveProblem(node) : undefined;
+  }
+
+  private snippetsInTheWay(): string | undefined {
+    const { user, network } = parseProperties(valuesAfter(this.vm, this.all)(`${RAW}cicustom`)?.toString());
+    const snippet = user ?? network;
+    return (
+      snippet &&
+      `would be ignored, since the VM's cicustom names ${snippet}. Remove that, or set cloudInit.via to "iso"`
+    );
+  }
+
+  private async attachment({ from, to }: AttachmentChange): Promise<string | undefined> {
+    const { cluster, node, vm } = this;
+    const { place = "" } = to ?? from ?? {};
+    const needsRoot = [from, to].some((device) => device && isHostDevice(place, printAttachment(device)));
+    return (
+      (needsRoot ? await this.onlyRoot(place) : undefined) ??
+      (to && (await attachmentProblem(cluster, node, to))) ??
+      (to && vm.running && pciDeviceTaken(cluster, { ...vm, node }, to))
+    );
+  }
+
+  private async hostDisk({ from, to }: DiskChange): Promise<string | undefined> {
+    const { cluster, node, vm, all } = this;
+    const name = String(valuesAfter(vm, all)("name"));
+    const taken = to?.volume && !from ? await hostDiskTaken(cluster, { ...vm, node }, name, to.volume) : undefined;
+    return taken ?? this.onlyRoot("");
   }
 
   /** What the VM keeps using has to be on the other node too. */
@@ -195,7 +275,7 @@ class Check {
     const checks = [
       ...(vm.uuid === DRAFT || node === vm.node
         ? []
-        : [migrationObstacle(cluster, vm, all), this.snapshotsKeepItHere()]),
+        : [migrationObstacle(cluster, vm, node, all), this.snapshotsKeepItHere()]),
       ...vm.stored.disks
         .filter(({ id, settings }) => settings.storage && !edited.has(id))
         .map(({ settings }) => storageProblem(cluster, node, String(settings.storage))),
@@ -206,13 +286,11 @@ class Check {
     return (await Promise.all(checks)).find(Boolean);
   }
 
-  private async rootOnly({ key, from, to }: SettingChange): Promise<string | undefined> {
-    const name = configKeyOf(key) ?? "";
-    if (!ROOT_ONLY.test(name) && !isHostDevice(name, from) && !isHostDevice(name, to)) return undefined;
+  private async onlyRoot(name: string): Promise<string | undefined> {
     const login = await this.cluster.api.caller();
     if (login === ROOT) return undefined;
     if (!(await writersPrivileges(this.cluster))) return undefined;
-    const mapping = /^(hostpci|usb)/.test(name) ? 'name a resource mapping, as in "mapping=gpu", ' : "";
+    const mapping = /^(hostpci|usb)/.test(name) ? "use a resource mapping, " : "";
     const remedy = `Log in that way, ${mapping}or set it by hand on the template and leave it out: clones keep it`;
     return `only ${ROOT} with its password may set this, which ${login} is not. ${remedy}`;
   }
@@ -221,6 +299,16 @@ class Check {
     const bridge = to && String(to.settings.network ?? DEFAULT_BRIDGE);
     if (!bridge || bridge === from?.settings.network) return undefined;
     return bridgeProblem(this.cluster, this.node, bridge);
+  }
+
+  /** Open vSwitch and SDN networks are of other types, and need no such option. */
+  private async trunks({ to }: NicChange): Promise<Finding> {
+    const { network = DEFAULT_BRIDGE, "proxmox.trunks": trunks } = to?.settings ?? {};
+    if (asList(trunks).length === 0) return undefined;
+    const bridges = await this.cluster.bridgesOn(this.node).recent().catch(unlessDenied);
+    const bridge = bridges?.find(({ iface }) => iface === network);
+    if (bridge?.type !== "bridge" || bridge.bridge_vlan_aware) return undefined;
+    return [`needs ${bridge.iface} to be "VLAN aware". Turn that on under Network on ${this.node}`, "proxmox.trunks"];
   }
 
   private async disk({ from, to }: DiskChange): Promise<string | undefined> {

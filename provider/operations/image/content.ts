@@ -50,7 +50,7 @@ export async function withContent<T>(
     if (!importing && failedAs(error, "unreachable", "timeout", "busy")) return undefined;
     throw error;
   });
-  const content = (await images()).imageContent(origin, expected, context);
+  const content = (await images()).imageContent(origin, expected, context, spec.as);
   try {
     if (!importing && "path" in origin) {
       if (expected) await requireDigest(origin.path, expected);

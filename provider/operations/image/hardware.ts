@@ -7,6 +7,7 @@ import { touchesVm } from "../../plan/steps";
 import { planUpdate } from "../../plan/update";
 import type { DiskImportSpec } from "../../schema/disk-import";
 import { refuseIfAny } from "../../schema/problem";
+import { withManagedSettings } from "../common";
 import type { Call } from "../kind";
 
 // Where an image is a template, it gets its hardware from the same planner as any VM.
@@ -14,11 +15,12 @@ import type { Call } from "../kind";
 export async function diffHardware(
   call: Call<DiskImportSpec>,
   earlier: DiskImportSpec,
-  { vm, record }: Outcome,
+  { vm: seen, record }: Outcome,
   rules: VmRules,
   driver: Driver | undefined,
 ): Promise<Diff> {
   const desired = desiredTemplate(call, true);
+  const vm = driver ? await withManagedSettings(driver.vms, seen, desired.settings) : seen;
   const planned = planUpdate({ desired, record, vm, rules }, { now: call.session.clock.now() });
   const changes = planned.differences.map(({ change }) => change);
   const problems =

@@ -14,6 +14,7 @@ import { newClaim, remainsOf } from "../killed-creates";
 import type { Call, Kind, Prior, Result } from "../kind";
 import { contentKey, contentOf, declaredContent, validateLocalFile } from "./content";
 import { diffHardware } from "./hardware";
+import { createIso, deleteIso, diffIso, updateIso, validateIso } from "./iso";
 import { deleteOrRetire } from "./retirement";
 import { finishImport, resultOf, validateImport } from "./store";
 
@@ -31,15 +32,17 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   async validate(call) {
     if (namesIn({ ...placeArguments, ...contentArguments }).some((path) => overlaps(path, call.unknown)))
       return undefined;
+    if (call.spec.as === "iso") return validateIso(call).then(() => undefined);
     const name = await foresee(call);
     await validateLocalFile(call.spec);
     await validateImport(call, name);
     return undefined;
   },
   diff,
-  create,
+  create: (call) => (call.spec.as === "iso" ? createIso(call) : create(call)),
 
   async update(call, prior) {
+    if (isIso(prior)) return updateIso(call, prior);
     const image = await look(call, prior);
     const place = parseImageId(prior.id);
     const { content } = prior.memory;
@@ -57,6 +60,8 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   },
 
   async read(call, prior) {
+    // An ISO stays in state even if it is gone, as an image does.
+    if (isIso(prior)) return prior;
     const image = await look(call, prior);
     // One that is gone stays in state: importing it again under its id spares the VMs made from it a reimage.
     if (!image) return prior;
@@ -64,6 +69,7 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   },
 
   async delete(call, prior) {
+    if (isIso(prior)) return deleteIso(call, prior);
     const image = await look(call, prior);
     if (!image) return;
     const record = decodeRecord(image.record);
@@ -73,6 +79,10 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
     await deleteOrRetire((await call.hypervisor()).driver, prior.id, image, record, call.reporter);
   },
 };
+
+function isIso({ id }: PriorImage): boolean {
+  return parseImageId(id).as === "iso";
+}
 
 /** Tells the VMs that are made from it what it is going to hold, and gives its name. */
 async function foresee(call: ImageCall): Promise<string> {
@@ -115,6 +125,7 @@ async function diff(call: ImageCall, prior: PriorImage, fromState: boolean): Pro
     );
   }
 
+  if (isIso(prior)) return diffIso(call, prior, fromState);
   const image = fromState ? prior.memory.image : await look(call, prior);
   if (!image)
     return {

@@ -12,13 +12,13 @@ import { retry, type RetryPolicy } from "../../retry";
 import type { DiskImportSpec } from "../../schema/disk-import";
 import { refuseIfAny } from "../../schema/problem";
 import { HOUR, SECOND, withDeadline } from "../../time";
-import { contextOf } from "../common";
+import { contextOf, withManagedSettings } from "../common";
 import { type Call, PartialFailure, type Result } from "../kind";
 import { withContent } from "./content";
 
 type ImageCall = Call<DiskImportSpec>;
 
-const RETRIES: RetryPolicy = { tries: 3, firstPause: SECOND };
+export const RETRIES: RetryPolicy = { tries: 3, firstPause: SECOND };
 
 function withRequest<T>(
   call: ImageCall,
@@ -100,7 +100,7 @@ export async function finishImport(
       const desired = desiredTemplate(call, begun.creation === "finished");
       ({ record } = await converge({
         ...context,
-        vm,
+        vm: await withManagedSettings(driver.vms, vm, desired.settings),
         desired,
         record: (record = { ...record, vm: vm.uuid }),
       }));
@@ -125,7 +125,9 @@ export async function resultOf(
   content: string,
 ): Promise<Result<ImageMemory>> {
   const hypervisor = await call.hypervisor();
-  const vm = image.vm && (await hypervisor.driver.vms.observe(image.vm));
+  const { vms } = hypervisor.driver;
+  const seen = image.vm && (await vms.observe(image.vm));
+  const vm = seen && (await withManagedSettings(vms, seen, call.spec.hardware));
   const size = vm?.stored.disks[0]?.size ?? image.size;
   return {
     id: imageIdOf(place),

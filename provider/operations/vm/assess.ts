@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { holdersOf } from "../../apply/create";
 import { stillNeeded } from "../../apply/erase";
 import type { Driver, VmDriver, VmRules } from "../../drivers/contract";
@@ -12,7 +13,9 @@ import type { VmMemory } from "../../record/memory";
 import { isNew, mayHaveRun, type OwnerRecord } from "../../record/record";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
+import { withManagedSettings } from "../common";
 import type { Call, Prior } from "../kind";
+import { withNodeChosen } from "./placement";
 import { type Resolver, withSources } from "./sources";
 
 export type PriorVm = Prior<VmSpec, VmMemory>;
@@ -28,8 +31,9 @@ export async function assess(
   rules: VmRules,
   resolve: Resolver,
   vms?: VmDriver,
-): Promise<Assessment & { seedMemo?: SeedMemo }> {
-  const { vm, prior } = subject;
+): Promise<Assessment & { vm: ObservedVm; seedMemo?: SeedMemo }> {
+  const { prior } = subject;
+  const vm = vms ? await withManagedSettings(vms, subject.vm, call.spec) : subject.vm;
   const record = withKnownContent(call, withSourceAsAttached(subject.record, vm));
   // A VM that is still being made needs all its arguments, but keeps a boot disk that may hold data.
   const ignored = call.hidden.ignoreChanges.filter(
@@ -40,8 +44,9 @@ export async function assess(
     withSources(desired, record, vm, resolve),
     vms ? stillNeeded(vms, vm, record.trash) : record.trash,
   ]);
-  const wanted = { ...resolved, keepLeftovers };
-  return { ...planVm(call, { ...subject, record }, wanted, rules, call.session.clock.now()), seedMemo };
+  const mayMove = vms && (isNew(record) || !isDeepStrictEqual(prior?.spec.node, call.spec.node));
+  const wanted = { ...(mayMove ? await withNodeChosen(call, resolved, vm) : resolved), keepLeftovers };
+  return { ...planVm(call, { vm, record, prior }, wanted, rules, call.session.clock.now()), vm, seedMemo };
 }
 
 /** Only for a source that is being replaced, so that a VM that nothing happens to needs no write. */
@@ -52,9 +57,10 @@ function withKnownContent({ spec, session }: Call<VmSpec>, record: OwnerRecord):
 }
 
 /** Refuses what takes a look-up to know. */
-export async function validateChanges({ vms }: Driver, vm: ObservedVm, { differences }: Plan): Promise<void> {
-  const changes = differences.map(({ change }) => change);
-  if (changes.length === 0) return;
+export async function validateChanges({ vms }: Driver, vm: ObservedVm, plan: Plan): Promise<void> {
+  const changes = plan.differences.map(({ change }) => change);
+  // The record alone may not fit, either.
+  if (changes.length === 0 && !plan.steps.some((step) => step.do === "writeRecord")) return;
   const problems = await vms.validate(vm, changes);
   for (const change of changes) {
     if (change.kind !== "setting" || change.key !== "name") continue;

@@ -2,7 +2,7 @@ import { holdersOf, leftBy, makeExist } from "../../apply/create";
 import { stop } from "../../apply/stop";
 import { Tracker } from "../../apply/tracker";
 import type { Driver, Search } from "../../drivers/contract";
-import { nameOf, type ObservedVm } from "../../drivers/model";
+import { type Change, nameOf, type ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { explain } from "../../log";
 import type { Desired } from "../../plan/desired";
@@ -17,14 +17,16 @@ import { randomId } from "../../record/digest";
 import type { VmMemory } from "../../record/memory";
 import { mayHaveRun, newRecord, type OwnerRecord } from "../../record/record";
 import { recordOn } from "../../record/record-format";
+import { IDENTIFIED_BY } from "../../schema/attachments";
 import { UNKNOWN } from "../../schema/parse";
-import { overlaps } from "../../schema/paths";
+import { isWithin, overlaps } from "../../schema/paths";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
 import { announce, contextOf, findOne, validateStop } from "../common";
 import { newClaim, remainsOf } from "../killed-creates";
 import type { Call, Result } from "../kind";
 import { assess, type HeldVm, validateChanges } from "./assess";
+import { withNodeChosen } from "./placement";
 import { type Resolver, resolverFor, unresolved, withSources } from "./sources";
 import { recordFailure, updateVm } from "./update";
 
@@ -40,6 +42,7 @@ export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | unde
       ...spec,
       adopt: true,
       ...(overlaps("cloudInit.onChange", unknown) && { cloudInit: UNKNOWN }),
+      ...(overlaps("ignition.onChange", unknown) && { ignition: UNKNOWN }),
       ...(unknown.includes("deleteDisks") && { deleteDisks: UNKNOWN }),
     });
   if (spec.adopt) return forecastFor(call, driver, await adoptee(call, driver, spec.adopt));
@@ -89,17 +92,28 @@ function refuseTakenName([holder]: ObservedVm[], owner: string): void {
   if (holder) refuseIfAny([{ path: "name", message: nameTaken(holder, owner) }]);
 }
 
-async function wanted(call: Call<VmSpec>, driver: Driver, record: OwnerRecord, previewing: boolean): Promise<Desired> {
+async function wanted(
+  call: Call<VmSpec>,
+  driver: Driver,
+  record: OwnerRecord,
+  previewing: boolean,
+  left?: ObservedVm,
+): Promise<Desired> {
   const desired = await withSources(
     desiredVm(call, record, []).desired,
     record,
     undefined,
     resolverFor(driver, previewing),
   );
-  return withInitialSettings(desired, call.name, driver.vms);
+  return withInitialSettings(await withNodeChosen(call, desired, left), call.name, driver.vms);
 }
 
-async function validateDraft(call: Call<VmSpec>, driver: Driver, record: OwnerRecord, desired: Desired): Promise<void> {
+async function validateDraft(
+  call: Call<VmSpec>,
+  driver: Driver,
+  record: OwnerRecord,
+  desired: Desired,
+): Promise<ObservedVm> {
   if (desired.source && desired.source.resolved?.id === desired.source.key) return validateBlank(call, driver, record);
   const first = firstRecord(record, desired, driver.vms);
   const vm = await driver.vms.draft(newVm(desired, first, driver.vms));
@@ -111,10 +125,11 @@ async function validateDraft(call: Call<VmSpec>, driver: Driver, record: OwnerRe
   const known: Resolver = async (key) => sources.find((each) => each?.key === key && each.resolved) ?? unresolved(key);
   const { plan } = await assess(call, { vm, record: first }, driver.vms, known);
   await validateChanges(driver, vm, plan);
+  return vm;
 }
 
 /** With the source unknown, the networks, storages and cores can still be checked, on a VM that has only them. */
-async function validateBlank(call: Call<VmSpec>, driver: Driver, record: OwnerRecord): Promise<void> {
+async function validateBlank(call: Call<VmSpec>, driver: Driver, record: OwnerRecord): Promise<ObservedVm> {
   const { hypervisor, name, node, storage, cores, memory, nics, disks = {} } = call.spec;
   const sized = Object.entries(disks).flatMap(([key, { size, storage: own }]) =>
     size && (own ?? storage) ? [[key, { size, storage: own }] as const] : [],
@@ -131,7 +146,20 @@ async function validateBlank(call: Call<VmSpec>, driver: Driver, record: OwnerRe
     disks: Object.fromEntries(sized),
   };
   const blank = { ...call, spec, unknown: ["cores", "memory"].filter((key) => !(key in call.spec)) };
-  await validateDraft(blank, driver, record, await wanted(blank, driver, record, true));
+  const vm = await validateDraft(blank, driver, record, await wanted(blank, driver, record, true));
+
+  // The platform's own settings and the host's devices are looked up too, though no plan can be made with them.
+  const declared = desiredVm(call, record, []).desired;
+  const own = Object.entries(declared.settings).filter(([key]) => isWithin(key, call.platform.name));
+  const devices = declared.attachments.flatMap(({ kind, key, settings }) => {
+    const place = driver.vms.placeAttachment({ kind, settings }, vm, { places: [], disks: [] });
+    return place && IDENTIFIED_BY[kind].some((field) => settings[field])
+      ? [{ kind, key, to: { kind, place, settings } }]
+      : [];
+  });
+  const changes: Change[] = [...own.map(([key, to]): Change => ({ kind: "setting", key, to })), ...devices];
+  if (changes.length > 0) refuseIfAny(await driver.vms.validate(vm, changes));
+  return vm;
 }
 
 async function adoptee(call: Call<VmSpec>, { vms }: Driver, nameOrId: string): Promise<HeldVm> {
@@ -173,7 +201,7 @@ export async function finishCreation(
   if (left && record.vm) return updateVm(call, { vm: left, record });
   const { driver } = await call.hypervisor();
   const context = contextOf(call, driver.vms);
-  const desired = await wanted(call, driver, record, false);
+  const desired = await wanted(call, driver, record, false, left);
   if (!left) await validateDraft(call, driver, record, desired);
   else if (left.power !== "stopped") {
     // Someone has started it half made, and the rest can be done only while it is off.

@@ -53,14 +53,16 @@ async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): P
     ? hypervisor.observeCached(memory.vm, call.hidden.fleetSize)
     : hypervisor.driver.vms.observe(memory.vm));
   if (!vm) await hypervisor.confirmGone(memory.cluster);
-  return vm?.busy && forDiff ? afterItsTask(call, vm) : vm;
+  return vm && forDiff && (vm.busy ?? recordOn(vm)?.deleting) ? afterItsTask(call, vm) : vm;
 }
 
 /** The task may be a killed run's last write, or its deletion. Any other, such as a backup, gets 3 seconds. */
 async function afterItsTask(call: Call<VmSpec>, busy: ObservedVm): Promise<ObservedVm | undefined> {
   const { vms } = (await call.hypervisor()).driver;
   const { clock } = call.session;
-  const until = clock.now() + (recordOn(busy)?.deleting ? MINUTE : 3 * SECOND);
+  const isGoing = recordOn(busy)?.deleting;
+  if (isGoing) await vms.awaitDeletion?.(busy);
+  const until = clock.now() + (isGoing ? MINUTE : 3 * SECOND);
   return waitUntil({ clock, what: "the VM to be free", timeout: Infinity }, async () => {
     const vm = await vms.observe(busy);
     return vm?.busy && clock.now() < until ? new NotYet(`it is ${vm.busy}`) : vm;

@@ -43,6 +43,8 @@ export async function withSources(
 export function resolverFor(driver: Driver, previewing: boolean): Resolver {
   return async (key, path) => {
     const [kind, name] = splitSourceKey(key);
+    if (kind === "image" && parseImageId(name).as === "iso")
+      throw new SteadyError("refused", `${path}: is an ISO, which goes into cdroms.`);
     const image = kind === "image" ? await driver.images.find(parseImageId(name)) : undefined;
     if (kind === "image" && !image) {
       if (previewing) return unresolved(key);

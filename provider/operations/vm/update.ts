@@ -40,7 +40,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
   }
 
   const { desired, record, seedMemo } = assessment;
-  const job = { ...context, vm, desired, record };
+  const job = { ...context, vm: assessment.vm, desired, record };
   let outcome: Converged;
   try {
     outcome = await converge({ ...job, group: joinGroup(call, context, vm), guard: call.session.guardFor(call, vm) });

@@ -9,6 +9,7 @@ import {
   type VmConfig,
 } from "../../drivers/model";
 import type { DiskPlace, OwnerRecord } from "../../record/record";
+import { overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import { formatSize, MIB } from "../../schema/scalars";
 import type { Situation } from "../desired";
@@ -104,6 +105,10 @@ function matchKey(config: VmConfig, record: OwnerRecord, key: string): Match | u
   if (!place) return undefined;
   const { swaps = [], settings = {}, devices } = record.pendingUpdate ?? {};
   const weMoveIt = "node" in settings || (devices?.disk[key]?.fields.includes("storage") ?? false);
+  // A serial number may hold the disk's id, so while we change that, the volume is what stays.
+  const renumbered =
+    devices?.disk[key]?.fields.includes("serial") && config.disks.find(({ volume }) => volume === place.volume);
+  if (renumbered) return { disk: renumbered, proven: true };
   const known = isKnownByName(place) ? matchByName(config, record, place, weMoveIt) : matchById(config, record, place);
   const isBeingMade = !place.id || (key === "boot" && swaps.some(({ part }) => part === "boot"));
   if (!isBeingMade) return known;
@@ -163,6 +168,8 @@ export function lookalikes(situation: Situation, key: string): Disk[] {
 function candidatesFor(situation: Situation, key: string): Disk[] {
   const { desired, record, vm, rules } = situation;
   const { disks } = vm.stored;
+  const device = desired.disks[key]?.settings.device;
+  if (device) return disks.filter(({ settings }) => settings.device === device);
   if (key === "boot") return disks.slice(0, 1);
   const { bus = disks[0]?.bus, slot } = desired.disks[key] ?? {};
   // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
@@ -212,9 +219,36 @@ export function withSlotsResolved(record: OwnerRecord, lastSeen: ObservedVm): Ow
   };
 }
 
+/**
+ * A device of the host is known by its path, so two keys can't name it at once. It is never erased, so a new key takes
+ * it over from a dropped key, together with any unfinished update, or from whoever attached it.
+ */
+function withHostDisksBound({ desired, record: before, vm }: Situation): OwnerRecord {
+  let record = before;
+  for (const [key, { settings }] of Object.entries(desired.disks)) {
+    if (!settings.device || key in record.disks) continue;
+    const [former, place] = Object.entries(record.disks).find(([, { volume }]) => volume === settings.device) ?? [];
+    const disk = vm.stored.disks.find((each) => each.settings.device === settings.device);
+    const isDropped = former && !(former in desired.disks) && !overlaps(`disks.${former}`, desired.untouched);
+    if (isDropped && place?.device) record = withKeyRenamed(record, former, key);
+    else if (!former && disk)
+      record = { ...record, disks: { ...record.disks, [key]: { ...placeOf(disk), device: true } } };
+  }
+  return record;
+}
+
+function withKeyRenamed(record: OwnerRecord, from: string, to: string): OwnerRecord {
+  const renamed = <T>(byKey: Record<string, T>): Record<string, T> =>
+    Object.fromEntries(Object.entries(byKey).map(([key, value]) => [key === from ? to : key, value]));
+  const result = { ...structuredClone(record), disks: renamed(record.disks) };
+  const devices = result.pendingUpdate?.devices;
+  if (devices) devices.disk = renamed(devices.disk);
+  return result;
+}
+
 /** The record, knowing each disk as it is now, and with keys given to the disks that came with the VM. */
 export function withDisksBound(observed: Situation): OwnerRecord {
-  const situation = { ...observed, record: withGrowthConfirmed(observed) };
+  const situation = { ...observed, record: withGrowthConfirmed({ ...observed, record: withHostDisksBound(observed) }) };
   const { desired, record, vm } = situation;
   const disks = { ...record.disks };
   // A deleted disk that a snapshot has brought back is taken up again if its key is.
@@ -232,8 +266,10 @@ export function withDisksBound(observed: Situation): OwnerRecord {
       ? findProvenDisk(vm.stored, record, key)
       : candidatesFor(situation, key).find((each) => free.includes(each));
     if (!disk) continue;
+    const { device } = desired.disks[key]?.settings ?? {};
     disks[key] = {
       ...placeFor(disk, Object.values(record.disks)),
+      ...((record.disks[key]?.device ?? (device && device === disk.settings.device)) && { device: true }),
       source: isKnown ? record.disks[key]?.source : desired.disks[key]?.source?.key,
     };
     free = free.filter((each) => each !== disk);

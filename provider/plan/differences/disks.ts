@@ -48,6 +48,7 @@ function isUnwanted({ desired, record }: Situation, key: string): boolean {
 }
 
 function remove({ desired, record }: Situation, plan: DiskPlan, key: string, from: Disk | undefined): void {
+  if (from && record.disks[key]?.device) return void plan.changes.push({ kind: "disk", key, from, keepsData: true });
   if (!from || overlaps("deleteDisks", desired.untouched)) return;
   const justMade = record.pendingUpdate?.devices.disk[key]?.was === null && record.pendingUpdate.erasable.includes(key);
   if (justMade || desired.deleteDisks.includes(key) || desired.detachDisks?.includes(key)) {
@@ -83,7 +84,9 @@ function edit(situation: Situation, plan: DiskPlan, key: string, from: Disk): vo
   }
   if (changedFields("disk", from, to).length > 0) plan.changes.push({ kind: "disk", key, from, to });
   if (diskAddress(from) !== diskAddress(to)) refuseTakenPlace(plan, key, to, vm.stored);
-  if (declared?.size && declared.size > from.size)
+  if (declared?.size && record.disks[key]?.device)
+    plan.problems.push({ path: `disks.${key}.size`, message: "has no meaning for a device of the host. Leave it out" });
+  else if (declared?.size && declared.size > from.size)
     plan.changes.push({ kind: "grow", key, disk: to, to: declared.size });
   const filledFrom = { key: record.disks[key]?.source ?? "" };
   if (declared?.source && declared.source.key !== filledFrom.key && !hasSameContent(declared.source, filledFrom)) {
@@ -112,7 +115,8 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
   plan.changes.push({ kind: "disk", key, to, source, ...again });
   plan.after[key] = to;
   if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
-  if (!staged && !declared?.size && !declared?.source && !overlaps(`disks.${key}`, desired.untouched)) {
+  const hasContent = staged ?? declared?.size ?? declared?.source ?? declared?.settings.device;
+  if (!hasContent && !overlaps(`disks.${key}`, desired.untouched)) {
     plan.problems.push({ path: `disks.${key}.size`, message: "is required for a disk that doesn't exist yet" });
   }
 }
@@ -131,11 +135,15 @@ function newDisk({ desired, record, rules, vm }: Situation, plan: DiskPlan, key:
     slot: declared.slot ?? (declared.bus && declared.bus !== free?.bus ? undefined : free?.slot),
     settings: { ...(desired.storage && { storage: desired.storage }), ...declared.settings },
   };
+  if (declared.settings.device) {
+    const { bus, slot } = rules.placeDisk(key, wanted, vm, taken);
+    return { volume: String(declared.settings.device), bus, slot, size: 0, settings: declared.settings };
+  }
   const leftovers = [...(record.trash ?? []), ...(record.cutLoose ?? [])];
   const kept = leftovers.flatMap((leftover) => ("disk" in leftover && leftover.disk.volume) || []);
   return {
     ...rules.placeDisk(key, wanted, vm, taken, kept),
-    ...(known?.id && { id: known.id, volume: known.volume, home: known.home }),
+    ...(known?.id && !known.device && { id: known.id, volume: known.volume, home: known.home }),
   };
 }
 
@@ -160,7 +168,13 @@ export const diskPlanner: DevicePlanner<"disk"> = {
   keys: (record) => Object.keys(record.disks),
 
   claim({ desired }, record, pending, { key, from, to }) {
-    const made = to && !from && !record.disks[key]?.id;
+    if (to && !from && to.settings.device && desired.disks[key]?.settings.device && !pending.erasable.includes(key)) {
+      record.disks[key] = { ...placeOf(to), id: undefined, device: true };
+      return;
+    }
+    const wasDevice = record.disks[key]?.device;
+    if (wasDevice && (from ?? !to)) return;
+    const made = to && !from && (wasDevice ?? !record.disks[key]?.id);
     if (made) record.disks[key] = { ...placeOf(to), id: undefined, source: desired.disks[key]?.source?.key };
     const deleted = !to && desired.deleteDisks.includes(key);
     if ((made || deleted) && !pending.erasable.includes(key)) pending.erasable.push(key);

@@ -2,6 +2,7 @@ import {
   type Change,
   DEVICE_KIND_NAMES,
   type DeviceKind,
+  diskAddress,
   type Effect,
   isDeviceChange,
   isSwap,
@@ -14,6 +15,7 @@ import {
 import { isWithinAny } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import type { Situation } from "../desired";
+import { attachmentChanges, attachmentPlanner } from "./attachments";
 import type { DevicePlanner } from "./device-planner";
 import { diskChanges, diskPlanner } from "./disks";
 import { nicChanges, nicPlanner } from "./nics";
@@ -31,14 +33,20 @@ export interface Difference {
   effect: Effect;
 }
 
-const PLANNERS: { [Kind in DeviceKind]: DevicePlanner<Kind> } = { disk: diskPlanner, nic: nicPlanner };
+const PLANNERS: Record<DeviceKind, DevicePlanner<DeviceKind>> = {
+  disk: diskPlanner,
+  nic: nicPlanner,
+  cdrom: attachmentPlanner("cdrom"),
+  pci: attachmentPlanner("pci"),
+  usb: attachmentPlanner("usb"),
+};
 
 export function plannerOf(kind: DeviceKind): DevicePlanner<DeviceKind> {
   return PLANNERS[kind];
 }
 
 export function erasesDisk(change: Change): boolean {
-  return isDeviceChange(change) && traitsOf(change.kind).holdsData && !change.to;
+  return change.kind === "disk" && !change.to && !change.keepsData;
 }
 
 /** Whether the guest can get this only through a cold start. */
@@ -68,10 +76,13 @@ export function differences(situation: Situation): { found: Difference[]; proble
   const swappingBoot = swaps.changes.some(({ swap }) => swap.part === "boot");
   const compare = (config: VmConfig): { changes: Change[]; problems: Problem[] } => {
     const disks = diskChanges(situation, config, swappingBoot);
-    const settings = settingChanges(situation, config, disks.after);
+    const attachments = attachmentChanges(situation, config, Object.values(disks.after));
+    const addresses = Object.entries(disks.after).map(([key, disk]) => [key, diskAddress(disk)] as const);
+    const settings = settingChanges(situation, config, { ...attachments.drives, ...Object.fromEntries(addresses) });
+    const parts = [disks, attachments, settings, swaps];
     return {
-      changes: [...nicChanges(situation, config), ...disks.changes, ...settings.changes, ...swaps.changes],
-      problems: [...disks.problems, ...settings.problems, ...swaps.problems],
+      changes: [...nicChanges(situation, config), ...parts.flatMap<Change>(({ changes }) => changes)],
+      problems: parts.flatMap(({ problems }) => problems),
     };
   };
   const stored = compare(vm.stored);

@@ -1,12 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import {
-  type Disk,
-  diskAddress,
-  type SettingChange,
-  type Settings,
-  traitsOf,
-  type VmConfig,
-} from "../../drivers/model";
+import { type SettingChange, type Settings, traitsOf, type VmConfig } from "../../drivers/model";
 import { editedDevices } from "../../record/record";
 import { isWithinAny, overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
@@ -21,11 +14,11 @@ export function lowerCased(tags: string[]): string[] {
   return tags.map((tag) => tag.toLowerCase());
 }
 
-/** `disks` are the keyed disks as they will be, which a boot order refers to. */
+/** `drives` are the keyed disks and CD drives as they will be, each as a boot order names it. */
 export function settingChanges(
   situation: Situation,
   config: VmConfig,
-  disks: Record<string, Disk>,
+  drives: Record<string, string>,
 ): { changes: SettingChange[]; problems: Problem[] } {
   const { desired, record, rules, vm } = situation;
   const problems: Problem[] = [];
@@ -35,7 +28,7 @@ export function settingChanges(
   ]);
   const wanted: Settings = { ...(Object.fromEntries(returning) as Settings), ...desired.settings };
   wanted.tags = wantedTags(situation, vm.stored);
-  wanted.bootOrder = wantedBootOrder(situation, config, disks, problems) ?? config.settings.bootOrder;
+  wanted.bootOrder = wantedBootOrder(situation, config, drives, problems) ?? config.settings.bootOrder;
 
   const changes = Object.entries(wanted)
     .map(([key, to]): SettingChange => ({ kind: "setting", key, from: config.settings[key], to }))
@@ -61,34 +54,42 @@ function wantedTags({ desired, record }: Situation, config: VmConfig): string[] 
   return [...kept, ...declared.filter((tag) => !lowerCased(kept).includes(tag.toLowerCase()))];
 }
 
+/** The host's devices have no name in the `bootOrder` argument, but a hand-made order may list them. */
+function unpluggedPlaces({ record }: Situation, config: VmConfig): string[] {
+  const edited = editedDevices(record.pendingUpdate).flatMap(({ kind, was }) =>
+    kind !== "cdrom" && was && "place" in was ? was.place : [],
+  );
+  return edited.filter((place) => !config.attachments?.some((each) => each.place === place));
+}
+
 function wantedBootOrder(
   situation: Situation,
   config: VmConfig,
-  disks: Record<string, Disk>,
+  drives: Record<string, string>,
   problems: Problem[],
 ): string[] | undefined {
   const { desired, record } = situation;
   const { pendingUpdate } = record;
   const device = (name: string): string | undefined => {
     const slot = /^nic(\d+)$/.exec(name)?.[1];
-    return slot ? nicAfter(situation, config, Number(slot))?.mac : disks[name] && diskAddress(disks[name]);
+    return slot ? nicAfter(situation, config, Number(slot))?.mac : drives[name];
   };
 
   if (!desired.bootOrder) {
     // An order that a pending update changed goes back, following each device that has moved or gone since.
     const names = new Map(
-      editedDevices(pendingUpdate).map(({ kind, key, was }) => [
-        was && traitsOf(kind).bootEntry(was),
-        traitsOf(kind).bootName(key),
-      ]),
+      editedDevices(pendingUpdate)
+        .filter(({ kind, was }) => !["pci", "usb"].includes(kind) && was)
+        .map(({ kind, key, was }) => [was && traitsOf(kind).bootEntry(was), traitsOf(kind).bootName(key)]),
     );
     const before = pendingUpdate?.settings.bootOrder as string[] | null | undefined;
-    return before?.flatMap((entry) => (names.has(entry) ? (device(names.get(entry) ?? "") ?? []) : entry));
+    const followed = before?.flatMap((entry) => (names.has(entry) ? (device(names.get(entry) ?? "") ?? []) : entry));
+    return followed?.filter((entry) => !unpluggedPlaces(situation, config).includes(entry));
   }
 
   const missing = desired.bootOrder.filter((name) => !device(name));
   if (missing.length === 0) return desired.bootOrder.flatMap((name) => device(name) ?? []);
-  if (!["disks", "nics", "source"].some((path) => overlaps(path, desired.untouched))) {
+  if (!["disks", "cdroms", "nics", "source"].some((path) => overlaps(path, desired.untouched))) {
     problems.push({ path: "bootOrder", message: `names "${missing[0]}", which the VM doesn't have` });
   }
   return undefined;

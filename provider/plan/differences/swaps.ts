@@ -69,6 +69,12 @@ export const SOURCE_DENIED: Problem = {
   message: 'has other content, and onSourceChange is "deny". Put it back, or set that to "ignore" or "reimage"',
 };
 
+const IGNITION_CHANGED: Problem = {
+  path: "ignition",
+  message:
+    'runs only on a fresh disk. Give { json, onChange }, with "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)',
+};
+
 function refusals({ desired, record }: Situation, targets: Partial<Record<Part, string>>): Problem[] {
   const { seed, source, disks } = desired;
   const problems: Problem[] = [];
@@ -76,7 +82,7 @@ function refusals({ desired, record }: Situation, targets: Partial<Record<Part, 
   if (seed && seed.digest !== record.seed && !targets.seed && !seed.cloudInit.onChange) {
     const choices = '"rerun" (one restart), "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)';
     const message = `a guest reads this and its static addresses only at its first boot. Set cloudInit.onChange to ${choices}`;
-    problems.push({ path: "cloudInit", message });
+    problems.push(seed.cloudInit.ignition ? IGNITION_CHANGED : { path: "cloudInit", message });
   }
   if (
     (targets.boot || isNew(record)) &&

@@ -7,7 +7,8 @@ const LONGEST_VALUE = 60;
 /** Users' text is quoted as JSON, so that it stays on one line and can't pass for ours. */
 function formatValue(key: string, value: Value | undefined): string {
   if (value === undefined) return "unset";
-  if (typeof value === "number") return /(memory|size)$/i.test(key) ? formatSize(value) : String(value);
+  if (typeof value === "number")
+    return /(memory|size|(?<!config\.)balloon)$/i.test(key) ? formatSize(value) : String(value);
   if (Array.isArray(value)) return `[${value.map((each) => formatValue(key, each)).join(",")}]`;
   if (typeof value === "boolean") return String(value);
   return JSON.stringify(value.length > LONGEST_VALUE ? `${value.slice(0, LONGEST_VALUE)}…` : value);

@@ -1,6 +1,7 @@
 import { type Change, pathOf } from "../../drivers/model";
 import type { Desired } from "../desired";
 import { takesNewSource } from "../differences/swaps";
+import { seedArgument } from "../seed";
 import type { Plan } from "../steps";
 import { describeChange } from "./describe";
 import { because, type Forecast, type Hazard, type Reason } from "./forecast";
@@ -21,7 +22,7 @@ export interface Viewpoint {
 export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forecast {
   const reasonFor = (change: Change): Reason =>
     change.kind === "reimage" && !takesNewSource(desired, plan.record)
-      ? because("cloudInit", 'cloudInit changed with onChange "reimage"')
+      ? because(seedArgument(desired), `${seedArgument(desired)} changed with onChange "reimage"`)
       : because(pathOf(change), describeChange(change, view.isSecret), view.isDrift(pathOf(change)));
   const planned = plan.steps.flatMap(({ hazards = [] }) => hazards);
   const worst = worstCase(plan, desired, view);

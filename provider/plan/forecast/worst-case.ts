@@ -1,7 +1,7 @@
 import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
 import { ALWAYS_LIVE_ARGUMENTS, POLICY_ARGUMENTS } from "../../schema/vm";
 import type { Desired } from "../desired";
-import { affectsSeed } from "../seed";
+import { affectsSeed, SEED_ARGUMENTS } from "../seed";
 import type { HazardKind, Plan } from "../steps";
 import { type Hazard, notKnownYet, type Reason } from "./forecast";
 import type { Viewpoint } from "./of-plan";
@@ -13,7 +13,9 @@ export function worstCase(
   view: Viewpoint,
 ): { hazards: Hazard[]; changes: Reason[]; ends: Plan["ends"] } {
   const { unknown, powerArgument } = view;
-  const onChange = overlaps("cloudInit.onChange", unknown) ? "reimage" : desired.onSeedChange;
+  const onChange = SEED_ARGUMENTS.some((name) => overlaps(`${name}.onChange`, unknown))
+    ? "reimage"
+    : desired.onSeedChange;
   const hasNewSeed = desired.seed && desired.seed.digest !== plan.record.seed;
   const sourceMatters = desired.onSourceChange !== "ignore" || (hasNewSeed && onChange === "reimage");
   // A source fills a disk once, when it is made.
@@ -62,5 +64,5 @@ export function worstCase(
 }
 
 function isOnlyInSeed(path: string): boolean {
-  return isWithin(path, "cloudInit") || /^nics\[\d+\]\.ipv/.test(path);
+  return isWithinAny(path, SEED_ARGUMENTS) || /^nics\[\d+\]\.ipv/.test(path);
 }

@@ -6,6 +6,7 @@ import { type RestartPolicy, restartPolicy } from "../../schema/lifecycle";
 import { overlaps, valueAt } from "../../schema/paths";
 import { type Forecast, type Reason, withHazard } from "../forecast/forecast";
 import type { Viewpoint } from "../forecast/of-plan";
+import { SEED_ARGUMENTS } from "../seed";
 
 /** One resource as the program declares it. */
 export interface Declaration<Spec> {
@@ -51,7 +52,8 @@ export function viewpoint(
   const isOurDefault = (path: string): boolean => path === "autostart" && valueAt(declaration.spec, path) === undefined;
   return {
     isSecret: (path) => overlaps(prefix + path, declaration.hidden.secrets),
-    isDrift: (path) => earlier !== undefined && path !== "cloudInit" && unchanged(prefix + path) && !isOurDefault(path),
+    isDrift: (path) =>
+      earlier !== undefined && !SEED_ARGUMENTS.includes(path) && unchanged(prefix + path) && !isOurDefault(path),
     unknown: unknownUnder(declaration, prefix),
     powerArgument,
   };

@@ -37,7 +37,8 @@ export function reasonToMove(
   const place = namesIn(placeArguments);
   const undecided = [...place, "url", "path", "smb.url", "checksum"].find((path) => overlaps(path, unknown));
   if (undecided) return notKnownYet(undecided, "may make a new image");
-  const moved = place.find((path) => spec[path] !== earlier[path]);
+  const [now, before] = [spec, earlier].map((each) => ({ as: "disk", ...each }));
+  const moved = place.find((path) => now?.[path] !== before?.[path]);
   return moved && because(moved, `${moved} has changed`);
 }
 

@@ -46,7 +46,8 @@ function keysMadeSince({ disks, trash = [] }: OwnerRecord, last: OwnerRecord): O
 /** Its own disks and its seeds, whether in service or replaced. */
 function replaceable({ vm, record }: Moment): Leftover[] {
   const { generation, pendingUpdate, trash = [], cutLoose = [] } = record;
-  const disks = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
+  const keys = Object.keys(record.disks).filter((key) => !record.disks[key]?.device);
+  const disks = keys.flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
   const all: Leftover[] = [
     ...disks.map((disk) => ({ disk: { ...placeOf(disk), size: 0, settings: {} } })),
     { swap: { part: "seed", generation, previous: vm.stored.seed } },

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { VmRules } from "../../drivers/contract";
 import type { Change, ObservedVm } from "../../drivers/model";
 import type { VmMemory } from "../../record/memory";
@@ -47,7 +48,8 @@ export function planVm(
     ? withInitialSettings(wanted, declaration.name, rules)
     : structuredClone(wanted);
   // A VM that HA has moved stays where it is, until the program names another node.
-  if (prior && prior.spec.node === declaration.spec.node && !isNew(subject.record)) delete desired.settings.node;
+  if (prior && isDeepStrictEqual(prior.spec.node, declaration.spec.node) && !isNew(subject.record))
+    delete desired.settings.node;
 
   // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
   const source = (subject.record.adopted && !prior && declaredSource(desired)) || subject.record.source;

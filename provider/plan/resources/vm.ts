@@ -8,7 +8,7 @@ import { hardwareIn, type VmSpec } from "../../schema/vm";
 import { type Desired, desiredHardware } from "../desired";
 import { describeChange } from "../forecast/describe";
 import { because, type Forecast, type Hazard, notKnownYet, withHazard } from "../forecast/forecast";
-import { addressed, affectsSeed, digestSeed, type SeedMemo } from "../seed";
+import { addressed, affectsSeed, digestSeed, SEED_ARGUMENTS, seedArgument, type SeedMemo, seedSpecOf } from "../seed";
 import type { Plan } from "../steps";
 import { type Declaration, type Diff, groupIdOf, replacement, restartPolicyFor, viewpoint } from "./declaration";
 
@@ -25,7 +25,8 @@ export function desiredVm(
   known?: SeedMemo,
 ): DesiredVm {
   const { spec, unknown, hidden } = declaration;
-  const { source, cloudInit, clone, storage, deleteDisks = [], restart } = spec;
+  const { source, clone, storage, deleteDisks = [], restart } = spec;
+  const cloudInit = seedSpecOf(spec);
   const base = desiredHardware(hardwareIn(spec), [...ignored, ...unknown]);
 
   const seedUnknown = unknown.some(affectsSeed);
@@ -82,16 +83,18 @@ export function pendingChanges(declaration: Declaration<VmSpec>, { deferred }: P
 export function seedNotes(
   { spec, unknown }: Declaration<VmSpec>,
   earlier: { spec: VmSpec; memory: VmMemory },
-  { seed }: Desired,
+  desired: Desired,
   plan: Plan,
 ): string[] {
+  const { seed } = desired;
   const isNewSeed = seed && ![plan.record.seed, earlier.memory.seedMemo?.slow].includes(seed.digest);
   const isIgnored =
     isNewSeed &&
     seed.cloudInit.onChange === "ignore" &&
     !plan.differences.some(({ change }) => change.kind === "reseed");
-  const isDropped = earlier.spec.cloudInit && !spec.cloudInit && !unknown.includes("cloudInit");
-  return isIgnored || isDropped ? ["cloudInit applies only at a first boot: the guest keeps what it has."] : [];
+  const dropped = SEED_ARGUMENTS.find((name) => name in earlier.spec && !seedSpecOf(spec) && !unknown.includes(name));
+  const argument = isIgnored ? seedArgument(desired) : dropped;
+  return argument ? [`${argument} applies only at a first boot: the guest keeps what it has.`] : [];
 }
 
 const BEGUN_WITH = ["source", "clone", "storage", "node", "adopt"] as const;
@@ -105,9 +108,10 @@ export function diffHalfMade(spec: VmSpec, earlier: VmSpec, { power }: ObservedV
 }
 
 /** The worst that taking over a VM may do, from the arguments as typed. */
-export function unseenAdoption({ adopt, cloudInit, deleteDisks }: Properties): Forecast | undefined {
+export function unseenAdoption({ adopt, cloudInit, ignition, deleteDisks }: Properties): Forecast | undefined {
   if (!adopt) return undefined;
-  const onChange = isPlainObject(cloudInit) ? cloudInit.onChange : cloudInit;
+  const seed = cloudInit ?? ignition;
+  const onChange = isPlainObject(seed) ? seed.onChange : seed;
   const mayReimage = typeof onChange === "string" && !/^\s*(rerun|ignore)\s*$/i.test(onChange);
   const hazards: Hazard[] = [{ kind: "restart", ...notKnownYet("adopt", "may need the VM off") }];
   if (mayReimage) hazards.push({ kind: "reimage", ...notKnownYet("adopt", "may have other cloudInit settings") });

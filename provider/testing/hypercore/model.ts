@@ -45,6 +45,8 @@ export interface Hardware {
   numVCPU: number;
   mem: number;
   machineType: string;
+  /** Only a creation can turn it off. */
+  secureBoot?: boolean;
   operatingSystem: string;
   cpuType: string;
   bootDevices: string[];

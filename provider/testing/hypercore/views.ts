@@ -67,6 +67,7 @@ export function showVm(cluster: Cluster, vm: Vm): View {
     blockDevs: showDisks(cluster, vm),
     netDevs: showNics(cluster, vm),
     bootDevices: vm.unfinished ? [] : settings.bootDevices,
+    useUEFISecureBoot: cluster.isAtLeast("9.3") ? (settings.secureBoot ?? true) : undefined,
     machineTypeKeyword: cluster.isAtLeast("9.3") ? keyword : undefined,
     cloudInitData: { userData: echo(vm.cloudInit?.userData), metaData: echo(vm.cloudInit?.metaData) },
     snapUUIDs: vm.snapshots.map((snapshot) => snapshot.uuid),

@@ -149,6 +149,7 @@ export function createVm(cluster: Cluster, { dom, options }: NewVm): Result {
   for (const disk of dom.blockDevs ?? []) settings.disks.push(makeDisk(cluster, settings.disks, disk));
   const isWindows = dom.operatingSystem?.includes("windows");
   if (isWindows && (options.attachGuestToolsISO ?? true)) addPlatformCd(cluster, settings, GUEST_TOOLS_ISO);
+  settings.secureBoot = options.useUEFISecureBoot;
   const keyword = options.machineTypeKeyword;
   const machineType = keyword ? (MACHINE_TYPES[keyword] ?? keyword) : dom.machineType;
   return bringIntoBeing(

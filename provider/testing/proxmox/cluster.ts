@@ -6,9 +6,15 @@ import { ApiError, fail } from "./errors";
 import type { Firewall } from "./firewall";
 import type { GuestBehaviour } from "./guest";
 import type { DeviceKind, Mapping } from "./hardware";
-import { Locks, type LockRequest, type Sleep } from "./locks";
-import { PACES } from "./options";
-import type { NodeOptions, ProxmoxOptions, ProxmoxVersion, StorageOptions, Timings } from "./options";
+import { type LockRequest, Locks, type Sleep } from "./locks";
+import {
+  type NodeOptions,
+  PACES,
+  type ProxmoxOptions,
+  type ProxmoxVersion,
+  type StorageOptions,
+  type Timings,
+} from "./options";
 import type { Values } from "./schema";
 import { StatusBoard } from "./status";
 import { splitVolid, Store } from "./storage";

@@ -2,8 +2,7 @@ import { isIP } from "node:net";
 import { BUSES, NIC } from "./devices";
 import { HOST_PCI, HOST_USB } from "./hardware";
 import type { ProxmoxVersion } from "./options";
-import { FLAG, integer, oneOf, parseProperties, splitList, TEXT } from "./schema";
-import type { Schema, Spec, Values } from "./schema";
+import { FLAG, integer, oneOf, parseProperties, type Schema, type Spec, splitList, TEXT, type Values } from "./schema";
 
 const CPU_FLAGS = {
   "8.4": "pcid, spec-ctrl, ibpb, ssbd, virt-ssbd, amd-ssbd, amd-no-ssb, pdpe1gb, md-clear, hv-tlbflush, hv-evmcs, aes",

@@ -1,6 +1,16 @@
 import { randomBytes } from "node:crypto";
-import { FLAG, integer, oneOf, parseProperties, printProperties, splitList, TEXT } from "./schema";
-import type { Schema, Spec, Values } from "./schema";
+import {
+  FLAG,
+  integer,
+  oneOf,
+  parseProperties,
+  printProperties,
+  type Schema,
+  type Spec,
+  splitList,
+  TEXT,
+  type Values,
+} from "./schema";
 
 const NIC_MODELS =
   "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";

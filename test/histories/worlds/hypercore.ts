@@ -17,6 +17,7 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
   const backups: { id: string; notes: string }[] = [];
   const [strangers, copies]: string[][] = [[], []];
   let serial = 0;
+  sim.addIso("tools.iso");
 
   const find = (name: string) => sim.vms().find((vm) => vm.name === name);
   const ours = () => VMS.flatMap((name) => find(name) ?? []);
@@ -43,6 +44,9 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
 
   return {
     site,
+    extras: {
+      cdroms: [{}, { disc: {} }, { disc: { source: "tools.iso" } }, { disc: {}, spare: { source: "tools.iso" } }],
+    },
 
     makeOld() {
       const disks = [8, SIZES.data, SIZES.logs].map((size, slot) => ({ slot, capacity: size * GIB }));

@@ -79,12 +79,19 @@ export async function libvirtWorld(): Promise<World> {
     await refresh();
     return file;
   };
+  const iso = path.join(lab.dir, "tools.iso");
+  writeFileSync(iso, Buffer.alloc(2048));
   const volumes = () => [home, other.dir].flatMap((dir) => readdirSync(dir).map((name) => path.join(dir, name)));
 
   return {
     site,
     otherStorage: other.name,
     mistypedNic: { libvirt: { bridge: "mistyped0" } },
+    extras: {
+      cdroms: [{}, { disc: {} }, { disc: { source: iso } }, { disc: {}, spare: { source: iso } }],
+      "nics.0.libvirt": [{ reserve: "10.213.1.5" }, { reserve: "10.213.1.6" }],
+      "disks.boot.serial": ["ROOT-1", "ROOT-2"],
+    },
 
     async makeOld() {
       const disks = ["64M", `${SIZES.data}G`, `${SIZES.logs}G`].map(

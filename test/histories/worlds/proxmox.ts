@@ -24,6 +24,9 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
     ],
   });
   const { sim } = site;
+  // The node gets whatever a VM is made with.
+  sim.addVm({ name: "donor", config: { hostpci0: "0000:02:00.0" } }).delete();
+  sim.addMapping("pci", "gpu", { [sim.node]: "0000:02:00.0" });
   const disconnect = instant ? connectDirectly(sim.url, sim.server) : undefined;
   const backups: { id?: string; notes: string }[] = [];
   const [strangers, copies]: string[][] = [[], []];
@@ -85,6 +88,27 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
   return {
     site,
     otherStorage: "second",
+    extras: {
+      cdroms: [
+        {},
+        { disc: {} },
+        { disc: { source: sim.addIso("tools.iso") } },
+        { disc: { source: sim.addIso("drivers.iso") }, spare: {} },
+      ],
+      usb: [{}, { radio: { id: "10c4:ea60" } }],
+      pci: [{}, { gpu: { mapping: "gpu" } }],
+      node: [[sim.node]],
+      "proxmox.protection": [true, false],
+      "proxmox.ha": [{}, { enabled: false }],
+      "disks.boot.serial": ["ROOT-1", "ROOT-2"],
+      "nics.0.proxmox": [{ trunks: [10, 20] }],
+      "proxmox.balloon": [false, "64MiB"],
+      "proxmox.scsiController": ["virtio-scsi-pci"],
+      "proxmox.firewall": [
+        { rules: [{ action: "ACCEPT", macro: "SSH" }, { action: "DROP" }] },
+        { enabled: false, rules: [] },
+      ],
+    },
 
     makeOld() {
       const [scsi1, scsi2] = [SIZES.data, SIZES.logs].map((size) => `${sim.storage}:${size}`);

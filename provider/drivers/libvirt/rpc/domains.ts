@@ -27,6 +27,8 @@ const GOING_DOWN = 4;
 /** Without it, a domain that is in the middle of a job holds up the answer. */
 const STATS_NOWAIT = 1 << 29;
 const VALIDATE = 1;
+/** A guest may have locked the tray. */
+const FORCE_EJECT = 4;
 /** Saved memory, snapshots, NVRAM and checkpoints. Any of them makes libvirt refuse a plain undefine. */
 const WITH_ALL_ITS_STATE = 1 | 2 | 4 | 16;
 const KEEP_NVRAM = 8;
@@ -209,6 +211,10 @@ export class Domains {
 
   async plug(id: string, device: string): Promise<void> {
     await this.client.slowCall(MINUTE, Procedure.attachDevice, domain(id), text(device), u32(Affect.live));
+  }
+
+  async changeDisc(id: string, drive: string): Promise<void> {
+    await this.client.slowCall(MINUTE, Procedure.updateDevice, domain(id), text(drive), u32(Affect.live | FORCE_EJECT));
   }
 
   /** Only asks: the device goes when the guest lets go of it. */

@@ -1,9 +1,8 @@
 import { badParameters, fail } from "../errors";
 import { wakeAllHa } from "../ha";
 import { addRule, haNodesOf, NODE_LIST, prioritiesIn, resourcesOf, sidOf } from "../ha-placement";
-import { needs, type Call, type Route } from "../router";
-import { FLAG, integer, LIST, oneOf, problemsIn, required, splitList, TEXT } from "../schema";
-import type { Schema, Values } from "../schema";
+import { type Call, needs, type Route } from "../router";
+import { FLAG, integer, LIST, oneOf, problemsIn, required, type Schema, splitList, TEXT, type Values } from "../schema";
 import { checkUnmodified, COMMENT, CONFIG_ID, DIGEST, digestOf, typed, updated } from "../sections";
 import type { Row } from "../status";
 
