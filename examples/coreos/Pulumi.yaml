@@ -1,0 +1,3 @@
+name: coreos
+description: Fedora CoreOS or Flatcar, configured by Ignition
+runtime: nodejs

@@ -1,0 +1,3 @@
+name: libvirt-lab
+description: A lab with its own network, pool and reserved addresses
+runtime: nodejs

@@ -1,0 +1,3 @@
+name: proxmox-ha
+description: Three VMs under HA, each on a node of its own
+runtime: nodejs

@@ -1,0 +1,3 @@
+name: proxmox-home-automation
+description: A home-automation appliance with its radio on USB
+runtime: nodejs

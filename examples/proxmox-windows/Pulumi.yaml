@@ -1,0 +1,3 @@
+name: proxmox-windows
+description: Windows 11, installed from an ISO
+runtime: nodejs
