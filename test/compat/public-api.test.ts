@@ -12,6 +12,10 @@ import { steadyvm } from "../cli/command";
 
 const [library, testing, host] = exportsOf("provider/index.ts", "provider/testing/index.ts", "provider/host/index.ts");
 
+/** The compiler prints a union in the order in which it first met each member, anywhere in the source. */
+const withUnionsSorted = (line: string) =>
+  line.replace(/"[^"]*"( \| "[^"]*")+/g, (union) => union.split(" | ").sort().join(" | "));
+
 const linesOf = (entry: string, exports: Export[]) =>
   exports.flatMap(({ name, kind, signature, members }) => [
     `${entry}: ${kind} ${name} ${signature ?? ""}`.trim(),
@@ -31,8 +35,10 @@ test("the public types and the command line's flags are those of the snapshot", 
     ...linesOf("testing", testing),
     ...host.map(({ name }) => `host: ${name}`),
     ...(await Promise.all(["report", "doctor", "simulate"].map(flagsOf))).flat(),
-  ].sort();
-  const promised = readFileSync(file, "utf8").split("\n").filter(Boolean);
+  ]
+    .map(withUnionsSorted)
+    .sort();
+  const promised = readFileSync(file, "utf8").split("\n").filter(Boolean).map(withUnionsSorted).sort();
   const broken = promised.filter((line) => !offered.includes(line));
   assert.deepEqual(broken, [], "programs rely on these. If one was only widened, correct its line by hand");
   if (process.env.UPDATE) writeFileSync(file, `${offered.join("\n")}\n`);
