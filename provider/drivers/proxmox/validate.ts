@@ -200,13 +200,9 @@ class Check {
     if (key === `${HA}nodes`) return this.haNodes(asList(to));
     if (key === "cores") return coresProblem(cluster, node, Number(to));
     const name = configKeyOf(key) ?? "";
-    const mistake = key.startsWith(RAW) && to !== undefined ? await this.rawValue(name, asText(to)) : undefined;
-    return (
-      mistake ??
-      (ROOT_ONLY.test(name) || [change.from, to].some((each) => isHostDevice(name, each))
-        ? this.onlyRoot(name)
-        : undefined)
-    );
+    const needsRoot = ROOT_ONLY.test(name) || [change.from, to].some((each) => isHostDevice(name, each));
+    const denial = needsRoot ? await this.onlyRoot(name) : undefined;
+    return denial ?? (key.startsWith(RAW) && to !== undefined ? this.rawValue(name, asText(to)) : undefined);
   }
 
   private async rawValue(key: string, value: string): Promise<string | undefined> {
