@@ -51,7 +51,7 @@ export async function converge(job: Job, tracker = new Tracker(job)): Promise<Co
     job.group?.leave("ready");
     const { done } = tracker.progress;
     return {
-      erased: done.has("erase"),
+      erased: done.has("erase") || done.has("prune"),
       vm: tracker.vm,
       record: tracker.record,
       plan,

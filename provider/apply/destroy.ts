@@ -3,7 +3,7 @@ import { SteadyError } from "../errors";
 import { explain } from "../log";
 import { planDestroy } from "../plan/destroy";
 import { erasedWithVm } from "../plan/erasure";
-import { withSourceAsAttached } from "../plan/sources";
+import { withWhatIsAttached } from "../plan/gone-back";
 import { encodeRecord } from "../record/record-format";
 import { Executor, type Persistence } from "./executor";
 import { type Job, VmGone } from "./job";
@@ -21,7 +21,7 @@ export async function destroy(job: Job): Promise<void> {
     if (error instanceof VmGone) return;
     throw error;
   }
-  tracker.record = withSourceAsAttached(tracker.record, tracker.vm);
+  tracker.record = withWhatIsAttached(tracker.record, tracker.vm);
   const { disks, leftovers } = erasedWithVm({ desired: job.desired, vm: tracker.vm, record: tracker.record });
   const obstacle = await job.vms.validateDestroy(tracker.vm, disks, leftovers);
   if (obstacle) throw new SteadyError("refused", `${obstacle} The VM is untouched, and ${tracker.vm.power}.`);

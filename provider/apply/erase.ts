@@ -1,18 +1,23 @@
 import type { VmDriver } from "../drivers/contract";
 import { diskAddress, type Leftover, type ObservedVm } from "../drivers/model";
+import { isAmong } from "../plan/erasure";
 import type { Context } from "./job";
 
-/** Erases the leftovers that nothing else needs, by a fresh look, and gives those that have gone. */
+/**
+ * Erases the leftovers that nothing else needs, by a fresh look, and gives those that have gone. An earlier run has
+ * warned of those that are `kept` already.
+ */
 export async function eraseUnneeded(
   { vms, reporter }: Context,
   vm: ObservedVm,
   leftovers: Leftover[],
+  kept?: Leftover[],
 ): Promise<Leftover[]> {
   const unneeded: Leftover[] = [];
   for (const leftover of leftovers) {
     const users = (await vms.usersOf?.(vm, leftover, { toErase: true })) ?? [];
     if (users.length === 0) unneeded.push(leftover);
-    else
+    else if (!isAmong(leftover, kept))
       reporter.warn(
         `kept ${describe(leftover)} for ${users.join(", ")}. The first \`pulumi up\` after that has gone erases it.`,
       );

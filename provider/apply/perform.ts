@@ -1,10 +1,12 @@
 import { type Change, isSwap, pathOf } from "../drivers/model";
 import { isAmong } from "../plan/erasure";
 import { withPending, withSwapDone } from "../plan/pending-update";
+import { withSnapshotTaken } from "../plan/snapshots";
 import type { Step } from "../plan/steps";
 import { eraseUnneeded } from "./erase";
 import type { Job } from "./job";
 import { awaitReady, drain } from "./readiness/wait";
+import { pruneSnapshots, takeSnapshot } from "./snapshots";
 import { refuseUnsafeStop, ShutdownRefused, stop } from "./stop";
 import type { Tracker } from "./tracker";
 
@@ -42,8 +44,14 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
     case "awaitReady":
       if (await awaitReady(job, tracker)) tracker.record = withPending(tracker.record, { awaitsReady: undefined });
       return;
+    case "snapshot":
+      await takeSnapshot(job, vm, step);
+      tracker.record = withSnapshotTaken(tracker.record, step.number);
+      return;
+    case "prune":
+      return pruneSnapshots(job, vm, step.snapshots);
     case "erase": {
-      const erased = await eraseUnneeded(job, vm, step.leftovers);
+      const erased = await eraseUnneeded(job, vm, step.leftovers, job.desired.keepLeftovers);
       const trash = tracker.record.trash?.filter((leftover) => !isAmong(leftover, erased));
       tracker.record = { ...tracker.record, trash: trash?.length ? trash : undefined };
       return;

@@ -10,13 +10,15 @@ interface Command {
 const COMMANDS: Record<string, Command> = {
   report: { summary: "Turn a preview into a comment for a pull request", load: () => import("./report/index.js") },
   doctor: { summary: "Check access to a hypervisor, and show what it offers", load: () => import("./doctor/index.js") },
+  snapshots: { summary: "List the snapshots that were taken before changes", load: () => import("./snapshots.js") },
+  restore: { summary: "Take a VM back to one of those", load: () => import("./restore.js") },
   simulate: { summary: "Serve a simulated hypervisor on loopback", load: () => import("./simulate.js") },
 };
 
 const HELP = `Usage: steadyvm COMMAND [options]
 
 ${Object.entries(COMMANDS)
-  .map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`)
+  .map(([name, { summary }]) => `  ${name.padEnd(11)}${summary}`)
   .join("\n")}
 
 Run "steadyvm COMMAND --help" for its options.`;

@@ -23,6 +23,7 @@ import type {
   VmConfig,
   VmRef,
 } from "./model";
+import type { SnapshotDriver } from "./snapshot-contract";
 import type { TokenDriver } from "./token-contract";
 
 /**
@@ -161,6 +162,9 @@ export interface Search {
 
 /** A driver gets back the very `Vm` and `From` objects that it gave out, so they may hold more than the model. */
 export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Source = Source> extends VmRules<Vm> {
+  /** Missing on a platform that has none. */
+  readonly snapshots?: SnapshotDriver<Vm>;
+
   /**
    * A fresh look. `undefined` is proof that it is gone: a VM that we may not see or can't reach throws.
    * `stored` is from an earlier look, and helps to recognise its disks.

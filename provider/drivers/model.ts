@@ -155,6 +155,8 @@ export interface Swap {
   disk?: Disk;
   /** What a leftover keeps of `disk`, since a volume's name can go to another one. */
   previousSize?: number;
+  /** On a leftover: the new side went into service, so only `previous` is left over. */
+  accepted?: true;
 }
 
 /** With no `to`, the setting goes back to being unset. */

@@ -3,6 +3,7 @@ import { EngineClient } from "@pulumi/pulumi/proto/engine_grpc_pb";
 import { LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
 import type { Engine } from "../operations/engine";
 import { withAttachment } from "../plan/forecast/attachment";
+import { nameIn } from "../schema/hidden";
 import { type Clock, SECOND, systemClock, withDeadline } from "../time";
 import { probePort } from "../transport/probe-port";
 import { killedCreates } from "./stack-state";
@@ -24,7 +25,9 @@ export function parentEngine(address: string, clock: Clock = systemClock): Engin
 
   return {
     async log(urn, severity, text, forecast) {
-      const message = forecast ? withAttachment(text, forecast) : text;
+      // `--diff` prints a message apart from its resource.
+      const named = severity === "warning" ? `${nameIn(urn)}: ${text}` : text;
+      const message = forecast ? withAttachment(named, forecast) : named;
       const request = new LogRequest()
         .setUrn(urn)
         .setSeverity(severity === "warning" ? LogSeverity.WARNING : LogSeverity.INFO)

@@ -1,9 +1,11 @@
 import { failedAs, messageOf, type SteadyError } from "../errors";
 import { explain } from "../log";
 import type { BaseSpec, Call, Kind, Prior } from "../operations/kind";
-import { because, type Forecast } from "../plan/forecast/forecast";
+import { because, type Cost, type Forecast } from "../plan/forecast/forecast";
+import { describeEdits } from "../plan/forecast/edits";
 import { forecastText } from "../plan/forecast/text";
 import { type Diff, replacement } from "../plan/resources/declaration";
+import type { KindName } from "../record/loader";
 import type { Applied } from "../record/state";
 import { APPLIED_KEY, hiddenIn, isOffline } from "../schema/hidden";
 import { asJson, differingPaths, overlaps, splitPath } from "../schema/paths";
@@ -40,7 +42,8 @@ export async function validateNew<Spec extends BaseSpec, Memory>(
       forecast = { ...kind.unseen?.(request.inputs), notes: [note] };
     }
   }
-  if (forecast) request.foretell(forecast);
+  const makes = kind.describe?.(call);
+  if (forecast ?? makes) request.foretell({ ...forecast, makes });
   return undefined;
 }
 
@@ -68,18 +71,28 @@ export async function diffResource<Spec extends BaseSpec, Memory>(
   const {
     changes,
     replace,
+    isBack,
     forecast = {},
   } = requested
     ? replacement(because(requested, `${requested} is in replaceOnChanges`), kind.deletesFirst(prior.spec))
     : await diffOnHypervisor(kind, call, prior, inputsDiffer);
 
-  if (changes || inputsDiffer || failed || forecastText(forecast)) request.foretell(forecast);
-  if (!replace) return { changes: changes || inputsDiffer };
+  const isDue = changes || (inputsDiffer && !(isBack && needsStoring.length === 0));
+  const edits = describeEdits(call, prior.spec, changed, forecast);
+  if (isDue || failed || forecastText(forecast)) request.foretell({ ...forecast, edits });
+  if (urn !== before.urn) call.session.renamed.set(before.urn, urn);
+  call.requireApproval(knownCosts(kind, forecast));
+  if (!replace) return { changes: isDue };
   return {
     changes: true,
     replaces: [splitPath(replace.path)[0] ?? APPLIED_KEY],
     deleteBeforeReplace: replace.deleteFirst,
   };
+}
+
+/** An unknown value may turn out to cost nothing, so it waits for the update. A new `PowerState` replaces no VM. */
+function knownCosts({ name }: { name: KindName }, { hazards = [] }: Forecast): Cost[] {
+  return hazards.filter(({ kind, unknown }) => !unknown && !(kind === "replace" && name === "powerState"));
 }
 
 /** A diff that throws ends the whole run, so a hypervisor that doesn't answer fails only its own updates. */

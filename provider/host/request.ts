@@ -13,6 +13,7 @@ import { asJson } from "../schema/paths";
 import { refuseIfAny } from "../schema/problem";
 import { duration } from "../schema/scalars";
 import { SECOND } from "../time";
+import { requireApproval } from "./approval";
 import { credentialsIn, scrubber } from "./secrets";
 
 const PROGRESS_EVERY = SECOND;
@@ -80,6 +81,11 @@ export class EngineRequest<Spec extends BaseSpec, Memory> {
       deadline: allowed && session.clock.now() + allowed,
       platform: session.platformOf(spec.hypervisor),
       hypervisor: async () => session.hypervisor(spec.hypervisor),
+      requireApproval: (costs, state = "It was not touched.") => {
+        // A report's paths are scrubbed too.
+        const scrubbed = costs.map((cost) => ({ ...cost, path: this.scrub(cost.path) }));
+        requireApproval(session, session.renamed.get(hidden.urn) ?? hidden.urn, scrubbed, state);
+      },
     };
   }
 
@@ -95,7 +101,8 @@ export class EngineRequest<Spec extends BaseSpec, Memory> {
     );
     log(() => `forecast: ${text || "no effect on any VM"}`);
     if (offline) this.say("info", forecastText({ offline }), { offline });
-    if (text || !offline) this.say(text ? "warning" : "info", text, JSON.parse(scrubbed) as Forecast);
+    if (text || !offline || forecast.makes || forecast.edits?.length)
+      this.say(text ? "warning" : "info", text, JSON.parse(scrubbed) as Forecast);
   }
 
   /** A log that isn't a terminal prints every update as a line, so one that only counts on is held back. */

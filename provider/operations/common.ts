@@ -94,3 +94,7 @@ export function vmOutputs(vm: ObservedVm, interfaces: GuestInterface[]): Propert
     interfaces: interfaces,
   };
 }
+
+export function untouched({ power }: ObservedVm): string {
+  return `The VM is ${power}, and was not changed.`;
+}

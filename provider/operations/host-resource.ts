@@ -3,7 +3,7 @@ import type { SettingChange, Settings } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { explain } from "../log";
 import { describeChange } from "../plan/forecast/describe";
-import { because, type Hazard, notKnownYet, type Reason } from "../plan/forecast/forecast";
+import { because, DELETION, type Hazard, notKnownYet, type Reason } from "../plan/forecast/forecast";
 import { replacement, viewpoint } from "../plan/resources/declaration";
 import { networkSettings, planHostResource } from "../plan/resources/host-resource";
 import { digest } from "../record/digest";
@@ -213,6 +213,7 @@ function hostResourceKind<Of extends Spec>(
       retry(call.session.clock, RETRIES, async () => {
         const found = await look(call, prior);
         if (!found) return;
+        call.requireApproval([DELETION]);
         await refuseIfInUse(call, found, "It is kept");
         await (await driverOf(call)).delete(found);
       }),

@@ -2,7 +2,7 @@ import type { z } from "zod";
 import type { Reporter } from "../drivers/contract";
 import type { Platform } from "../drivers/platform";
 import { SteadyError } from "../errors";
-import type { Forecast } from "../plan/forecast/forecast";
+import type { Cost, Forecast } from "../plan/forecast/forecast";
 import type { Declaration, Diff } from "../plan/resources/declaration";
 import type { KindName } from "../record/loader";
 import type { Properties } from "../record/state";
@@ -23,6 +23,8 @@ export interface Call<Spec> extends Declaration<Spec> {
   deadline?: number;
   platform: Platform;
   hypervisor(): Promise<Hypervisor>;
+  /** Throws if the run has an approved report, and that lacks one of these. `state` says how the resource stands. */
+  requireApproval(costs: Cost[], state?: string): void;
 }
 
 /** A resource as it is to be stored. `memory` is kept as a secret, and only the host reads it. */
@@ -51,6 +53,8 @@ export interface Kind<Spec extends BaseSpec, Memory> {
   validate(call: Call<Spec>): Promise<Forecast | undefined>;
   /** The worst that `create` may do to an existing VM that can't be looked at yet. */
   unseen?(typed: Properties): Forecast | undefined;
+  /** What `create` is going to make, in a few words for a reviewer. */
+  describe?(call: Call<Spec>): string;
   /** With `fromState`, the hypervisor is not to be asked. */
   diff(call: Call<Spec>, prior: Prior<Spec, Memory>, fromState: boolean): Promise<Diff>;
   create(call: Call<Spec>): Promise<Result<Memory>>;

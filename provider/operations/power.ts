@@ -5,6 +5,7 @@ import type { VmDriver } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { type Desired, onlyPower } from "../plan/desired";
+import { DELETION } from "../plan/forecast/forecast";
 import type { Diff } from "../plan/resources/declaration";
 import {
   borrowedRecord,
@@ -12,7 +13,6 @@ import {
   diffOtherVm,
   diffPower,
   planPowerState,
-  refuseDenied,
   refuseRival,
   resumedRecord,
   unseenNewPowerState,
@@ -22,7 +22,7 @@ import { parseVmId } from "../record/ids";
 import { type PowerMemory, powerMemory } from "../record/memory";
 import { powerNoteOn, recordOn } from "../record/record-format";
 import type { PowerStateSpec } from "../schema/power-state";
-import { announce, asGroupMember, contextOf, findOne, joinGroup, validateStop, vmOutputs } from "./common";
+import { announce, asGroupMember, contextOf, findOne, joinGroup, untouched, validateStop, vmOutputs } from "./common";
 import type { Call, Kind, Prior, Result } from "./kind";
 
 type PowerCall = Call<PowerStateSpec>;
@@ -61,7 +61,9 @@ export const powerKind: Kind<PowerStateSpec, PowerMemory> = {
     const hypervisor = await call.hypervisor();
     const vm = await hypervisor.driver.vms.observe(prior.memory.vm);
     if (!vm) return hypervisor.confirmGone(prior.memory.cluster);
-    if (!recordOn(vm)?.managesPower) await run(call, vm, onlyPower("stopped", call.spec));
+    if (recordOn(vm)?.managesPower) return;
+    if (vm.power !== "stopped") call.requireApproval([{ ...DELETION, kind: "stop" }], untouched(vm));
+    await run(call, vm, onlyPower("stopped", call.spec));
   },
 };
 
@@ -114,11 +116,15 @@ function wanted(call: PowerCall, vm: ObservedVm, prior?: PriorPower): Desired {
 }
 
 async function applyPower(call: PowerCall, earlier?: PriorPower): Promise<Result<PowerMemory>> {
-  const vm = await target(call, (await call.hypervisor()).driver.vms, earlier);
+  const { vms } = (await call.hypervisor()).driver;
+  const vm = await target(call, vms, earlier);
   const prior = vm.uuid === earlier?.memory.vm.uuid ? earlier : undefined;
   const desired = wanted(call, vm, prior);
   refuseRival(vm);
-  refuseDenied(desired, vm);
+  const situation = { vm, desired, rules: vms };
+  const { forecast } = diffPower(call, situation, planPowerState(call, situation, call.session.clock.now()), prior);
+  // Starting a VM that this run has made disturbs nobody.
+  if (!call.session.made.has(vm.uuid)) call.requireApproval(forecast?.hazards ?? [], untouched(vm));
   const deferred = desired.restart === "defer" && desired.restartBecause && vm.power === "running" && prior;
   return resultOf(call, await run(call, vm, desired), deferred ? prior.memory.restartedOn : call.spec.restartOn);
 }

@@ -47,6 +47,10 @@ export class Session {
   readonly checksums = new Map<string, Digest>();
   /** By UUID: when this run last started each VM. */
   readonly starts = new Map<string, number>();
+  /** The UUIDs of the VMs that this run has made. */
+  readonly made = new Set<string>();
+  /** By the URN in its state: the URN that a resource has now. */
+  readonly renamed = new Map<string, string>();
   /** By URN: when each `PowerState` had all that it waits for, its VM aside. */
   readonly readySince = new Map<string, number>();
   /** By URN: the nodes that this run has chosen from a list. */

@@ -3,6 +3,7 @@ import { TOKEN_RETRIES, updateToken } from "../apply/token";
 import type { ObservedToken, TokenDriver, TokenPlace } from "../drivers/token-contract";
 import { failedAs, SteadyError } from "../errors";
 import { explain } from "../log";
+import { DELETION } from "../plan/forecast/forecast";
 import { diffToken, grantedEarlier, hasExpired, reasonToRotate, wantedSettings } from "../plan/resources/api-token";
 import { type Diff, replacement } from "../plan/resources/declaration";
 import { type TokenMemory, tokenMemory } from "../record/memory";
@@ -56,7 +57,9 @@ export const tokenKind: Kind<ApiTokenSpec, TokenMemory> = {
     const tokens = await tokensOf(call);
     await retry(call.session.clock, TOKEN_RETRIES, async () => {
       const token = await look(call, prior);
-      if (token) await tokens.revoke(token);
+      if (!token) return;
+      call.requireApproval([DELETION]);
+      await tokens.revoke(token);
     });
   },
 };

@@ -9,13 +9,14 @@ import {
   type Source,
   type Swap,
 } from "../drivers/model";
+import type { KnownSnapshot } from "../record/memory";
 import type { Content, OwnerRecord } from "../record/record";
 import { IDENTIFIED_BY } from "../schema/attachments";
 import type { CloudInitSpec } from "../schema/cloud-init";
 import type { LifecycleSpec, RestartPolicy } from "../schema/lifecycle";
 import type { Addressing } from "../schema/network";
 import { flatten, isPlainObject, isWithinAny } from "../schema/paths";
-import type { SettingsAndDevices } from "../schema/vm";
+import type { SettingsAndDevices, SnapshotSpec } from "../schema/vm";
 
 /** What a program asks of one VM. Whatever is missing is not managed. */
 export interface Desired {
@@ -50,6 +51,7 @@ export interface Desired {
   secrets?: string[];
   /** Pulumi's `protect`: no disk is erased. */
   protect?: boolean;
+  snapshot?: SnapshotPolicy;
   /** What has to stay in the record's trash for now. */
   keepLeftovers?: Leftover[];
   /** Keys that aren't in `disks`, and whose disks are to be detached. Only one that the update made is then erased. */
@@ -59,6 +61,14 @@ export interface Desired {
   /** Leaves out the changes that the platform refuses, instead of failing. */
   bestEffort?: boolean;
   lifecycle: LifecycleSpec;
+}
+
+export interface SnapshotPolicy extends SnapshotSpec {
+  /** The VM's snapshots, and its disks' volumes, when the run began. */
+  existing: KnownSnapshot[];
+  attached: string[];
+  /** The number of the one that this run takes, if it takes one. */
+  next: number;
 }
 
 export interface DesiredDisk {

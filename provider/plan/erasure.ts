@@ -6,11 +6,12 @@ import type { Desired, Situation } from "./desired";
 import { findDisk, findProvenDisk, isBack, unkeyedDisks } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
+import { outdatedSnapshots, pruning } from "./snapshots";
 import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";
 
 // The one place that decides what an update or a deletion erases. It takes three proofs:
 //
-// 1. It is ours. Only what the record names gets into its trash, or goes with the VM.
+// 1. It is ours. Only what the record names gets into its trash, or goes with the VM. A snapshot carries its own proof.
 // 2. Nothing else needs it. `apply/erase.ts` asks the hypervisor just before, and what is needed stays in the trash.
 //    A deletion asks before its first step, and is refused.
 // 3. The preview said so, as a hazard, and the resource is not protected.
@@ -28,16 +29,35 @@ export function isAmong(leftover: Leftover, others: Leftover[] = []): boolean {
   return others.some((other) => isDeepStrictEqual(asJson(other), asJson(leftover)));
 }
 
-function mayErase({ desired: { protect, keepLeftovers }, vm }: Situation, leftover: Leftover): boolean {
-  // A disk that is back stays in the trash, which is the only proof that it goes with the VM.
-  if (vm.stored.disks.some((disk) => isBack(leftover, disk))) return false;
-  return !(protect && holdsData(leftover)) && !isAmong(leftover, keepLeftovers);
+export function volumeOf(leftover: Leftover): string | undefined {
+  return "disk" in leftover ? leftover.disk.volume : leftover.swap.previous;
 }
 
-/** The last step of an update. `leftovers` are those that exist already: the plan's other steps name the rest. */
-export function erasing(situation: Situation, leftovers: Leftover[] = [], { done }: Progress): Step[] {
-  const due = done?.has("erase") ? [] : leftovers.filter((leftover) => mayErase(situation, leftover));
-  return stepIf(due.length > 0, { do: "erase", leftovers: due, hazards: due.some(holdsData) ? [LEFT_EARLIER] : [] });
+function mayErase({ desired: { protect }, vm }: Situation, leftover: Leftover): boolean {
+  // A disk that is back stays in the trash, which is the only proof that it goes with the VM.
+  if (vm.stored.disks.some((disk) => isBack(leftover, disk))) return false;
+  return !(protect && holdsData(leftover));
+}
+
+/**
+ * The last steps of an update: its outdated snapshots go, and then its leftovers. `leftovers` are those that exist
+ * already: the plan's other steps name the rest.
+ */
+export function tidying(
+  situation: Situation,
+  leftovers: Leftover[] = [],
+  { done }: Progress,
+  takesSnapshot = false,
+): Step[] {
+  const outdated = outdatedSnapshots(situation, takesSnapshot);
+  const lost = outdated.flatMap((snapshot) => Object.values(snapshot.lost));
+  const mayBeFreed = (leftover: Leftover): boolean =>
+    outdated.length > 0 && (!holdsData(leftover) || lost.includes(volumeOf(leftover) ?? ""));
+  const unneeded = leftovers.filter((leftover) => !isAmong(leftover, situation.desired.keepLeftovers));
+  const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
+  const hazards = due.some((each) => holdsData(each) && unneeded.includes(each)) ? [LEFT_EARLIER] : [];
+  const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];
+  return steps.filter((step) => !done?.has(step.do));
 }
 
 /** The disks that the unfinished update may erase, and has detached. */

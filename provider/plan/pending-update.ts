@@ -19,6 +19,7 @@ import { changedFields } from "./differences/fields";
 import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";
 import { detachedDisks } from "./erasure";
+import { withoutForgottenPast, withSeed } from "./gone-back";
 import { declaredSource, isSameSource, withSource } from "./sources";
 
 // The record notes each change before it is made, and drops these notes once the VM is as declared.
@@ -87,8 +88,8 @@ function withTrash(record: OwnerRecord, leftovers: Leftover[]): OwnerRecord {
   return { ...record, trash: trash.length > 0 ? trash : undefined };
 }
 
-function leftoverOf({ part, generation, previous, disk }: Swap): Leftover {
-  return { swap: { part, generation, previous, ...(disk && { previousSize: disk.size }) } };
+export function leftoverOf({ part, generation, previous, disk }: Swap, accepted?: true): Leftover {
+  return { swap: { part, generation, previous, ...(disk && { previousSize: disk.size }), accepted } };
 }
 
 export function withPending(record: OwnerRecord, update: Partial<PendingUpdate>): OwnerRecord {
@@ -109,7 +110,10 @@ function withoutSwaps(record: OwnerRecord, dropped: (swap: OpenSwap) => boolean)
   // The old boot disk may come back under a new id.
   const disks = disk ? { ...record.disks, boot: { ...placeOf(disk), id: undefined } } : record.disks;
   const kept = withPending({ ...record, disks }, { swaps: swaps.filter((swap) => !dropped(swap)) });
-  return withTrash(kept, swaps.filter(dropped).map(leftoverOf));
+  return withTrash(
+    kept,
+    swaps.filter(dropped).map((swap) => leftoverOf(swap)),
+  );
 }
 
 /** Drops the swaps that were only prepared and are no longer wanted. */
@@ -121,9 +125,9 @@ export function withoutIdleSwaps(situation: Situation): OwnerRecord {
 /** The record once a swap stands for good. What it replaced goes to the trash. */
 function withSwapAccepted(record: OwnerRecord, vm: ObservedVm, swap: OpenSwap): OwnerRecord {
   const swaps = record.pendingUpdate?.swaps.filter(({ generation }) => generation !== swap.generation);
-  const accepted = withTrash(withPending(record, { swaps }), [leftoverOf(swap)]);
+  const accepted = withTrash(withPending(record, { swaps }), [leftoverOf(swap, swap.done)]);
   if (!swap.done) return accepted;
-  if (swap.part === "seed") return { ...accepted, seed: swap.target };
+  if (swap.part === "seed") return withSeed(accepted, swap.previous, { name: vm.stored.seed, digest: swap.target });
 
   // Release 0.1.0 noted only the source's id, at the start of the target.
   const source = swap.source ?? { key: "", id: swap.target.slice(0, swap.target.lastIndexOf(" ")) };
@@ -162,5 +166,5 @@ export function withUpdateClosed(situation: Situation): OwnerRecord {
   closed.tags = record.tags.filter((tag) => configsOf(vm).some((config) => lowerCased(tagsOf(config)).includes(tag)));
   for (const kind of DEVICE_KIND_NAMES) plannerOf(kind).release(situation, closed);
   closed = withTrash(closed, detachedDisks(situation));
-  return closed.trash ? closed : { ...closed, bootVolumes: undefined };
+  return withoutForgottenPast(closed);
 }

@@ -1,21 +1,24 @@
 import { isSwap, type ObservedVm, pathOf } from "../drivers/model";
 import { isNew } from "../record/record";
 import type { Situation } from "./desired";
-import { type Difference, erasesDisk, needsRestart } from "./differences";
+import { type Difference, erasesData, needsRestart } from "./differences";
 import { isOff, type PowerPlan } from "./power";
+import { snapshotDue } from "./snapshots";
 import { keyOf, type Progress, type Step, type StepHazard, stepIf } from "./steps";
 
 // The order of an update's steps, and the hazards that each one carries.
 
 /** Whatever can be written while the guest runs is written first, so that a refusal costs no downtime. */
 export function sequence(situation: Situation, power: PowerPlan, handled: Difference[], progress: Progress): Step[] {
+  const snapshot = snapshotDue(situation, power, handled);
+  const first = snapshot ? [snapshot] : [];
   const { vm, record } = situation;
   const up = !isOff(vm) || power.resumes;
   const comesUp = power.ends === "running" && (power.starts || power.resumes);
   const hazards: StepHazard[] = comesUp && !(power.stops && isUp(vm)) ? [{ kind: "start" }] : [];
   const steps = [
     ...stepIf(power.resumes, { do: "resume", hazards: power.starts ? [] : hazards }),
-    ...(up && !power.stops ? whileRunning(handled) : aroundStop(situation, power, handled, up)),
+    ...(up && !power.stops ? [...first, ...whileRunning(handled)] : aroundStop(situation, power, handled, first)),
     ...stepIf(power.starts, { do: "start", hazards }),
     ...stepIf(comesUp || (power.ends === "running" && record.pendingUpdate?.awaitsReady), { do: "awaitReady" }),
   ];
@@ -35,8 +38,13 @@ function whileRunning(handled: Difference[]): Step[] {
   return [...applying(live, "now"), ...applying(staged, "nextStart")];
 }
 
-function aroundStop(situation: Situation, power: PowerPlan, handled: Difference[], up: boolean): Step[] {
-  const early = up && power.ends === "running" ? handled.filter(({ effect }) => effect.when !== "offline") : [];
+/** A `snapshot` has to hold the old settings, so with one nothing is written early. */
+function aroundStop(situation: Situation, power: PowerPlan, handled: Difference[], snapshot: Step[]): Step[] {
+  const up = !isOff(situation.vm) || power.resumes;
+  const early =
+    up && power.ends === "running" && snapshot.length === 0
+      ? handled.filter(({ effect }) => effect.when !== "offline")
+      : [];
   const late = handled.filter((each) => !early.includes(each));
   const swaps = late.filter(({ change }) => isSwap(change));
   const template = late.filter(({ change }) => pathOf(change) === "template");
@@ -55,6 +63,7 @@ function aroundStop(situation: Situation, power: PowerPlan, handled: Difference[
     ...applying(early, "nextStart"),
     ...stepIf(group?.drain, { do: "drain" }),
     ...stepIf(power.stops, { do: "stop", hazards: stopHazards(situation, power, handled) }),
+    ...snapshot,
     ...applying(plain, "nextStart"),
     ...swaps.flatMap((swap) => applying([swap], "nextStart")),
     ...applying(template, "nextStart"),
@@ -74,8 +83,7 @@ function applying(found: Difference[], when: "now" | "nextStart"): Step[] {
 }
 
 function dataHazards({ change }: Difference): StepHazard[] {
-  if (erasesDisk(change)) return [{ kind: "delete disk", change }];
-  return isSwap(change) && change.swap.part === "boot" ? [{ kind: "reimage", change }] : [];
+  return erasesData(change) ? [{ kind: isSwap(change) ? "reimage" : "delete disk", change }] : [];
 }
 
 /** What is stored already takes effect with the stop, so the stop carries its hazards. */

@@ -1,8 +1,8 @@
 import type { ObservedVm } from "../drivers/model";
-import { parseImageId } from "../record/ids";
+import { parseImageId, parseVmId } from "../record/ids";
 import type { Content, OwnerRecord, SourceRecord } from "../record/record";
 import type { Desired } from "./desired";
-import { findDisk, findProvenDisk, placeOf } from "./differences/disk-identity";
+import { findDisk, findProvenDisk } from "./differences/disk-identity";
 
 // An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
 
@@ -64,29 +64,29 @@ export function withSource(record: OwnerRecord, source: SourceRecord): OwnerReco
 }
 
 /** The keys of all the sources that a VM's disks may depend on. */
-export function sourcesIn({ source, formerSources = [], disks, pendingUpdate }: OwnerRecord): string[] {
-  const swapped = pendingUpdate?.swaps.map((swap) => swap.source?.key) ?? [];
+export function sourcesIn({
+  source,
+  formerSources = [],
+  bootVolumes = {},
+  disks,
+  pendingUpdate,
+}: OwnerRecord): string[] {
+  const swapped = [...(pendingUpdate?.swaps.map((swap) => swap.source) ?? []), ...Object.values(bootVolumes)].map(
+    (each) => each?.key,
+  );
   const keys = [source?.key, ...formerSources, ...swapped, ...Object.values(disks).map((disk) => disk.source)];
   return [...new Set(keys.flatMap((key) => key ?? []))];
-}
-
-/** Going back to a snapshot can bring back an old boot disk, and leave the record as it is. */
-export function withSourceAsAttached(record: OwnerRecord, vm: ObservedVm): OwnerRecord {
-  if (!record.bootVolumes || record.pendingUpdate?.swaps.some(({ part }) => part === "boot")) return record;
-  // Once an old boot disk has been erased, its name may go to any other disk.
-  const waiting = record.trash?.flatMap((leftover) => ("swap" in leftover && leftover.swap.previous) || []) ?? [];
-  const boot = vm.stored.disks.slice(0, 1).find(({ volume = "" }) => waiting.includes(volume));
-  const source = boot && record.bootVolumes[boot.volume ?? ""];
-  if (!source || boot.volume === record.disks.boot?.volume) return record;
-  // The boot disk that it displaced is still ours.
-  const previous = vm.stored.detached?.find((volume) => volume === record.disks.boot?.volume);
-  const displaced = previous ? [{ swap: { part: "boot" as const, generation: record.generation, previous } }] : [];
-  const trash = displaced.length > 0 ? [...(record.trash ?? []), ...displaced] : record.trash;
-  return withSource({ ...record, trash, disks: { ...record.disks, boot: placeOf(boot) } }, source);
 }
 
 /** What a diff says of a boot disk that someone has put in the place of ours. */
 export function bootDiskNotes({ source }: Desired, record: OwnerRecord, { stored }: ObservedVm): string[] {
   const isReplaced = source && findDisk(stored, record, "boot") && !findProvenDisk(stored, record, "boot");
   return isReplaced ? ["its boot disk has been replaced by hand, so it may not hold source. It is left as it is."] : [];
+}
+
+/** What people call the source that a key stands for. */
+export function sourceName(key: string): string {
+  const [kind, name] = splitSourceKey(key);
+  if (kind === "image") return parseImageId(name).name;
+  return kind === "vm" ? `VM ${parseVmId(name).vmId}` : name;
 }

@@ -14,7 +14,16 @@ import type { Situation } from "./desired";
 import type { Difference } from "./differences";
 
 /** What can cost a user downtime or data, worst first. */
-export const HAZARD_KINDS = ["replace", "delete disk", "reimage", "stop", "restart", "disconnect", "start"] as const;
+export const HAZARD_KINDS = [
+  "replace",
+  "delete disk",
+  "reimage",
+  "stop",
+  "restart",
+  "disconnect",
+  "start",
+  "delete snapshot",
+] as const;
 export type HazardKind = (typeof HAZARD_KINDS)[number];
 
 /** Its cause is a change, a reason in words, or else the power state that is asked for. */
@@ -29,6 +38,8 @@ export type Action =
   | ({ do: "checkStop" } & Stop)
   | { do: "prepare"; change: ReimageChange | ReseedChange }
   | { do: "apply"; changes: Change[]; when: "now" | "nextStart" }
+  | { do: "snapshot"; number: number; before: string; live: boolean }
+  | { do: "prune"; snapshots: string[] }
   | { do: "erase"; leftovers: Leftover[] }
   | { do: "destroy"; disks: Disk[]; leftovers: Leftover[] };
 

@@ -6,12 +6,13 @@ import type { Situation } from "./desired";
 import { type Difference, differences, erasesDisk } from "./differences";
 import { withAttachmentsBound } from "./differences/attachments";
 import { withDisksBound } from "./differences/disk-identity";
-import { erasing, leftoversSoFar } from "./erasure";
+import { leftoversSoFar, tidying } from "./erasure";
 import { withJournal, withoutIdleSwaps, withPending, withUpdateClosed } from "./pending-update";
 import { askedToStop, hasGoneDown, NOT_STOPPING, planPower, powerFound, type PowerPlan } from "./power";
 import { refusalsOf } from "./refusals";
 import { sequence } from "./sequence";
-import { type Plan, type Progress, type Step, stepIf } from "./steps";
+import { withSnapshotFound, withSnapshotSettled } from "./snapshots";
+import { hasStep, type Plan, type Progress, type Step, stepIf } from "./steps";
 
 /** The steps from what is observed to what is desired. A preview describes them, and `apply/` carries them out. */
 export function planUpdate(observed: Situation, progress: Progress): Plan {
@@ -28,10 +29,10 @@ export function planUpdate(observed: Situation, progress: Progress): Plan {
   if (problems.length > 0) return { ...summary, record: situation.record, steps: [] };
 
   const steps = sequence(situation, power, handled, progress);
-  const erase = erasing(situation, leftoversSoFar(situation), progress);
+  const last = tidying(situation, leftoversSoFar(situation), progress, hasStep({ steps }, "snapshot"));
   const work =
     steps.length > 0
-      ? journalled(situation, power, handled, [...steps, ...erase], progress)
+      ? journalled(situation, power, handled, [...steps, ...last], progress)
       : finishing(situation, power, progress);
   const withWrite = progress.borrowed ? withPowerNoteWritten : withRecordWritten;
   return { ...summary, ...withWrite(situation, work, progress) };
@@ -41,7 +42,7 @@ type Work = Pick<Plan, "record" | "steps">;
 
 /** The record, after what a look at the VM has shown. */
 function withRecordUpToDate(observed: Situation): Situation {
-  const tidy = withoutIdleSwaps(observed);
+  const tidy = withoutIdleSwaps({ ...observed, record: withSnapshotFound(observed) });
   const record = hasGoneDown(observed.vm, tidy) ? withPending(tidy, NOT_STOPPING) : tidy;
   const bound = withDisksBound({ ...observed, record });
   return { ...observed, record: withAttachmentsBound({ ...observed, record: bound }) };
@@ -63,8 +64,11 @@ function journalled(
   // A member that its group holds back has to stay untouched.
   if (steps[0]?.do === "awaitTurn") return { record: situation.record, steps };
 
-  const changes = handled.map(({ change }) => change);
+  // A snapshot carries the record, which must not claim what the VM doesn't have yet. Swaps are prepared before it.
+  const snapshot = steps.find((step) => step.do === "snapshot");
+  const changes = handled.map(({ change }) => change).filter((change) => !snapshot || isSwap(change));
   let record = withJournal(situation, changes, powerFound(situation.vm));
+  if (snapshot) record = withPending(record, { snapshot: { number: snapshot.number, before: snapshot.before } });
   if (power.starts || power.resumes) record = withPending(record, { awaitsReady: true });
   if (situation.desired.power === "unmanaged") {
     const inService = situation.vm.power === "running" && !power.goingDown;
@@ -83,8 +87,8 @@ function finishing(situation: Situation, { deferred }: PowerPlan, progress: Prog
   const undecided = desired.keepSwaps?.length || deferred.some(({ change }) => isSwap(change));
   if (undecided && record.pendingUpdate?.swaps.length) return { record, steps: [] };
 
-  const closed = withUpdateClosed(situation);
-  return { record: closed, steps: erasing(situation, closed.trash, progress) };
+  const closed = withUpdateClosed({ ...situation, record: withSnapshotSettled(situation) });
+  return { record: closed, steps: tidying({ ...situation, record: closed }, closed.trash, progress) };
 }
 
 function withRecordWritten({ vm }: Situation, { record, steps }: Work, { run }: Progress): Work {

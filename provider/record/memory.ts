@@ -27,6 +27,15 @@ export interface VmMemory {
   seedMemo?: { quick: string; slow: string };
   /** The addresses that the guest was last given. */
   addresses?: { slot: number; ipv4?: Addressing; ipv6?: Addressing }[];
+  /** As last seen, on a VM that declares `snapshot`. */
+  snapshots?: KnownSnapshot[];
+}
+
+export interface KnownSnapshot {
+  name: string;
+  volumes: string[];
+  /** Only one of ours has these: its number, and its disks' volumes by key. */
+  own?: { number: number; disks: Record<string, string> };
 }
 
 export const vmMemory = oncePerPlatform<VmMemory>(({ vmFacts }) => {
@@ -35,7 +44,9 @@ export const vmMemory = oncePerPlatform<VmMemory>(({ vmFacts }) => {
     .union([z.literal("dhcp"), z.object({ address: z.string(), gateway: z.string().optional() })])
     .optional();
   const addresses = z.array(z.object({ slot: z.number(), ipv4: given, ipv6: given })).optional();
-  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo, addresses });
+  const own = z.object({ number: z.number(), disks: z.record(z.string(), z.string()) }).optional();
+  const snapshots = z.array(z.object({ name: z.string(), volumes: z.array(z.string()), own })).optional();
+  return z.object({ cluster: z.string(), vm: storedVm(vmFacts), seedMemo, addresses, snapshots });
 });
 
 export interface ImageMemory {

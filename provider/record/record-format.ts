@@ -9,6 +9,7 @@ import { type Before, newRecord, NOBODY, type OwnerRecord, type PowerNote } from
 import { storedAttachment, storedDisk, storedNic, storedPlace, storedValue } from "./vm-format";
 
 const flag = z.literal(true).optional();
+const power = z.enum(["running", "stopped"]);
 const texts = z.array(z.string());
 
 const digest = z.string().optional();
@@ -21,6 +22,7 @@ const swap = z.object({
   previous: z.string().optional(),
   disk: storedDisk.optional(),
   previousSize: z.number().optional(),
+  accepted: flag,
 });
 
 const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })]));
@@ -49,6 +51,9 @@ const format1 = z.object({
   retired: flag,
   autostartWithdrawn: flag,
   seed: z.string().optional(),
+  seeds: z.record(z.string(), z.string()).optional(),
+  snapshots: z.object({ taken: z.number(), settled: z.number().optional() }).optional(),
+  restoring: z.object({ snapshot: z.string(), power, seed: z.string().optional(), done: flag }).optional(),
   generation: z.number(),
   disks: z.record(z.string(), storedPlace.extend({ source: z.string().optional(), device: flag })),
   inherited: texts.optional(),
@@ -60,7 +65,7 @@ const format1 = z.object({
   group: z.string().optional(),
   flight: z
     .object({
-      power: z.enum(["running", "stopped"]),
+      power,
       settings: z.record(z.string(), storedValue.nullable()),
       secretSettings: texts.optional(),
       nics: before(storedNic),
@@ -70,6 +75,7 @@ const format1 = z.object({
       usb: attached,
       loose: texts,
       swaps: z.array(swap.extend({ target: z.string(), source: source.optional(), done: flag })),
+      snapshot: z.object({ number: z.number(), before: z.string() }).optional(),
       ...stopping,
       awaitsReady: flag,
       inService: flag,

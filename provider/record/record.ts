@@ -41,6 +41,11 @@ export interface OwnerRecord {
   autostartWithdrawn?: true;
   /** A digest of what the guest was seeded with. */
   seed?: string;
+  /** The same for each seed, by a digest of its name, for as long as a snapshot may bring an older one back. */
+  seeds?: Record<string, string>;
+  /** The numbers of the last snapshot that we took, and of the last one whose change then succeeded. */
+  snapshots?: { taken: number; settled?: number };
+  restoring?: Restoring;
   /** Counts swaps. */
   generation: number;
   /** The disks that have a key, written before they are made. */
@@ -64,6 +69,16 @@ export interface OwnerRecord {
   /** What we made after a snapshot that the VM has since gone back to. It may hold data, so it stays until the VM goes. */
   cutLoose?: Leftover[];
   powerNote?: PowerNote;
+}
+
+/** A `steadyvm restore` that is under way. */
+export interface Restoring {
+  snapshot: string;
+  /** The power state and the seed that the VM had when it began. */
+  power: "running" | "stopped";
+  seed?: string;
+  /** The disks and the record are back. Only the start and the erasing are left. */
+  done?: true;
 }
 
 /** What a `PowerState` notes on a VM, ours or not, from its request to shut down until it is done. */
@@ -112,6 +127,8 @@ export interface PendingUpdate {
   /** The keys of the disks that are erased if they end up detached: new ones, and those in `deleteDisks`. */
   erasable: string[];
   swaps: OpenSwap[];
+  /** The snapshot that comes first, and the change that it comes before, in words. */
+  snapshot?: { number: number; before: string };
   /** A guest that was asked to shut down may still obey, so until then it doesn't count as running. */
   stoppingUntil?: number;
   /** The `boot` that was asked. With another, the guest has been down since. */

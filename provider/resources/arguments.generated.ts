@@ -62,6 +62,11 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
   /** Keys that were dropped from `disks`, and whose data may be erased. Default: none. Live where the platform can. */
   deleteDisks?: OneOrMore<string>;
   /**
+   * Take a snapshot before a change that erases a disk, or before each restart. Default: none is taken or deleted. A
+   * VM that can't be snapshotted is refused in preview.
+   */
+  snapshot?: Input<SnapshotArgs>;
+  /**
    * Default: `"running"`, or `"unmanaged"` for a VM that was off when it was adopted. With `"unmanaged"`, people or a
    * `PowerState` decide: a new VM stays off, and a restart returns to the state that it found.
    */
@@ -176,6 +181,14 @@ export interface IgnitionArgs {
    * Default: a change is refused.
    */
   onChange?: Input<"reimage" | "ignore">;
+}
+
+/** When a VM is snapshotted, so that `steadyvm restore` can take a change back. */
+export interface SnapshotArgs {
+  /** `"erase"`, the default, is a reimage or a deleted disk. `"restart"` is those, and every restart. */
+  before?: Input<"erase" | "restart">;
+  /** How many of our own to keep, up to 20. The oldest go once a change has succeeded. Default: 3. */
+  keep?: Input<number>;
 }
 
 /** What a VM and a template have in common. Only what is declared is managed: the rest keeps the source's value. */

@@ -120,7 +120,7 @@ function ignitionRules({ ignition, nics = [] }: Partial<VmSpec>, given: Given): 
 
 export function checkVm(spec: Partial<VmSpec>, { given, platforms }: CheckContext): Problem[] {
   const hasUser = Boolean(spec.guest?.user ?? spec.cloudInit?.user) || given("guest.user") || given("cloudInit.user");
-  const neverStarted = (["waitFor", "restartGroup", "autostart"] as const).filter((key) => spec[key]);
+  const neverStarted = (["waitFor", "restartGroup", "autostart", "snapshot"] as const).filter((key) => spec[key]);
   return broken([
     ...hardwareRules(spec, platformOf(spec, platforms), "", { given, platforms }),
     ...lifecycleRules(spec, hasUser, given),

@@ -30,6 +30,12 @@ export function nameIn(urn: string): string {
   return urn.split("::").slice(3).join("::");
 }
 
+/** As in "project/stack". */
+export function stackIn(urn: string): string {
+  const [stack = "", project = ""] = urn.replace("urn:pulumi:", "").split("::");
+  return `${project}/${stack}`;
+}
+
 export const HIDDEN_KEY = "__steadyvm";
 
 /** The one output that is always a secret: what was last applied, and what the host has to remember. */

@@ -2,14 +2,14 @@
 import { z } from "zod";
 import { attachmentArguments, type AttachmentsSpec } from "./attachments";
 import { cloudInitBlock } from "./cloud-init";
-import { argumentOf, type Block, block, optional, type SpecOf } from "./declare";
+import { argumentOf, type Block, block, optional, type SpecOf, withDefault } from "./declare";
 import { diskKey, hardwareSettings, type HardwareSpec } from "./hardware";
 import { hypervisorArgument, type HypervisorSpec } from "./hypervisor";
 import { ignition } from "./ignition";
 import { lifecycleBlock, restartPolicy } from "./lifecycle";
 import { sourceLink } from "./links";
 import type { PlatformSchema } from "./platform";
-import { line, listOf, nameOrId, oneOf } from "./scalars";
+import { integer, line, listOf, nameOrId, oneOf } from "./scalars";
 
 /** A list of one is that node. */
 const nodes = listOf(line)
@@ -48,6 +48,24 @@ const vmContent = {
   ),
 };
 
+/** The record notes what each one keeps alive, and has little room on some platforms. */
+const MAX_SNAPSHOTS = 20;
+
+const snapshot = block("SnapshotArgs", "When a VM is snapshotted, so that `steadyvm restore` can take a change back.", {
+  before: withDefault(
+    oneOf("erase", "restart"),
+    "erase",
+    '`"erase"`, the default, is a reimage or a deleted disk. `"restart"` is those, and every restart.',
+  ),
+  keep: withDefault(
+    integer(1, MAX_SNAPSHOTS),
+    3,
+    `How many of our own to keep, up to ${MAX_SNAPSHOTS}. The oldest go once a change has succeeded. Default: 3.`,
+  ),
+});
+
+export type SnapshotSpec = z.output<typeof snapshot>;
+
 /** How we treat the VM. The hypervisor stores none of these. */
 const vmPolicies = {
   onSourceChange: optional(
@@ -65,6 +83,10 @@ const vmPolicies = {
   deleteDisks: optional(
     listOf(diskKey),
     "Keys that were dropped from `disks`, and whose data may be erased. Default: none. Live where the platform can.",
+  ),
+  snapshot: optional(
+    snapshot,
+    "Take a snapshot before a change that erases a disk, or before each restart. Default: none is taken or deleted. A VM that can't be snapshotted is refused in preview.",
   ),
   power: optional(
     oneOf("running", "stopped", "unmanaged"),

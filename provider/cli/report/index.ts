@@ -4,7 +4,7 @@ import { parseArgs } from "node:util";
 import { messageOf } from "../../errors";
 import { failureMarkdown, headline, toMarkdown } from "./markdown";
 import { readPreview } from "./preview";
-import { type Effect, summarise } from "./summary";
+import { type Effect, erasesVm, summarise } from "./summary";
 
 /** What each word of `--fail-on` catches. */
 const GATES: Record<string, Effect[]> = {
@@ -21,7 +21,7 @@ const HELP = `Usage: pulumi preview --json | steadyvm report [options]
 Prints what a preview will do to VMs, as Markdown for a pull request.
 
   --fail-on LIST   Exit with 1 if any of these is forecast: ${Object.keys(GATES).join(",")}
-  --json           Print data instead
+  --json           Print data instead, which STEADYVM_APPROVED takes
 
 It exits with 2 if the preview failed, is empty or cut off, lacks a forecast, or couldn't reach a hypervisor.`;
 
@@ -52,7 +52,11 @@ export async function run(args: string[]): Promise<void> {
       throw new Error("It reads one preview. Join the words of --fail-on with commas and no spaces.");
     if (file === "-" && process.stdin.isTTY) throw new Error("Pipe `pulumi preview --json` into it, or name a file.");
 
-    const summary = summarise(readPreview(await text(file === "-" ? process.stdin : createReadStream(file))));
+    const preview = readPreview(await text(file === "-" ? process.stdin : createReadStream(file)));
+    const doomed = preview.steps.filter(erasesVm);
+    // Loaded on demand: most previews delete no VM.
+    const removals = doomed.length > 0 ? await (await import("./removals.js")).lookAtRemovals(doomed) : undefined;
+    const summary = summarise(preview, removals);
     const failedOn = gates.filter((gate) =>
       summary.rows.some(({ effects }) => effects.some((effect) => GATES[gate]?.includes(effect))),
     );

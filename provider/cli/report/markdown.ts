@@ -15,6 +15,7 @@ const PHRASES: Record<Effect, [string, string]> = {
   stop: ["stops", "stop"],
   restart: ["restarts", "restart"],
   start: ["starts", "start"],
+  "delete snapshot": ["loses a snapshot", "lose a snapshot"],
   create: ["is created", "are created"],
   adopt: ["is adopted", "are adopted"],
   disconnect: ["cuts its guests off", "cut their guests off"],

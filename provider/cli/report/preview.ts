@@ -6,6 +6,7 @@ const step = z.object({
   urn: z.string(),
   oldState: z
     .object({
+      id: z.string().optional(),
       inputs: z.record(z.string(), z.unknown()).optional(),
       outputs: z.record(z.string(), z.unknown()).optional(),
       retainOnDelete: z.boolean().optional(),

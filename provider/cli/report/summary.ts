@@ -1,9 +1,14 @@
+import { z } from "zod";
 import { SteadyError } from "../../errors";
 import { attachmentOf } from "../../plan/forecast/attachment";
-import { type Forecast, merged, type Reason } from "../../plan/forecast/forecast";
+import { type Forecast, type Hazard, merged } from "../../plan/forecast/forecast";
+import { listSnapshots } from "../../plan/forecast/losses";
 import { remarksOf, statementsOf, type Verb } from "../../plan/forecast/text";
 import { HAZARD_KINDS } from "../../plan/steps";
+import { nameIn } from "../../schema/hidden";
+import { formatSize } from "../../schema/scalars";
 import type { Preview, PreviewStep } from "./preview";
+import type { Removal } from "./removals";
 
 /** What can happen to a resource, worst first. */
 export const EFFECTS = ["delete", ...HAZARD_KINDS, "create", "adopt", "change live", "forget", "update state"] as const;
@@ -25,9 +30,13 @@ export interface Row {
   losesDisk: boolean;
   /** Each cause of downtime or of lost data. */
   hazards: RowHazard[];
+  /** The snapshot that is taken first. */
+  snapshot?: string;
 }
 
-export type RowHazard = Reason & { kind: Effect };
+export interface RowHazard extends Omit<Hazard, "kind" | "coldStart"> {
+  kind: Effect;
+}
 
 export interface Summary {
   rows: Row[];
@@ -43,11 +52,13 @@ const OURS = /(?:::|\$)pulumi-nodejs:dynamic\/steadyvm:(\w+)::/;
 /** Steps that change nothing. */
 const PASSED_OVER = ["same", "read", "refresh", "discard", "remove-pending-replace"];
 
-function nameIn(urn: string): string {
-  return urn.split("::").slice(3).join("::");
+/** Whether the step would destroy a VM, going by the preview alone. */
+export function erasesVm(step: PreviewStep): boolean {
+  const isRemoval = ["delete", "replace", "delete-replaced"].includes(step.op);
+  return isRemoval && OURS.exec(step.urn)?.[1] === "ClonedVm" && removalOf("ClonedVm", step) === "delete";
 }
 
-export function summarise({ steps, diagnostics }: Preview): Summary {
+export function summarise({ steps, diagnostics }: Preview, removals = new Map<string, Removal>()): Summary {
   const received = new Map<string, Forecast[]>();
   for (const { urn = "", message } of diagnostics.filter((each) => OURS.test(each.urn ?? ""))) {
     const forecast = attachmentOf(message);
@@ -71,7 +82,7 @@ export function summarise({ steps, diagnostics }: Preview): Summary {
   const others: Record<string, number> = {};
   const rows: Row[] = [];
   for (const step of changes.values()) {
-    if (OURS.test(step.urn)) rows.push(rowFor(step, merged(received.get(step.urn) ?? [])));
+    if (OURS.test(step.urn)) rows.push(rowFor(step, merged(received.get(step.urn) ?? []), removals.get(step.urn)));
     else others[step.op] = (others[step.op] ?? 0) + 1;
   }
   const severity = ({ effects, losesDisk }: Row): number =>
@@ -116,8 +127,7 @@ function removalOf(type: string, { oldState }: PreviewStep): Effect {
   return type === "PowerState" ? "stop" : "delete";
 }
 
-function effectsOf(type: string, step: PreviewStep, verbs: Verb[]): Effect[] {
-  const removal = removalOf(type, step);
+function effectsOf(type: string, step: PreviewStep, removal: Effect, verbs: Verb[]): Effect[] {
   const byOp: Record<string, Effect[]> = {
     create: [step.newState?.inputs?.adopt ? "adopt" : "create"],
     delete: [removal],
@@ -145,18 +155,18 @@ function declaredEnd(type: string, step: PreviewStep): string | undefined {
   return template === true || declared === "unmanaged" ? "stopped" : declared;
 }
 
-function rowFor(step: PreviewStep, forecast: Forecast): Row {
-  const { urn, op } = step;
+function rowFor(step: PreviewStep, forecast: Forecast, seen?: Removal): Row {
+  const { urn } = step;
   const { hazards = [], changes = [], waiting = [] } = forecast;
   const type = OURS.exec(urn)?.[1] ?? "";
   const effects = effectsOf(
     type,
     step,
+    seen === "not ours" ? "forget" : removalOf(type, step),
     statementsOf(forecast).map(({ verb }) => verb),
   );
   const ends = forecast.ends ?? declaredEnd(type, step) ?? "";
-  const dropsVm = op === "delete" || (op === "replace" && !forecast.gone);
-  const erasesVm = type === "ClonedVm" && dropsVm && removalOf(type, step) === "delete";
+  const loss = erasesVm(step) && !forecast.gone && seen !== "not ours" ? (seen ?? lossInState(step)) : undefined;
   // The engine decides these by itself, so no forecast names them.
   const ofStep = effects.filter(
     (kind) => ["delete", "replace", "stop"].includes(kind) && !hazards.some((each) => each.kind === kind),
@@ -166,28 +176,55 @@ function rowFor(step: PreviewStep, forecast: Forecast): Row {
     name: nameIn(urn),
     type,
     effects,
-    because: reasonsIn(forecast) || plainReason(step),
+    because: [
+      reasonsIn(forecast) || plainReason(step, forecast),
+      ...(seen === "not ours" ? [NOT_OURS] : []),
+      ...describeLoss(loss),
+    ].join(" "),
     ends: ["ClonedVm", "PowerState"].includes(type) && ["running", "stopped"].includes(ends) ? ends : undefined,
     drift: [...hazards, ...changes, ...waiting].some(({ drift }) => drift),
-    losesDisk: erasesVm || effects.includes("delete disk") || effects.includes("reimage"),
+    losesDisk: loss !== undefined || effects.includes("delete disk") || effects.includes("reimage"),
     hazards: [
       ...ofStep.map((kind) => ({ kind, path: "", detail: plainReason(step).replace(/\.$/, "") })),
       ...hazards.filter(({ kind }) => effects.includes(kind)).map(({ coldStart: _coldStart, ...hazard }) => hazard),
-    ],
+    ].map((hazard) => (loss && ["delete", "replace"].includes(hazard.kind) ? { ...hazard, ...totalOf(loss) } : hazard)),
+    snapshot: forecast.snapshot,
   };
+}
+
+type Loss = Exclude<Removal, "not ours">;
+
+const NOT_OURS = "It stays, since another resource or stack has taken it over, or its record is gone.";
+
+/** State knows the disks as they were at the last update, and no snapshots. */
+function lossInState({ oldState }: PreviewStep): Loss {
+  return { sizes: z.array(z.number()).safeParse(oldState?.outputs?.diskSizes).data ?? [], snapshots: [] };
+}
+
+function totalOf({ sizes, snapshots }: Loss): Pick<RowHazard, "size" | "snapshots"> {
+  return sizes.length > 0 ? { size: sizes.reduce((sum, size) => sum + size), snapshots } : {};
+}
+
+function describeLoss({ sizes, snapshots }: Loss = { sizes: [], snapshots: [] }): string[] {
+  const disks = `its ${sizes.length > 1 ? "disks" : "disk"} (${sizes.map(formatSize).join(", ")})`;
+  return sizes.length > 0
+    ? [`Takes ${disks}${snapshots.length > 0 ? ` and ${listSnapshots(snapshots)}` : ""} with it.`]
+    : [];
 }
 
 /** A cause is given once, though a reimage is also the reason for its restart. */
 function reasonsIn(forecast: Forecast): string {
-  const { hazards = [], notes = [] } = forecast;
+  const { hazards = [], notes = [], edits = [] } = forecast;
   const once = hazards.filter(
     (one) => one.kind === "restart" || !hazards.some(({ kind, detail }) => kind === "restart" && detail === one.detail),
   );
   const statements = statementsOf({ ...forecast, hazards: once }).map(({ reasons }) => `${reasons}.`);
-  return [...statements, ...remarksOf(forecast), ...notes].join(" ");
+  const edited = edits.length > 0 ? [`${statements.length > 0 ? "Also: " : ""}${edits.join(", ")}.`] : [];
+  return [...statements, ...remarksOf(forecast), ...notes, ...edited].join(" ");
 }
 
-function plainReason({ op, diffReasons }: PreviewStep): string {
+function plainReason({ op, diffReasons }: PreviewStep, { makes }: Forecast = {}): string {
+  if (op === "create" && makes) return `new: ${makes}.`;
   const changed = diffReasons?.filter((key) => !key.startsWith("__")) ?? [];
   if (op === "update") return changed.length > 0 ? `${changed.join(", ")} changed.` : "";
   return { create: "new in the program.", delete: "gone from the program.", replace: "on request." }[op] ?? "";

@@ -17,6 +17,7 @@ import type { Vm } from "./observe";
 import { forceOff, requestShutdown, start } from "./power";
 import { rules } from "./rules";
 import { Site } from "./site";
+import { Snapshots } from "./snapshot-driver";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
 import { validate } from "./validate";
@@ -43,6 +44,7 @@ function vmDriver(site: Site): VmDriver<Vm> {
 
   return {
     ...rules,
+    snapshots: new Snapshots(site),
     async observe({ uuid }) {
       const domain = await site.get(uuid);
       return domain && site.describe(domain);

@@ -29,16 +29,18 @@ export class Snapshots {
 
   /** With no `vmUuid`, of whichever VM. */
   async delete(label: string, vmUuid?: string): Promise<void> {
-    for (const { uuid, ...snapshot } of await this.all()) {
-      if (snapshot.label !== label || (vmUuid && snapshot.domainUUID !== vmUuid)) continue;
-      await this.api.write({
-        what: `delete the snapshot "${label}"`,
-        role: "Backup",
-        method: "DELETE",
-        path: `/VirDomainSnapshot/${uuid}`,
-        isDone: async () => !(await this.api.get("VirDomainSnapshot", uuid)),
-      });
-    }
+    for (const snapshot of await this.all())
+      if (snapshot.label === label && (!vmUuid || snapshot.domainUUID === vmUuid)) await this.remove(snapshot);
+  }
+
+  async remove({ uuid, label }: Snapshot): Promise<void> {
+    await this.api.write({
+      what: `delete the snapshot "${label}"`,
+      role: "Backup",
+      method: "DELETE",
+      path: `/VirDomainSnapshot/${uuid}`,
+      isDone: async () => !(await this.api.get("VirDomainSnapshot", uuid)),
+    });
   }
 
   private all(): Promise<Snapshot[]> {

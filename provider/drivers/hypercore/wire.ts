@@ -91,13 +91,17 @@ const domain = domainFields.extend({
   /** Set on a replica of another cluster's VM. */
   sourceVirDomainUUID: z.string().optional(),
   latestTaskTag: task.optional(),
+  snapUUIDs: strings.optional(),
 });
 
 const snapshot = z.object({
   uuid: z.string(),
   domainUUID: z.string(),
   label: z.string(),
-  domain: domain.pick({ blockDevs: true, bootDevices: true }),
+  /** In seconds. */
+  timestamp: z.number().optional(),
+  /** Only a restore needs the rest. */
+  domain: domain.partial().required({ blockDevs: true, bootDevices: true }),
 });
 
 const virtualDisk = named.extend({ capacityBytes: z.number() });

@@ -118,7 +118,9 @@ function volumesOf(vm: Domain, leftover: Leftover, pools: Pool[]): string[] {
   // A seed that another tool made is never erased.
   const isOurs = previous !== "" && (swap.part === "boot" || isNamedAsSeed(vm.stem, previous));
   const attached = attachedTo(vm, pools);
-  return [...(isOurs ? [previous] : []), ...madeFor(vm, swap)].filter((id) => !attached.includes(id));
+  return [...(isOurs ? [previous] : []), ...(swap.accepted ? [] : madeFor(vm, swap))].filter(
+    (id) => !attached.includes(id),
+  );
 }
 
 function madeFor(vm: Domain, swap: Swap): string[] {

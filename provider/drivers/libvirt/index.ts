@@ -20,6 +20,7 @@ import { startAgain } from "./restart";
 import { Client } from "./rpc/client";
 import { Code, ignoring } from "./rpc/errors";
 import { rules } from "./rules";
+import { Snapshots } from "./snapshot-driver";
 import { findDomains, type LibvirtSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { validate } from "./validate";
@@ -57,6 +58,7 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
 
   return {
     ...rules,
+    snapshots: new Snapshots(host),
     observe: ({ uuid, stored }) => observe(host, uuid, stored?.disks),
     declarable: (vm) => declarable(host, vm),
     find: (nameOrId) => findDomains(host, nameOrId),

@@ -17,6 +17,7 @@ import { find, list, observe, type ProxmoxVm } from "./observe";
 import { withOutsideSettings } from "./outside-settings";
 import { Power } from "./power";
 import { rules } from "./rules";
+import { Snapshots } from "./snapshot-driver";
 import { type ProxmoxSource, resolveSource } from "./sources";
 import { survey } from "./survey";
 import { Tokens } from "./tokens";
@@ -42,6 +43,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
   const power = new Power(cluster);
   return {
     ...rules,
+    snapshots: new Snapshots(cluster),
     async observe(earlier) {
       const vm = await observe(cluster, earlier);
       return vm && withOutsideSettings(cluster, vm, Object.keys(earlier.stored?.settings ?? {}));

@@ -85,7 +85,10 @@ export const VMS = z.array(
 export const PENDING = z.array(
   z.object({ key: text, value: optional(text), pending: optional(text), delete: optional(number) }),
 );
-export const SNAPSHOTS = z.array(z.object({ name: text }));
+export const SNAPSHOTS = z.array(
+  z.object({ name: text, description: optional(text), snaptime: optional(number), snapstate: optional(text) }),
+);
+export const FEATURE = z.object({ hasFeature: number });
 export const SNAPSHOT_CONFIG = z.record(z.string(), optional(text));
 export const AGENT_INTERFACES = z.object({
   result: optional(

@@ -6,6 +6,11 @@ import { PENDING, SNAPSHOT_CONFIG, SNAPSHOTS } from "./replies";
 export interface Snapshot {
   name: string;
   config: Config;
+  description?: string;
+  /** In seconds. */
+  snaptime?: number;
+  /** Set while it is being made or deleted. */
+  snapstate?: string;
 }
 
 export function describeSnapshot({ name }: Snapshot): string {
@@ -16,11 +21,11 @@ export function describeSnapshot({ name }: Snapshot): string {
 export async function readSnapshots(api: Api, path: string): Promise<Snapshot[]> {
   // The list has a row for the VM as it is now.
   const rows = (await api.get(`${path}/snapshot`, SNAPSHOTS)).filter(({ name }) => name !== "current");
-  const snapshots = rows.map(async ({ name }) => {
+  const snapshots = rows.map(async (row) => {
     const config = await api
-      .get(path + route`/snapshot/${name}/config`, SNAPSHOT_CONFIG)
+      .get(path + route`/snapshot/${row.name}/config`, SNAPSHOT_CONFIG)
       .catch(ignoring(/snapshot '.*' does not exist/));
-    return config ? [{ name, config }] : [];
+    return config ? [{ ...row, config }] : [];
   });
   return (await Promise.all(snapshots)).flat();
 }

@@ -1,6 +1,6 @@
 import type { StoredImage } from "../../drivers/contract";
 import { SteadyError } from "../../errors";
-import { because } from "../../plan/forecast/forecast";
+import { because, DELETION } from "../../plan/forecast/forecast";
 import { type Diff, replacement } from "../../plan/resources/declaration";
 import { changedOrigin, reasonToMove, versionedName } from "../../plan/resources/disk-import";
 import { parseImageId } from "../../record/ids";
@@ -69,6 +69,7 @@ export const imageKind: Kind<DiskImportSpec, ImageMemory> = {
   },
 
   async delete(call, prior) {
+    call.requireApproval([DELETION]);
     if (isIso(prior)) return deleteIso(call, prior);
     const image = await look(call, prior);
     if (!image) return;

@@ -8,6 +8,7 @@ import { parseImageId } from "../../record/ids";
 import type { OwnerRecord } from "../../record/record";
 import { decodeRecord, encodeRecord, recordOn } from "../../record/record-format";
 import { retry } from "../../retry";
+import type { Clock } from "../../time";
 import type { Call } from "../kind";
 
 // An image that the program has dropped stays for as long as a VM of ours needs it, and goes with the last one.
@@ -52,13 +53,20 @@ async function retiredImagesOf(images: ImageDriver, record: OwnerRecord | undefi
 
 /** After a VM has lost a disk, or has gone. The driver refuses to delete an image that anything still needs. */
 export async function eraseRetiredImages(call: Call<unknown>, record: OwnerRecord | undefined): Promise<void> {
-  const { session, reporter } = call;
   const { images } = (await call.hypervisor()).driver;
+  return eraseRetired(images, { clock: call.session.clock, reporter: call.reporter }, record);
+}
+
+export async function eraseRetired(
+  images: ImageDriver,
+  { clock, reporter }: { clock: Clock; reporter: Reporter },
+  record: OwnerRecord | undefined,
+): Promise<void> {
   const unlessNeeded = (error: unknown): void => {
     if (!failedAs(error, "refused")) throw error;
   };
   try {
-    await retry(session.clock, { tries: 4 }, async () => {
+    await retry(clock, { tries: 4 }, async () => {
       for (const image of await retiredImagesOf(images, record))
         await images.delete(image, reporter).catch(unlessNeeded);
     });

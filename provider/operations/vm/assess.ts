@@ -3,12 +3,13 @@ import { holdersOf } from "../../apply/create";
 import { stillNeeded } from "../../apply/erase";
 import type { Driver, VmDriver, VmRules } from "../../drivers/contract";
 import type { ObservedVm } from "../../drivers/model";
+import type { Forecast } from "../../plan/forecast/forecast";
+import { takesDisk, withLosses } from "../../plan/forecast/losses";
+import { withWhatIsAttached } from "../../plan/gone-back";
 import { nameTaken } from "../../plan/new-vm";
 import { desiredVm, sourceKey } from "../../plan/resources/vm";
 import { type Assessment, planVm, type Subject } from "../../plan/resources/vm-plan";
 import type { SeedMemo } from "../../plan/seed";
-import { withSourceAsAttached } from "../../plan/sources";
-import type { Plan } from "../../plan/steps";
 import type { VmMemory } from "../../record/memory";
 import { isNew, mayHaveRun, type OwnerRecord } from "../../record/record";
 import { refuseIfAny } from "../../schema/problem";
@@ -16,6 +17,7 @@ import type { VmSpec } from "../../schema/vm";
 import { withManagedSettings } from "../common";
 import type { Call, Prior } from "../kind";
 import { withNodeChosen } from "./placement";
+import { declaresSnapshots, lookAtSnapshots, policyFor, validateSnapshots, withRestoreOver } from "./snapshots";
 import { type Resolver, withSources } from "./sources";
 
 export type PriorVm = Prior<VmSpec, VmMemory>;
@@ -34,7 +36,9 @@ export async function assess(
 ): Promise<Assessment & { vm: ObservedVm; seedMemo?: SeedMemo }> {
   const { prior } = subject;
   const vm = vms ? await withManagedSettings(vms, subject.vm, call.spec) : subject.vm;
-  const record = withKnownContent(call, withSourceAsAttached(subject.record, vm));
+  const needsSnapshots = declaresSnapshots(call) || subject.record.restoring;
+  const snapshots = (needsSnapshots && (vms ? await lookAtSnapshots(vms, vm) : prior?.memory.snapshots)) || [];
+  const record = withKnownContent(call, withWhatIsAttached(withRestoreOver(subject.record, snapshots), vm));
   // A VM that is still being made needs all its arguments, but keeps a boot disk that may hold data.
   const ignored = call.hidden.ignoreChanges.filter(
     (path) => !isNew(record) || (path === "source" && mayHaveRun(record, vm)),
@@ -45,7 +49,8 @@ export async function assess(
     vms ? stillNeeded(vms, vm, record.trash) : record.trash,
   ]);
   const mayMove = vms && (isNew(record) || !isDeepStrictEqual(prior?.spec.node, call.spec.node));
-  const wanted = { ...(mayMove ? await withNodeChosen(call, resolved, vm) : resolved), keepLeftovers };
+  const snapshot = declaresSnapshots(call) ? policyFor(call, { vm, record }, snapshots) : undefined;
+  const wanted = { ...(mayMove ? await withNodeChosen(call, resolved, vm) : resolved), keepLeftovers, snapshot };
   return { ...planVm(call, { vm, record, prior }, wanted, rules, call.session.clock.now()), vm, seedMemo };
 }
 
@@ -57,7 +62,13 @@ function withKnownContent({ spec, session }: Call<VmSpec>, record: OwnerRecord):
 }
 
 /** Refuses what takes a look-up to know. */
-export async function validateChanges({ vms }: Driver, vm: ObservedVm, plan: Plan): Promise<void> {
+export async function validateChanges(
+  call: Call<VmSpec>,
+  { vms }: Driver,
+  { vm, prior }: Pick<HeldVm, "vm" | "prior">,
+  { plan, forecast }: Assessment,
+): Promise<void> {
+  await validateSnapshots(call, vms, { vm, earlier: prior?.spec }, plan, forecast);
   const changes = plan.differences.map(({ change }) => change);
   // The record alone may not fit, either.
   if (changes.length === 0 && !plan.steps.some((step) => step.do === "writeRecord")) return;
@@ -68,4 +79,14 @@ export async function validateChanges({ vms }: Driver, vm: ObservedVm, plan: Pla
     if (holder) problems.push({ path: "name", message: nameTaken(holder) });
   }
   refuseIfAny(problems);
+}
+
+/** The forecast, with what its erasures take with them. Without `vms`, the hypervisor is not asked. */
+export async function withLossesOn(
+  vms: VmDriver | undefined,
+  { vm, desired, plan, forecast }: Assessment & { vm: ObservedVm },
+): Promise<Forecast> {
+  if (!takesDisk(forecast)) return forecast;
+  const existing = desired.snapshot?.existing ?? (vms ? await lookAtSnapshots(vms, vm) : []);
+  return withLosses(forecast, { vm, record: plan.record }, existing);
 }

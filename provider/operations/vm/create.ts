@@ -7,12 +7,12 @@ import { SteadyError } from "../../errors";
 import { explain } from "../../log";
 import type { Desired } from "../../plan/desired";
 import type { Forecast } from "../../plan/forecast/forecast";
-import { forecastOf } from "../../plan/forecast/of-plan";
+import { describeNewVm } from "../../plan/forecast/edits";
 import { firstRecord, isResumable, nameTaken, newVm, withInitialSettings } from "../../plan/new-vm";
-import { viewpoint } from "../../plan/resources/declaration";
 import { adoptedRecord } from "../../plan/resources/ownership";
 import { desiredVm, sourceKey, stamped, unseenAdoption } from "../../plan/resources/vm";
 import { DRAFT_SALT } from "../../plan/seed";
+import { sourceName } from "../../plan/sources";
 import { randomId } from "../../record/digest";
 import type { VmMemory } from "../../record/memory";
 import { mayHaveRun, newRecord, type OwnerRecord } from "../../record/record";
@@ -25,9 +25,9 @@ import type { VmSpec } from "../../schema/vm";
 import { announce, contextOf, findOne, validateStop } from "../common";
 import { newClaim, remainsOf } from "../killed-creates";
 import type { Call, Result } from "../kind";
-import { assess, type HeldVm, validateChanges } from "./assess";
+import { assess, type HeldVm, validateChanges, withLossesOn } from "./assess";
 import { withNodeChosen } from "./placement";
-import { type Resolver, resolverFor, unresolved, withSources } from "./sources";
+import { type Resolver, resolverFor, unresolved, withForeseenSource, withSources } from "./sources";
 import { recordFailure, updateVm } from "./update";
 
 /** What a draft of the VM can't do without, beside its platform's options. */
@@ -62,10 +62,20 @@ export async function validateNewVm(call: Call<VmSpec>): Promise<Forecast | unde
   return undefined;
 }
 
+export function describeVm(declared: Call<VmSpec>): string {
+  if (declared.spec.adopt ?? declared.unknown.includes("adopt")) return "";
+  const [call] = withForeseenSource(declared, async (key) => unresolved(key));
+  return describeNewVm(call, call.spec.source && sourceName(sourceKey(call.spec.source)));
+}
+
 async function forecastFor(call: Call<VmSpec>, driver: Driver, subject: HeldVm): Promise<Forecast> {
-  const { plan, desired } = await assess(call, subject, driver.vms, resolverFor(driver, true), driver.vms);
-  await Promise.all([validateChanges(driver, subject.vm, plan), validateStop(driver.vms, subject.vm, plan)]);
-  return forecastOf(plan, desired, viewpoint(call));
+  const { vms } = driver;
+  const assessment = await assess(call, subject, vms, resolverFor(driver, true), vms);
+  await Promise.all([
+    validateChanges(call, driver, subject, assessment),
+    validateStop(vms, subject.vm, assessment.plan),
+  ]);
+  return withLossesOn(vms, assessment);
 }
 
 /** The VM that an earlier `create` of this resource has left, and the other VMs that hold its name. */
@@ -123,8 +133,7 @@ async function validateDraft(
   refuseIfAny(unset.map((path) => ({ path, message: "is required, since there is no source to inherit it from" })));
   const sources = [desired.source, ...Object.values(desired.disks).map(({ source }) => source)];
   const known: Resolver = async (key) => sources.find((each) => each?.key === key && each.resolved) ?? unresolved(key);
-  const { plan } = await assess(call, { vm, record: first }, driver.vms, known);
-  await validateChanges(driver, vm, plan);
+  await validateChanges(call, driver, { vm }, await assess(call, { vm, record: first }, driver.vms, known));
   return vm;
 }
 

@@ -6,9 +6,8 @@ import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { onlyPower } from "../../plan/desired";
 import { isHalfDeleted } from "../../plan/destroy";
-import { because } from "../../plan/forecast/forecast";
-import { forecastOf } from "../../plan/forecast/of-plan";
-import { type Diff, replacement, viewpoint } from "../../plan/resources/declaration";
+import { because, DELETION } from "../../plan/forecast/forecast";
+import { type Diff, replacement } from "../../plan/resources/declaration";
 import { ownRecord, takenOver } from "../../plan/resources/ownership";
 import { powerStateOf } from "../../plan/resources/power-state";
 import { desiredVm, diffHalfMade, pendingChanges, powerOf, seedNotes, unseenAdoption } from "../../plan/resources/vm";
@@ -19,11 +18,12 @@ import { decodeRecord, encodeRecord, isStored, recordOn } from "../../record/rec
 import { isWithinAny } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
 import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
-import { announce, asGroupMember, contextOf, validateStop, vmOutputs } from "../common";
+import { announce, asGroupMember, contextOf, untouched, validateStop, vmOutputs } from "../common";
 import { eraseRetiredImages, warnOfRetiredImages } from "../image/retirement";
 import type { Call, Kind, Result } from "../kind";
-import { assess, type PriorVm, validateChanges } from "./assess";
-import { createVm, finishCreation, validateNewVm } from "./create";
+import { assess, type PriorVm, validateChanges, withLossesOn } from "./assess";
+import { createVm, describeVm, finishCreation, validateNewVm } from "./create";
+import { hasGoneBack } from "./gone-back";
 import { type Resolver, resolverFor, unresolved, withForeseenSource } from "./sources";
 import { updateVm } from "./update";
 
@@ -35,6 +35,7 @@ export const vmKind: Kind<VmSpec, VmMemory> = {
   memory: vmMemory,
   validate: validateNewVm,
   unseen: unseenAdoption,
+  describe: describeVm,
   diff(call, prior, fromState) {
     const record = decodeRecord(prior.memory.vm.record);
     const meantToRun = record && !isNew(record) && powerOf(call.spec, record) === "running";
@@ -99,18 +100,27 @@ async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean):
     // A run that was killed with the VM off must get as far as its rollback.
     const isResuming = vm.power !== "running" && record.pendingUpdate;
     if (!call.hidden.waits && !isResuming)
-      await Promise.all([validateChanges(driver, vm, assessment.plan), validateStop(driver.vms, vm, assessment.plan)]);
+      await Promise.all([
+        validateChanges(call, driver, { vm, prior }, assessment),
+        validateStop(driver.vms, vm, assessment.plan),
+      ]);
   }
 
   const { plan, desired } = assessment;
   const outdated =
     !isDeepStrictEqual(pendingChanges(call, plan), prior.outputs.pendingChanges) ||
     (desired.power !== "unmanaged" && powerStateOf(vm) !== prior.outputs.powerState);
+  const isSettled = record.creation === "finished" && !outdated;
+  if (driver && isSettled && (await hasGoneBack(call, driver, { vm, record, prior }, assessment)))
+    return { changes: false, isBack: true };
+
+  const forecast = await withLossesOn(driver?.vms, assessment);
   return {
-    changes: plan.steps.length > 0 || record.creation !== "finished" || outdated,
+    changes: plan.steps.length > 0 || !isSettled,
     forecast: {
-      ...forecastOf(plan, desired, viewpoint(call, prior.spec)),
+      ...forecast,
       notes: [
+        ...(forecast.notes ?? []),
         ...seedNotes(call, prior, desired, plan),
         ...sourceNotes(desired, assessment.record),
         ...bootDiskNotes(desired, plan.record, vm),
@@ -144,6 +154,7 @@ async function read(call: Call<VmSpec>, prior: PriorVm): Promise<Result<VmMemory
     outputs: {
       ...vmOutputs(vm, interfaces),
       adopted: record.adopted,
+      diskSizes: prior.outputs.diskSizes,
       pendingChanges: vm.power === "stopped" ? [] : prior.outputs.pendingChanges,
     },
     memory: { ...prior.memory, vm: { ...vm, record: isStored(record, vm) ? vm.record : encodeRecord(record) } },
@@ -162,6 +173,7 @@ async function remove(call: Call<VmSpec>, prior: PriorVm): Promise<void> {
   const job = { ...contextOf(call, vms), vm, record };
   if ((call.spec.onDelete ?? (record.adopted ? "keep" : "destroy")) === "keep")
     return letGo({ ...job, desired: onlyPower("running", { shutdown: call.spec.shutdown }) });
+  call.requireApproval([DELETION], untouched(vm));
   await destroy({ ...job, desired: onlyPower("stopped", call.spec) });
   await eraseRetiredImages(call, record);
 }

@@ -8,13 +8,15 @@ import { addressesOf, interfacesOf } from "../../plan/addresses";
 import { pendingChanges } from "../../plan/resources/vm";
 import { vmIdOf } from "../../record/ids";
 import type { VmMemory } from "../../record/memory";
-import { isNew, type OwnerRecord } from "../../record/record";
+import { isNew, mayHaveRun, type OwnerRecord } from "../../record/record";
 import { encodeRecord } from "../../record/record-format";
+import { overlaps } from "../../schema/paths";
 import type { VmSpec } from "../../schema/vm";
-import { contextOf, joinGroup, vmOutputs, withLastKnown } from "../common";
+import { contextOf, joinGroup, untouched, vmOutputs, withLastKnown } from "../common";
 import { eraseRetiredImages } from "../image/retirement";
 import { type Call, PartialFailure, type Result } from "../kind";
 import { assess, type HeldVm, validateChanges } from "./assess";
+import { lookAtSnapshots } from "./snapshots";
 import { resolverFor } from "./sources";
 
 /** Converges a VM that exists, marks its creation finished, and gives what Pulumi is to store. */
@@ -33,13 +35,16 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
       hypervisor.identity(),
     ]);
     // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
-    if (vm.power === "running" || !subject.record.pendingUpdate) await validateChanges(driver, vm, assessment.plan);
+    if (vm.power === "running" || !subject.record.pendingUpdate)
+      await validateChanges(call, driver, subject, assessment);
   } catch (error) {
-    const message = `${explain(error)} The VM is ${vm.power}, and was not changed.`;
+    const message = `${explain(error)} ${untouched(vm)}`;
     throw isNew(subject.record) ? await recordFailure(call, message, subject) : new SteadyError("refused", message);
   }
 
-  const { desired, record, seedMemo } = assessment;
+  const { desired, record, seedMemo, forecast } = assessment;
+  if (mayHaveRun(record, vm)) call.requireApproval(forecast.hazards ?? [], untouched(vm));
+  if (isNew(record)) call.session.made.add(vm.uuid);
   const job = { ...context, vm: assessment.vm, desired, record };
   let outcome: Converged;
   try {
@@ -52,7 +57,9 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
   }
 
   if (outcome.startedAt) call.session.starts.set(vm.uuid, outcome.startedAt);
-  if (outcome.erased) await eraseRetiredImages(call, outcome.record);
+  if (outcome.erased) await eraseRetiredImages(call, { ...outcome.record, bootVolumes: record.bootVolumes });
+  // They serve only an offline preview, so they are no reason to fail.
+  const snapshots = desired.snapshot && (await lookAtSnapshots(driver.vms, outcome.vm).catch(() => undefined));
   const reported = outcome.booting
     ? interfacesOf(outcome.vm, {}, addressesOf(desired), outcome.record)
     : await currentInterfaces({ ...job, record: outcome.record }, outcome.vm);
@@ -63,8 +70,9 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
       ...vmOutputs(seen, interfaces),
       pendingChanges: pendingChanges(call, outcome.plan),
       adopted: record.adopted,
+      diskSizes: diskSizesOf(call, seen),
     },
-    memory: { cluster, vm: seen, seedMemo, addresses: addressesOf(desired) },
+    memory: { cluster, vm: seen, seedMemo, addresses: addressesOf(desired), snapshots },
   });
   if (record.creation === "finished") return resultOf(outcome.vm);
 
@@ -78,6 +86,11 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
     throw new PartialFailure(message, resultOf(outcome.vm));
   }
   return resultOf({ ...outcome.vm, record: finished });
+}
+
+/** For the report of its deletion, which Pulumi asks no provider about. */
+function diskSizesOf({ hidden }: Call<VmSpec>, { stored }: ObservedVm): number[] | undefined {
+  return overlaps("disks", hidden.secrets) ? undefined : stored.disks.map(({ size }) => size);
 }
 
 /** The failure to throw once a VM exists, so that Pulumi records it and the next `up` goes on with it. */
@@ -103,6 +116,7 @@ export async function recordFailure(
       vm: { ...seen, record: encodeRecord(failed) },
       seedMemo: prior?.memory.seedMemo,
       addresses: prior?.memory.addresses,
+      snapshots: prior?.memory.snapshots,
     },
   });
 }

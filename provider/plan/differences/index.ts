@@ -49,6 +49,11 @@ export function erasesDisk(change: Change): boolean {
   return change.kind === "disk" && !change.to && !change.keepsData;
 }
 
+/** Whether the guest loses a disk's content by it. */
+export function erasesData(change: Change): boolean {
+  return erasesDisk(change) || (isSwap(change) && change.swap.part === "boot");
+}
+
 /** Whether the guest can get this only through a cold start. */
 export function needsRestart({ guestLacks, effect }: Difference): boolean {
   return guestLacks && effect.when !== "live";

@@ -15,7 +15,7 @@ function formatValue(key: string, value: Value | undefined): string {
 }
 
 /** As in "cores 2 -> 4". Where a path `isSecret`, only the path is named. */
-export function describeChange(change: Change, isSecret: (path: string) => boolean): string {
+export function describeChange(change: Change, isSecret: (path: string) => boolean, oldSource?: string): string {
   const path = pathOf(change);
   const transition = (at: string, from: Value | undefined, to: Value | undefined): string =>
     isSecret(at) ? at : `${at} ${formatValue(at, from)} -> ${formatValue(at, to)}`;
@@ -26,6 +26,7 @@ export function describeChange(change: Change, isSecret: (path: string) => boole
     case "grow":
       return transition(path, change.disk.size, change.to);
     case "reimage":
+      if (oldSource) return transition(path, oldSource, change.source.name);
       return isSecret(path) ? path : `${path} -> ${formatValue(path, change.source.name)}`;
     case "reseed":
       return `${path} read again`;

@@ -17,6 +17,9 @@ const hazard = reason.extend({
   kind: z.enum(HAZARD_KINDS),
   /** For a restart: the cause is a setting that the guest takes only at a cold start. */
   coldStart: z.boolean().optional(),
+  /** For an erasure: the disk's size in bytes, and the snapshots that have it. */
+  size: z.number().optional(),
+  snapshots: z.array(z.string()).optional(),
 });
 
 export const forecastSchema = z.object({
@@ -26,6 +29,11 @@ export const forecastSchema = z.object({
   /** What waits for a later restart. */
   waiting: z.array(reason).optional(),
   ends: z.enum(["running", "stopped"]).optional(),
+  /** The name of the snapshot that is taken first. */
+  snapshot: z.string().optional(),
+  /** For the report alone: a new VM in a few words, and the edits to the program that touch no VM. */
+  makes: z.string().optional(),
+  edits: z.array(z.string()).optional(),
   /** Whole sentences. */
   notes: z.array(z.string()).optional(),
   /** The VM is gone already, so its replacement erases nothing. */
@@ -39,6 +47,11 @@ export const forecastSchema = z.object({
 export type Reason = z.output<typeof reason>;
 export type Hazard = z.output<typeof hazard>;
 export type Forecast = z.output<typeof forecastSchema>;
+
+/** What takes approval. Only the engine decides on a deletion, so no forecast has one. */
+export type Cost = Reason & { kind: HazardKind | "delete" };
+
+export const DELETION: Cost = { kind: "delete", path: "", detail: "it is gone from the program, or is replaced" };
 
 /** `detail` is marked as drift if it is. */
 export function because(path: string, detail: string, drift = false): Reason {

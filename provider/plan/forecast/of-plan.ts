@@ -2,10 +2,11 @@ import { type Change, pathOf } from "../../drivers/model";
 import type { Desired } from "../desired";
 import { takesNewSource } from "../differences/swaps";
 import { seedArgument } from "../seed";
+import { sourceName } from "../sources";
 import type { Plan } from "../steps";
 import { describeChange } from "./describe";
 import { because, type Forecast, type Hazard, type Reason } from "./forecast";
-import { worstCase } from "./worst-case";
+import { worstCase, worstSnapshots } from "./worst-case";
 
 /** What turns a plan into words, beside the plan. */
 export interface Viewpoint {
@@ -20,10 +21,11 @@ export interface Viewpoint {
 
 /** What a reviewer needs to know about a plan, and about what the unknown arguments may add to it. */
 export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forecast {
+  const oldSource = plan.record.source && sourceName(plan.record.source.key);
   const reasonFor = (change: Change): Reason =>
     change.kind === "reimage" && !takesNewSource(desired, plan.record)
       ? because(seedArgument(desired), `${seedArgument(desired)} changed with onChange "reimage"`)
-      : because(pathOf(change), describeChange(change, view.isSecret), view.isDrift(pathOf(change)));
+      : because(pathOf(change), describeChange(change, view.isSecret, oldSource), view.isDrift(pathOf(change)));
   const planned = plan.steps.flatMap(({ hazards = [] }) => hazards);
   const worst = worstCase(plan, desired, view);
 
@@ -39,9 +41,11 @@ export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forec
   );
   const changes = [...harmless.map(({ change }) => reasonFor(change)), ...worst.changes];
   const isOnlyStaged = plan.differences.length > 0 && hazards.length + worst.hazards.length + changes.length === 0;
-  const all = [...hazards, ...worst.hazards];
+  const snapshots = worstSnapshots(plan, desired, view.unknown, [...hazards, ...worst.hazards]);
+  const all = [...hazards, ...worst.hazards, ...snapshots.hazards];
   return {
     hazards: all,
+    snapshot: snapshots.name,
     changes: isOnlyStaged ? [because("restart", "nothing that the guest sees yet")] : changes,
     waiting: plan.deferred.map(({ change }) => reasonFor(change)),
     ...(all.length + changes.length + plan.differences.length > 0 && { ends: worst.ends }),

@@ -27,10 +27,11 @@ function affectsPower(hazards: Hazard[]): boolean {
   return hazards.some(({ kind }) => POWER_HAZARDS.includes(kind));
 }
 
-export function remarksOf({ hazards = [], changes = [], waiting = [] }: Forecast): string[] {
+export function remarksOf({ hazards = [], changes = [], waiting = [], snapshot }: Forecast): string[] {
   return [
     ...(affectsPower(hazards) && changes.length > 0 ? [`With it: ${list(changes)}.`] : []),
     ...(waiting.length > 0 ? [`Waits for a restart: ${list(waiting)}.`] : []),
+    ...(snapshot ? [`Takes the snapshot ${JSON.stringify(snapshot)} first.`] : []),
   ];
 }
 

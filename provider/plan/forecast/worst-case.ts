@@ -1,8 +1,10 @@
+import { snapshotName } from "../../record/snapshot-record";
 import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
 import { ALWAYS_LIVE_ARGUMENTS, POLICY_ARGUMENTS } from "../../schema/vm";
 import type { Desired } from "../desired";
 import { affectsSeed, SEED_ARGUMENTS } from "../seed";
-import type { HazardKind, Plan } from "../steps";
+import { outdatedSnapshots, pruningHazards } from "../snapshots";
+import { hasStep, type HazardKind, type Plan } from "../steps";
 import { type Hazard, notKnownYet, type Reason } from "./forecast";
 import type { Viewpoint } from "./of-plan";
 
@@ -60,6 +62,36 @@ export function worstCase(
       .filter((path) => !reimaging.includes(path) && !restarting.includes(path))
       .map((path) => notKnownYet(path)),
     ends: powerIsOpen.length > 0 && isUp ? "stopped" : plan.ends,
+  };
+}
+
+/** The snapshot that the update takes or may take, and the older ones that unknown arguments may then cost. */
+export function worstSnapshots(
+  plan: Plan,
+  desired: Desired,
+  unknown: string[],
+  hazards: Hazard[],
+): { name?: string; hazards: Hazard[] } {
+  const policy = desired.snapshot;
+  if (!policy) return { hazards: [] };
+  const isOpen = overlaps("snapshot", unknown);
+  const before = overlaps("snapshot.before", unknown) ? "restart" : policy.before;
+  const causes: HazardKind[] = ["reimage", "delete disk", ...(before === "restart" ? ["restart" as const] : [])];
+  const isPlanned = hasStep(plan, "snapshot");
+  const takesOne = isPlanned || hazards.some((each) => (each.unknown ?? isOpen) && causes.includes(each.kind));
+
+  const keep = overlaps("snapshot.keep", unknown) ? 1 : policy.keep;
+  const atWorst = { desired: { ...desired, snapshot: { ...policy, keep } }, record: plan.record };
+  const planned = plan.steps.flatMap((step) => (step.do === "prune" ? step.snapshots : []));
+  const further = outdatedSnapshots(atWorst, takesOne).filter(({ name }) => !planned.includes(name));
+  return {
+    name: takesOne ? snapshotName(policy.next) : undefined,
+    hazards: (isOpen || (takesOne && !isPlanned) ? pruningHazards(further) : []).map(({ kind, reason }) => ({
+      kind,
+      path: reason?.path ?? "",
+      detail: `${reason?.text} (not known yet)`,
+      unknown: true,
+    })),
   };
 }
 

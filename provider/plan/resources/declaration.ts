@@ -3,7 +3,7 @@ import { SteadyError } from "../../errors";
 import { digest } from "../../record/digest";
 import type { Hidden } from "../../schema/hidden";
 import { type RestartPolicy, restartPolicy } from "../../schema/lifecycle";
-import { overlaps, valueAt } from "../../schema/paths";
+import { isWithin, overlaps, splitPath, valueAt } from "../../schema/paths";
 import { type Forecast, type Reason, withHazard } from "../forecast/forecast";
 import type { Viewpoint } from "../forecast/of-plan";
 import { SEED_ARGUMENTS } from "../seed";
@@ -27,6 +27,8 @@ export interface Diff {
   /** Whether the hypervisor needs a write, or an output is out of date. Changed inputs are seen to elsewhere. */
   changes: boolean;
   forecast?: Forecast;
+  /** The VM has gone back to a snapshot, and so has the program. The changed inputs call for no update. */
+  isBack?: boolean;
   /** The argument for which it is made anew, and whether the old one goes first. */
   replace?: { path: string; deleteFirst: boolean };
 }
@@ -53,10 +55,19 @@ export function viewpoint(
   return {
     isSecret: (path) => overlaps(prefix + path, declaration.hidden.secrets),
     isDrift: (path) =>
-      earlier !== undefined && !SEED_ARGUMENTS.includes(path) && unchanged(prefix + path) && !isOurDefault(path),
+      earlier !== undefined &&
+      !SEED_ARGUMENTS.includes(path) &&
+      [prefix + path, ...alsoDecidedBy(path)].every(unchanged) &&
+      !isOurDefault(path),
     unknown: unknownUnder(declaration, prefix),
     powerArgument,
   };
+}
+
+/** The other arguments whose change can show as a change of this one. */
+function alsoDecidedBy(path: string): string[] {
+  if (path === "power") return ["template"];
+  return isWithin(path, "disks") && splitPath(path).length === 2 ? ["deleteDisks"] : [];
 }
 
 export function unknownUnder({ unknown }: Declaration<unknown>, prefix: string): string[] {

@@ -1,6 +1,8 @@
 import { configsOf, type Leftover, type ObservedVm } from "../../drivers/model";
 import type { OwnerRecord } from "../../record/record";
+import { beforeItsUpdate } from "../../record/snapshot-record";
 import { findProvenDisk, placeOf } from "../differences/disk-identity";
+import { volumeOf } from "../erasure";
 import { sourcesIn, withSource } from "../sources";
 
 /** A VM, and the record that it had at that time. */
@@ -13,8 +15,9 @@ interface Moment {
  * Going back to a snapshot may take the record back too, which then knows nothing of what we made since. State still
  * does. This gives the VM's record, with what `last` adds to it.
  */
-export function withWhatCameLater(now: Moment, last: Moment): OwnerRecord {
-  const { record, vm } = now;
+export function withWhatCameLater({ vm, record: stored }: Moment, last: Moment): OwnerRecord {
+  const record = vm.recordReverts ? withoutFinishedUpdate(stored, last.record) : stored;
+  const now = { vm, record };
   const behind = last.record.generation - record.generation;
   const mayHaveGoneBack = behind > 0 || (behind === 0 && record.run !== last.record.run);
   if (!vm.recordReverts || !mayHaveGoneBack) return record;
@@ -38,6 +41,13 @@ export function withWhatCameLater(now: Moment, last: Moment): OwnerRecord {
   return withSource({ ...merged, formerSources }, record.source);
 }
 
+/** A snapshot of ours has the record of an update that was under way. If state knows that snapshot, the update is over. */
+function withoutFinishedUpdate(record: OwnerRecord, { snapshots }: OwnerRecord): OwnerRecord {
+  const announced = record.pendingUpdate?.snapshot?.number ?? 0;
+  const isFromSnapshot = announced > (record.snapshots?.taken ?? 0) && announced <= (snapshots?.taken ?? 0);
+  return isFromSnapshot ? { ...beforeItsUpdate(record), snapshots } : record;
+}
+
 function keysMadeSince({ disks, trash = [] }: OwnerRecord, last: OwnerRecord): OwnerRecord["disks"] {
   const taken = [...Object.values(disks).map(({ volume }) => volume), ...trash.map(volumeOf)];
   return Object.fromEntries(Object.entries(last.disks).filter(([, { id, volume }]) => id && !taken.includes(volume)));
@@ -56,8 +66,4 @@ function replaceable({ vm, record }: Moment): Leftover[] {
     ...cutLoose,
   ];
   return all.filter(volumeOf);
-}
-
-function volumeOf(leftover: Leftover): string | undefined {
-  return "disk" in leftover ? leftover.disk.volume : leftover.swap.previous;
 }

@@ -11,6 +11,7 @@ import { type Desired, desiredHardware, type GivenAddresses } from "../desired";
 import { nicsAsAttached } from "../differences/nics";
 import { SOURCE_DENIED, swapTargets } from "../differences/swaps";
 import { protectionProblems } from "../erasure";
+import type { Forecast } from "../forecast/forecast";
 import { forecastOf } from "../forecast/of-plan";
 import { withInitialSettings } from "../new-vm";
 import { withEarlierSwapsAccepted } from "../pending-update";
@@ -33,6 +34,7 @@ export interface Assessment {
   desired: Desired;
   record: OwnerRecord;
   plan: Plan;
+  forecast: Forecast;
 }
 
 /** Plans for a `ClonedVm` as a preview and an update both do. It refuses what the arguments and the VM rule out. */
@@ -62,14 +64,15 @@ export function planVm(
   if (autostart === false) record.autostartWithdrawn = true;
 
   const plan = planUpdate({ desired, record, vm, rules }, { now });
-  const { hazards = [] } = mayHaveRun(record, vm) ? forecastOf(plan, desired, viewpoint(declaration)) : {};
+  const forecast = forecastOf(plan, desired, viewpoint(declaration, prior?.spec));
+  const { hazards = [] } = mayHaveRun(record, vm) ? forecast : {};
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
     ...plan.problems,
     ...protectionProblems(desired, plan, hazards),
     ...(hazards.some(({ path, unknown }) => unknown && path === "source") ? unknownSourceProblems(desired, plan) : []),
   ]);
-  return { desired: { ...desired, keptAddresses: keptAddresses(subject, desired, record) }, record, plan };
+  return { desired: { ...desired, keptAddresses: keptAddresses(subject, desired, record) }, record, plan, forecast };
 }
 
 /** A source that isn't known yet is taken to have other content. */

@@ -39,7 +39,7 @@ const ELEMENT = 2;
 const EXTERNAL_SNAPSHOTS = 1 << 9;
 
 /** The daemon finds a domain by its UUID alone. */
-function domain(id: string): Buffer {
+export function domain(id: string): Buffer {
   return Buffer.concat([text(id), uuid(id), u32(-1)]);
 }
 

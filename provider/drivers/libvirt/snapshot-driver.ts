@@ -1,0 +1,173 @@
+// Ours are libvirt's internal snapshots, so its own tools list them and revert to them.
+import { SteadyError } from "../../errors";
+import { SECOND } from "../../time";
+import type { Change, Disk } from "../model";
+import { settingsIn } from "../setting-table";
+import { joinDescription, splitDescription } from "../shared-text";
+import type { NewSnapshot, Snapshot, SnapshotDriver, SnapshotRequest } from "../snapshot-contract";
+import { diskElements, sourceOf, targetOf } from "./devices";
+import type { Host } from "./host";
+import { note, notesOf, setRecord } from "./metadata";
+import type { Domain } from "./observe";
+import { XmlFlag } from "./rpc/domains";
+import { Code, ignoring } from "./rpc/errors";
+import { SnapshotCalls } from "./rpc/snapshots";
+import { poolOf } from "./storage";
+import { historyOf } from "./usage";
+import { add, all, type Element, first, parseXml, read, serialise, set } from "./xml";
+
+/** From this version on, a definition names its UEFI variables even if libvirt has chosen the firmware. */
+const NAMES_FIRMWARE_SINCE = 9_002_000;
+
+export class Snapshots implements SnapshotDriver<Domain> {
+  readonly restoresAtOnce = true;
+  private readonly calls: SnapshotCalls;
+
+  constructor(private readonly host: Host) {
+    this.calls = new SnapshotCalls(host.client);
+  }
+
+  async list({ uuid }: Domain): Promise<Snapshot[]> {
+    const [found, pools] = await Promise.all([this.host.domains.snapshots(uuid), this.host.storage.pools()]);
+    return found.map(parseXml).map((snapshot) => {
+      const disks = definitionsIn(snapshot).slice(0, 1).flatMap(diskElements);
+      const isLeftOut = (disk: Element): boolean => !first(disk, "readonly") && !entriesWithData(snapshot, disk).length;
+      return {
+        name: read(snapshot, "name") ?? "",
+        takenAt: Number(read(snapshot, "creationTime")) * SECOND,
+        volumes: disks.flatMap((disk) => sourceOf(disk, pools) ?? []),
+        record: splitDescription(read(snapshot, "description")).record,
+        partial: disks.some(isLeftOut),
+      };
+    });
+  }
+
+  async validate(vm: Domain, { when, changes }: SnapshotRequest): Promise<string | undefined> {
+    const coming = when === "later" ? changes : [];
+    const unfit = disksAfter(vm, coming).find(
+      ({ settings }) => settings.device ?? settings["libvirt.format"] === "raw",
+    );
+    if (unfit) {
+      const what = unfit.settings.device ? "a disk of the host" : "raw";
+      return `libvirt snapshots only qcow2 disks, and ${targetOf(unfit)} is ${what}. Use a disk with libvirt: { format: "qcow2" }`;
+    }
+    if (vm.covered.length > 0) return "its disks are under an external snapshot. Merge that first";
+
+    const { domains } = this.host;
+    const xml = await domains.xml(vm.uuid, XmlFlag.inactive).catch(ignoring(Code.noDomain));
+    const definition = xml ? parseXml(xml) : undefined;
+    if (definition && (await domains.checkpoints(vm.uuid)).length > 0)
+      return "QEMU can't go back to a snapshot of a disk that has a checkpoint. Delete the VM's checkpoints";
+    if (when === "running" && first(definition, "devices/hostdev"))
+      return "libvirt can't snapshot a running VM with a device of the host. Make this change while the VM is stopped";
+
+    const { firmware } = { ...vm.stored.settings, ...settingsIn(coming) };
+    if (firmware !== "uefi" || read(definition, "os/nvram@format") === "qcow2") return undefined;
+    const problem = "libvirt can't snapshot this VM's UEFI variables, which are in a raw file";
+    if (first(definition, "os/loader") || (await this.host.version()) >= NAMES_FIRMWARE_SINCE)
+      return `${problem}. Use firmware: "bios", or convert its nvram to qcow2 on libvirt 10.9 or later`;
+    return when === "running" ? `${problem}, while it runs. Make this change while the VM is stopped` : undefined;
+  }
+
+  /** A running VM stands still while its memory is written, since libvirt has no internal snapshot without that. */
+  async take({ uuid, record }: Domain, { name, description }: NewSnapshot): Promise<void> {
+    const snapshot = parseXml("<domainsnapshot/>");
+    add(snapshot, "name", {}, name);
+    add(snapshot, "description", {}, joinDescription({ description, record }));
+    await this.calls.create(uuid, serialise(snapshot));
+  }
+
+  /** While a VM runs, libvirt deletes no snapshot with a disk that has left it. So such disks are struck out first. */
+  async delete(vm: Domain, name: string): Promise<void> {
+    const xml = await this.calls.xml(vm.uuid, name);
+    if (!xml) return;
+    const [snapshot, pools] = [parseXml(xml), await this.host.storage.pools()];
+    const isAttached = (disk: Element): boolean =>
+      (vm.running ?? vm.stored).disks.some(
+        (each) => each.volume === sourceOf(disk, pools) && targetOf(each) === read(disk, "target@dev"),
+      );
+    const disks = all(snapshot, "domain/devices/disk").filter((disk) => entriesWithData(snapshot, disk).length > 0);
+    const [staying, gone] = [disks.filter(isAttached), disks.filter((disk) => !isAttached(disk))];
+    if (staying.length > 0 && gone.length > 0) {
+      for (const entry of gone.flatMap((disk) => entriesWithData(snapshot, disk))) set(entry, { snapshot: "no" });
+      await this.calls.redefine(vm.uuid, serialise(snapshot));
+    }
+    await this.calls.delete(vm.uuid, name, { metadataOnly: staying.length === 0 });
+  }
+
+  async validateRestore(vm: Domain, name: string): Promise<string | undefined> {
+    const { domains, storage, usage } = this.host;
+    if (vm.covered.length > 0) return "Its disks are under an external snapshot. Merge that first";
+    if ((await domains.checkpoints(vm.uuid)).length > 0)
+      return "QEMU can't go back to a snapshot of a disk that has a checkpoint. Delete the VM's checkpoints first";
+
+    const [definition] = definitionsIn(await this.read(vm, name));
+    const [uses, pools] = [await usage.afresh(), await storage.pools()];
+    for (const drive of all(definition, "devices/disk")) {
+      const volume = sourceOf(drive, pools);
+      if (volume && poolOf(volume) && (await storage.probe(volume)) === "missing")
+        return `The snapshot needs ${volume}, which is gone. Put that back`;
+    }
+    const disks = definition ? diskElements(definition).filter((disk) => !first(disk, "readonly")) : [];
+    const others = uses.usersOf(
+      disks.flatMap((disk) => sourceOf(disk, pools) ?? []),
+      [vm.uuid, historyOf(vm.uuid)],
+    );
+    return others.length > 0
+      ? `That would change a disk that ${others.join(", ")} uses. Detach or delete that first`
+      : undefined;
+  }
+
+  /** A revert brings back the whole definition. So for that moment, the snapshot is given the record of today. */
+  async restore(vm: Domain, name: string): Promise<void> {
+    const { domains, usage, storage } = this.host;
+    const { uuid } = vm;
+    const snapshot = await this.read(vm, name);
+    const withRecord = (record = ""): string => {
+      for (const definition of definitionsIn(snapshot)) setRecord(definition, record);
+      return serialise(snapshot);
+    };
+    const original = withRecord(splitDescription(read(snapshot, "description")).record);
+    // The volumes that were made since are still ours.
+    for (const definition of definitionsIn(snapshot)) {
+      const made = [...(notesOf(definition).made ?? []), ...(vm.notes.made ?? [])];
+      note(definition, { made: [...new Set(made)] });
+    }
+
+    await this.calls.redefine(uuid, withRecord(vm.record));
+    const hasMemory = read(snapshot, "state") !== "shutoff";
+    try {
+      await this.calls.revert(uuid, name, { paused: hasMemory });
+      if (hasMemory) await domains.destroy(uuid);
+    } finally {
+      usage.changed();
+      await this.calls.redefine(uuid, original);
+    }
+    // A revert may have made a disk smaller again, which its pool doesn't notice.
+    await storage.refreshAll();
+  }
+
+  private async read({ uuid }: Domain, name: string): Promise<Element> {
+    const xml = await this.calls.xml(uuid, name);
+    if (!xml) throw new SteadyError("refused", `The snapshot "${name}" is gone.`);
+    return parseXml(xml);
+  }
+}
+
+/** One of a running VM has its stored definition too. */
+function definitionsIn(snapshot: Element): Element[] {
+  return [...all(snapshot, "domain"), ...all(snapshot, "inactiveDomain")];
+}
+
+/** The snapshot's entry for a disk, unless that leaves it out. */
+function entriesWithData(snapshot: Element, disk: Element): Element[] {
+  return all(snapshot, "disks/disk").filter(
+    (entry) => read(entry, "@name") === read(disk, "target@dev") && read(entry, "@snapshot") !== "no",
+  );
+}
+
+function disksAfter({ stored }: Domain, changes: Change[]): Disk[] {
+  const edits = changes.filter((change) => change.kind === "disk");
+  const staying = stored.disks.filter(({ volume }) => !edits.some(({ from }) => from?.volume === volume));
+  return [...staying, ...edits.flatMap(({ to }) => to ?? [])];
+}

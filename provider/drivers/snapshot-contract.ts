@@ -1,0 +1,47 @@
+import type { Reporter } from "./contract";
+import type { Change, ObservedVm } from "./model";
+
+export interface Snapshot {
+  name: string;
+  /** In milliseconds since 1970. */
+  takenAt: number;
+  /** The `volume` of each disk that the VM had. */
+  volumes: string[];
+  /** The record that the VM had then, if the snapshot carries it. */
+  record?: string;
+  /** It was never finished, or its deletion has begun. */
+  partial?: boolean;
+}
+
+export interface NewSnapshot {
+  name: string;
+  /** For people who look at it with the platform's own tools. */
+  description: string;
+}
+
+/** What a snapshot is wanted for. */
+export interface SnapshotRequest {
+  /** "later" is some future run, once `changes` are made. Otherwise it comes just before them. */
+  when: "off" | "running" | "later";
+  changes: Change[];
+}
+
+export interface SnapshotDriver<Vm extends ObservedVm = ObservedVm> {
+  /** Whether a restore that fails leaves the VM as it was. */
+  readonly restoresAtOnce: boolean;
+  /** All that the VM has, whoever took them, by a fresh look. */
+  list(vm: Vm): Promise<Snapshot[]>;
+  /** Why there can be no such snapshot, and what would make it possible. `vm` may be a draft. */
+  validate(vm: Vm, request: SnapshotRequest): Promise<string | undefined>;
+  /** The snapshot carries `vm.record`. It fails if the name is taken, or else passes over it. */
+  take(vm: Vm, snapshot: NewSnapshot, reporter: Reporter): Promise<void>;
+  /** It passes over one that is gone. A volume that only this snapshot needed stays, for `erase`. */
+  delete(vm: Vm, name: string, reporter: Reporter): Promise<void>;
+  /** Why `restore` would fail, with the remedy. */
+  validateRestore(vm: Vm, name: string): Promise<string | undefined>;
+  /**
+   * Gives a VM that is off the settings and the disks' content that it had. It stays off, and keeps its record. A disk
+   * that was added since may stay attached, and is never erased.
+   */
+  restore(vm: Vm, name: string, reporter: Reporter): Promise<void>;
+}

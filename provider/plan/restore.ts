@@ -1,0 +1,104 @@
+// What `steadyvm restore` does to a VM's record, and what it costs.
+import { type Disk, diskAddress, type Leftover, type ObservedVm, type Part } from "../drivers/model";
+import type { DiskPlace, OpenSwap, OwnerRecord } from "../record/record";
+import type { OwnSnapshot } from "../record/snapshot-record";
+import { formatSize } from "../schema/scalars";
+import { findProvenDisk, placeOf } from "./differences/disk-identity";
+import { withoutLeftovers, withWhatIsAttached } from "./gone-back";
+import { leftoverOf } from "./pending-update";
+import { powerFound } from "./power";
+import { withSource } from "./sources";
+
+function withPlaces(disks: OwnerRecord["disks"], find: (key: string) => Disk | undefined): OwnerRecord["disks"] {
+  const places = Object.entries(disks).map(([key, place]): [string, DiskPlace] => {
+    const disk = find(key);
+    return [key, disk ? { ...placeOf(disk), source: place.source, device: place.device } : place];
+  });
+  return Object.fromEntries(places);
+}
+
+/** The record as it has to be on the VM before the restore begins. It keeps what a killed restore has noted. */
+export function announcingRestore(stored: OwnerRecord, vm: ObservedVm, snapshot: string): OwnerRecord {
+  const earlier = stored.restoring;
+  if (earlier && !earlier.done) return { ...stored, restoring: { ...earlier, snapshot } };
+  if (earlier?.snapshot === snapshot) return stored;
+
+  const record = withWhatIsAttached(stored, vm);
+  const disks = withPlaces(record.disks, (key) => findProvenDisk(vm.stored, record, key));
+  // A killed run may still owe it power.
+  const isOwed = earlier?.power === "running" || record.pendingUpdate?.awaitsReady;
+  return {
+    ...record,
+    disks,
+    restoring: { snapshot, power: isOwed ? "running" : powerFound(vm), seed: vm.stored.seed },
+  };
+}
+
+/** Our disks that the snapshot doesn't have, by key. */
+export function disksMadeSince({ disks }: OwnerRecord, { volumes }: OwnSnapshot): [string, DiskPlace][] {
+  return Object.entries(disks).filter(([, { id, volume = "", device }]) => id && !device && !volumes.includes(volume));
+}
+
+/** A later boot disk or seed goes to the trash. Any other later disk may hold data, so it stays until the VM goes. */
+export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: ObservedVm): OwnerRecord {
+  const { restoring, pendingUpdate, ...kept } = record;
+  const then = snapshot.record;
+  // Pulumi's state still describes the VM of before. A higher generation shows that the record is the newer one.
+  const generation = record.generation + 1;
+  const trash = [...(record.trash ?? [])];
+  const cutLoose = [...(record.cutLoose ?? [])];
+  for (const [key, place] of disksMadeSince(record, snapshot)) {
+    const swap = {
+      part: "boot",
+      generation,
+      previous: place.volume,
+      previousSize: place.size,
+      accepted: true,
+    } as const;
+    if (key === "boot" && then.disks.boot) trash.push({ swap });
+    else cutLoose.push({ disk: { ...place, size: place.size ?? 0, settings: {} } });
+  }
+  if (restoring?.seed) trash.push({ swap: { part: "seed", generation, previous: restoring.seed, accepted: true } });
+
+  const attached = (volume?: string): Disk | undefined => vm.stored.disks.find((disk) => disk.volume === volume);
+  const places = { ...record.disks, ...then.disks };
+  const disks = withPlaces(places, (key) => attached(places[key]?.volume));
+  const rest = withoutLeftovers({ ...kept, trash, cutLoose }, [...snapshot.volumes, vm.stored.seed]);
+  // Of a swap that a run left unfinished, the side that isn't attached goes.
+  const unfinished: Leftover[] = pendingUpdate?.swaps.map((swap) => leftoverOf(swap)) ?? [];
+  const leftovers = [...(rest.trash ?? []), ...unfinished];
+
+  const swapped = (part: Part): OpenSwap | undefined => then.pendingUpdate?.swaps.find((swap) => swap.part === part);
+  const source = swapped("boot")?.source ?? then.source;
+  const boots = [
+    [record.disks.boot?.volume, record.source],
+    [disks.boot?.volume, source],
+  ] as const;
+  const noted = boots.flatMap(([volume, from]) => (volume && from ? [[volume, from] as const] : []));
+  const restored: OwnerRecord = {
+    ...rest,
+    generation,
+    disks,
+    trash: leftovers.length > 0 ? leftovers : undefined,
+    bootVolumes: { ...record.bootVolumes, ...Object.fromEntries(noted) },
+    seed: swapped("seed")?.target ?? then.seed,
+    nics: then.nics,
+    attachments: then.attachments,
+    tags: then.tags,
+    restoring: restoring && { ...restoring, done: true },
+  };
+  return source ? withSource(restored, source) : restored;
+}
+
+/** One sentence for each of the VM's disks. */
+export function lossesOf(record: OwnerRecord, snapshot: OwnSnapshot, { stored }: ObservedVm): string[] {
+  const later = disksMadeSince(record, snapshot);
+  return stored.disks.map((disk) => {
+    const [key] = Object.entries(record.disks).find(([, { volume }]) => volume === disk.volume) ?? [];
+    const name = `${key ? `disks.${key}` : diskAddress(disk)} (${formatSize(disk.size)})`;
+    if (snapshot.volumes.includes(disk.volume ?? "")) return `${name} loses all that has been written to it since.`;
+    if (key === "boot" && later.some(([each]) => each === key) && snapshot.record.disks.boot)
+      return `${name} is erased. The boot disk that it replaced comes back.`;
+    return `${name} is not in the snapshot. It keeps its data, and may be detached.`;
+  });
+}
