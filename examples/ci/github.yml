@@ -30,7 +30,16 @@ jobs:
           PROXMOX_VE_API_TOKEN: ${{ secrets.PROXMOX_READ_ONLY_TOKEN }}
         run: |
           pulumi preview --stack prod --json > preview.json || true
+          npx --no-install steadyvm report preview.json --json > approved.json || true
           npx --no-install steadyvm report preview.json --fail-on stop,reimage,replace,delete > report.md
+
+      # github-deploy.yml takes it from here after the merge.
+      - name: Keep the report
+        if: ${{ !cancelled() && hashFiles('approved.json') != '' }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: approved
+          path: approved.json
 
       - name: Comment
         if: ${{ !cancelled() && hashFiles('report.md') != '' }}

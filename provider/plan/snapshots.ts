@@ -5,8 +5,10 @@ import { mayHaveRun, type OwnerRecord } from "../record/record";
 import { overlaps } from "../schema/paths";
 import type { Situation, SnapshotPolicy } from "./desired";
 import { type Difference, erasesData, needsRestart } from "./differences";
+import { takesNewSource } from "./differences/swaps";
 import { describeChange } from "./forecast/describe";
 import { isOff, type PowerPlan } from "./power";
+import { sourceNames } from "./sources";
 import { type Step, type StepHazard, stepIf } from "./steps";
 
 export type SnapshotStep = Extract<Step, { do: "snapshot" }>;
@@ -52,7 +54,12 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
   const announced = takenFor(record) === undefined && isOff(vm) && handled.length > 0 && record.pendingUpdate?.snapshot;
   if (causes.length === 0 && !announced) return undefined;
 
-  const words = causes.map(({ change }) => describeChange(change, (path) => overlaps(path, desired.secrets ?? [])));
+  const isSecret = (path: string): boolean => overlaps(path, desired.secrets ?? []);
+  const words = causes.map(({ change }) =>
+    change.kind === "reimage" && !takesNewSource(desired, record)
+      ? "a fresh boot disk"
+      : describeChange(change, isSecret, sourceNames(desired, record)),
+  );
   const before = announced ? announced.before : words.join(", ").slice(0, LONGEST_CAUSE);
   return { do: "snapshot", number: policy.next, before, live: (!isOff(vm) || power.resumes) && !power.stops };
 }

@@ -3,6 +3,7 @@ import { parseImageId, parseVmId } from "../record/ids";
 import type { Content, OwnerRecord, SourceRecord } from "../record/record";
 import type { Desired } from "./desired";
 import { findDisk, findProvenDisk } from "./differences/disk-identity";
+import type { SourceNames } from "./forecast/describe";
 
 // An image is its content. A VM is reimaged when the bytes that it came from differ, and for nothing else.
 
@@ -89,4 +90,12 @@ export function sourceName(key: string): string {
   const [kind, name] = splitSourceKey(key);
   if (kind === "image") return parseImageId(name).name;
   return kind === "vm" ? `VM ${parseVmId(name).vmId}` : name;
+}
+
+/** A template that is known by its id has a better name once it has been looked up. */
+export function sourceNames({ source }: Desired, record: OwnerRecord): SourceNames {
+  return {
+    from: record.source && sourceName(record.source.key),
+    to: source && splitSourceKey(source.key)[0] !== "vm" ? sourceName(source.key) : undefined,
+  };
 }

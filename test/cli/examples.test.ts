@@ -18,8 +18,42 @@ import { COMMAND } from "./command";
 const run = promisify(execFile);
 const example = (file: string) => path.join(repoDir, "examples", file);
 
-test("the GitHub workflow passes actionlint", needs("actionlint"), async () => {
-  assert.equal((await run("actionlint", [example("ci/github.yml")])).stdout, "");
+test("the GitHub workflows pass actionlint", needs("actionlint"), async () => {
+  assert.equal((await run("actionlint", ["ci/github.yml", "ci/github-deploy.yml"].map(example))).stdout, "");
+});
+
+test("the GitLab deployment gets the report of its own merge request, or none", async (t) => {
+  const replies: Record<string, unknown> = {
+    "/repository/commits/merged/merge_requests": [
+      { iid: 4, state: "opened" },
+      { iid: 3, state: "merged" },
+    ],
+    "/repository/commits/pushed/merge_requests": [],
+    "/merge_requests/3": { head_pipeline: { id: 30 } },
+    "/pipelines/30/jobs?per_page=100": [
+      { id: 301, name: "lint" },
+      { id: 300, name: "preview" },
+    ],
+    "/jobs/300/artifacts/approved.json": { rows: [] },
+  };
+  const server = await webServer(t, ({ url }, response) =>
+    response.end(JSON.stringify(replies[url!.replace("/projects/7", "")])),
+  );
+  const { script } = parse(readFileSync(example("ci/gitlab.yml"), "utf8")).deploy;
+  const lines = ["npm() { :; }", 'pulumi() { cat "$STEADYVM_APPROVED" || true; }', ...script];
+  const cwd = tempDir(t);
+  const deploy = async (CI_COMMIT_SHA: string) => {
+    const env = {
+      ...process.env,
+      CI_API_V4_URL: server.url,
+      CI_PROJECT_ID: "7",
+      CI_COMMIT_SHA,
+      COMMENT_TOKEN: "token",
+    };
+    return (await run("sh", ["-ec", lines.join("\n")], { cwd, env })).stdout;
+  };
+  assert.equal(await deploy("merged"), '{"rows":[]}');
+  assert.equal(await deploy("pushed"), "No approved report was found.\n");
 });
 
 test("the GitLab job keeps one note up to date, and fails on what it gates", async (t) => {
@@ -67,6 +101,7 @@ test("the GitLab job keeps one note up to date, and fails on what it gates", asy
     1,
     "### 1 VM is deleted, data is erased on 1 VM",
   ]);
+  assert.equal(JSON.parse(readFileSync(path.join(cwd, "approved.json"), "utf8")).rows[0].urn, deletion.urn);
   assert.deepEqual(await job(""), [2, "### No forecast"]);
 });
 

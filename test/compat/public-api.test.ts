@@ -34,7 +34,7 @@ test("the public types and the command line's flags are those of the snapshot", 
     ...linesOf("main", library),
     ...linesOf("testing", testing),
     ...host.map(({ name }) => `host: ${name}`),
-    ...(await Promise.all(["report", "doctor", "simulate"].map(flagsOf))).flat(),
+    ...(await Promise.all(["report", "doctor", "snapshots", "restore", "simulate"].map(flagsOf))).flat(),
   ]
     .map(withUnionsSorted)
     .sort();

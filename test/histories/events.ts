@@ -22,7 +22,15 @@ export interface OurRun {
   reverted: boolean;
 }
 
-export type Event = OurRun | ({ by: "neighbour" } & Step) | { by: "guest" };
+/** `steadyvm restore`, to one of the snapshots that we have taken. */
+export interface OurRestore extends Step {
+  by: "restore";
+  mishap?: Step;
+  /** Whether the program then goes back to what it said before that snapshot. */
+  reverted: boolean;
+}
+
+export type Event = OurRun | OurRestore | ({ by: "neighbour" } & Step) | { by: "guest" };
 
 export interface History {
   vms: Step[];
@@ -52,7 +60,11 @@ export function historyOf(seed: number, acts: string[]): History {
   const mishaps = [...few(MISHAPS, 3), ...few(TROUBLES, 2)];
 
   function event(): Event {
-    const who = below(10);
+    const who = below(12);
+    if (who > 9) {
+      const mishap = below(3) === 0 ? step(STRIKES) : undefined;
+      return { by: "restore", ...step(["restore"]), mishap, reverted: below(3) > 0 };
+    }
     if (who < 1) return { by: "guest" };
     if (who < 5) return { by: "neighbour", ...step(deeds) };
     const vm = oneOf(favourites);
@@ -72,7 +84,7 @@ export function historyOf(seed: number, acts: string[]): History {
 
   return {
     vms: names.map((vm) => step(["declare"], vm)),
-    events: Array.from({ length: 12 + below(4) }, event),
+    events: Array.from({ length: 14 + below(5) }, event),
     ending: oneOf(["destroy", "destroy", "try", "tidy", "tidy", "tidy"] as const),
   };
 }

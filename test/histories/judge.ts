@@ -1,4 +1,5 @@
 // Decides from two looks at the hypervisor, the program and the preview's words whether a run kept the promise.
+import type { Row } from "../../provider/cli/report/summary";
 import type { Run } from "../support/program";
 import type { VmWish, Wishes } from "./wishes";
 import { roleOf, type SeenDisk, type SeenVm, type View } from "./world";
@@ -18,6 +19,8 @@ export interface Trial {
   after: View;
   wishes: Wishes;
   preview: Run;
+  /** What `steadyvm report --json` makes of the preview. The `up` has them as its approval. */
+  rows: Row[];
   up: Run;
   /** A call was struck, or the pool was full. */
   struck: boolean;
@@ -43,7 +46,8 @@ export class Judge {
       if (was && doomed.includes(name)) this.deletion(name, was, trial);
       else if (was) this.change(name, was, trial);
     }
-    this.things(before, after, doomed);
+    this.things(withoutPruned(before, trial.rows), after, doomed);
+    if (up.error.includes("Not approved")) throw new Fault("up needs more than its report listed", up.error);
 
     // Pulumi asks a provider nothing before a deletion, so no preview can refuse one.
     if (up.error && !trial.mayFail && doomed.length === 0) throw new Fault("up failed after a good preview", up.error);
@@ -69,8 +73,22 @@ export class Judge {
     }
   }
 
-  private deletion(name: string, was: SeenVm, { after, up, struck }: Trial) {
+  /** `then` is the VM as it was when the snapshot was taken. */
+  restore(name: string, then: SeenVm, { before, after }: Pick<Trial, "before" | "after">) {
+    const [was, now] = [before.vms[name]!, after.vms[name]!];
+    const missing = lostFrom(then, now).map(this.roleOf);
+    if (missing.length > 0) throw new Fault("a restore lacks data", `${name}: ${missing.join(", ")}`);
+    if (now.running !== was.running && was.running) throw new Fault("a restore leaves the VM off", name);
+    const damage = newDamage(was, now).filter((each) => !then.damage.includes(each));
+    if (damage.length > 0) throw new Fault("a restore damages the VM", `${name}: ${damage.join(", ")}`);
+    this.things(before, after);
+    this.nothingLost({ ...before, vms: { ...before.vms, [name]: undefined } }, after, "a restore of another VM");
+  }
+
+  private deletion(name: string, was: SeenVm, { after, up, struck, rows }: Trial) {
     const now = after.vms[name];
+    if (lostFrom(was, now).length > 0 && !rows.some((row) => row.name === name && row.losesDisk))
+      throw new Fault("the report doesn't say that a VM's data goes", name);
     if (now?.id === was.id && !struck && lostFrom(was, now).length > 0)
       throw new Fault("a VM is half deleted", `${name}: ${up.error || up.messages}`);
   }
@@ -81,10 +99,18 @@ export class Judge {
     const said = (preview.saidOf[name] ?? []).join("\n");
     const told = `The preview said: ${said || "nothing"}\n${up.error}`;
     const line = (verb: string) => new RegExp(`will ${verb}: .*`).exec(said)?.[0] ?? "";
+    const hazards = trial.rows.find((row) => row.name === name)?.hazards ?? [];
 
     for (const disk of lostFrom(was, now)) {
       const role = this.roleOf(disk);
       const what = `${role} of ${name}. ${told}`;
+      const listed = hazards.find(({ kind, path, unknown }) =>
+        role === "boot" ? kind === "reimage" : kind === "delete disk" && (unknown || path === `disks.${role}`),
+      );
+      if (!listed) throw new Fault("data is lost that the report didn't list", what);
+      if ((listed.size ?? disk.size) !== disk.size) throw new Fault("the report has the wrong size", what);
+      if (wish?.args.snapshot && !up.error && snapshotsIn(trial.after, name).length === 0)
+        throw new Fault("data is erased with no snapshot", what);
       const named = new RegExp(`disks\\.${role}\\b|not known yet`).test(line("delete disk"));
       if (!(role === "boot" ? line("reimage") : named)) throw new Fault("data is lost that no forecast named", what);
       if (wish?.options.protect) throw new Fault("a protected disk is erased", what);
@@ -106,6 +132,10 @@ export class Judge {
     const resumed = wish?.image && preview.changes.includes(`create ${name}`);
     if (now.starts > was.starts && !struck && !resumed && !/will (restart|start|reimage)/.test(said))
       throw new Fault("a start that no forecast named", `${name}. ${told}`);
+    if (now.starts > was.starts && !struck && !resumed && !hazards.some(({ kind }) => kind.endsWith("start")))
+      throw new Fault("a start that the report didn't list", `${name}. ${told}`);
+    if (was.running && !now.running && !up.error && !hazards.some(({ kind }) => kind === "stop"))
+      throw new Fault("a stop that the report didn't list", `${name}. ${told}`);
   }
 
   private convergence(name: string, { before, after, wishes, preview, up }: Trial) {
@@ -136,6 +166,20 @@ export class Judge {
 export const meantToRun = ({ args }: VmWish) => !args.template && args.power !== "stopped";
 export const isDeleted = (name: string, { changes }: Run) =>
   changes.includes(`delete ${name}`) || changes.includes(`replace ${name}`);
+
+/** The names of those that we have taken. */
+export const snapshotsIn = ({ things }: View, vm: string) =>
+  Object.keys(things).flatMap((name) => new RegExp(`^(steadyvm-\\d+) of ${vm}$`).exec(name)?.[1] ?? []);
+
+function withoutPruned(view: View, rows: Row[]): View {
+  const pruned = rows.flatMap(({ name, hazards }) =>
+    hazards.flatMap(({ kind, detail }) => (kind === "delete snapshot" ? `${detail.split('"')[1]} of ${name}` : [])),
+  );
+  return {
+    ...view,
+    things: Object.fromEntries(Object.entries(view.things).filter(([name]) => !pruned.includes(name))),
+  };
+}
 
 const keepsBoot = ({ args, options }: VmWish) =>
   options.ignoreChanges?.includes("source") || ["ignore", "deny"].includes(args.onSourceChange);

@@ -3,12 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import type { Call } from "../sites/site";
 import type { VirtualClock } from "../support/clock";
 import { Program, type Run } from "../support/program";
+import { approving, rowsOf } from "../support/report";
 import { upWithFault } from "../sweep/case";
-import type { History, OurRun, Step } from "./events";
-import { Fault, isDeleted, Judge, meantToRun } from "./judge";
+import type { History, OurRestore, OurRun, Step } from "./events";
+import { Fault, isDeleted, Judge, meantToRun, snapshotsIn } from "./judge";
 import { TROUBLES, upWithTrouble } from "./troubles";
 import { argumentsOf, declare, EDITS, firstWish, type Wishes, withUnknown } from "./wishes";
-import type { View, World } from "./world";
+import { choose, type SeenVm, type View, type World } from "./world";
 
 const WEEK = 7 * 24 * 3600_000;
 /** After these acts the VM is as the program left it, so an unchanged program has nothing to be refused for. */
@@ -31,6 +32,8 @@ export class Life {
   private stirred = false;
   private proofLost = false;
   private readonly restored = new Set<string>();
+  /** For each snapshot of ours: the VM just before it, and the program if that was applied and undisturbed. */
+  private readonly moments = new Map<string, { vm: SeenVm; wishes?: Wishes }>();
 
   constructor(private readonly world: World) {
     this.program = new Program({ clock: world.site.clock });
@@ -50,6 +53,7 @@ export class Life {
     for (const event of events) {
       try {
         if (event.by === "us") await this.ourRun(event);
+        else if (event.by === "restore") await this.restore(event);
         else if (event.by === "neighbour") await this.neighbour(event);
         else await this.weeksPass();
       } catch (error) {
@@ -129,6 +133,41 @@ export class Life {
     await this.deploy();
   }
 
+  private async restore({ vm, pick, mishap, reverted }: OurRestore) {
+    const { world, program } = this;
+    const before = world.look();
+    const names = snapshotsIn(before, vm);
+    const name = names.length > 0 ? choose(names, pick) : "";
+    const moment = this.moments.get(`${name} of ${vm}`);
+    if (!moment || !program.state.has(vm)) return;
+    this.story.push(`we restore ${vm} to ${name}`);
+    const attempt = () => program.restore(world.site.hypervisor, vm, name, { expectFailure: "maybe" });
+    let { run, struck } = mishap ? await this.strike(mishap, attempt) : { run: await attempt(), struck: false };
+    await world.site.settle();
+    if (run.error && struck) {
+      this.note(`it ends: ${firstLine(run.error)}, and we run it again`);
+      run = await attempt();
+      await world.site.settle();
+    }
+    if (run.error) {
+      this.note(`it refuses: ${firstLine(run.error)}`);
+      if (!/and was not (changed|restored)/.test(run.error)) throw new Fault("a restore fails", run.error);
+      return this.judge.nothingLost(before, world.look(), "a restore that was refused");
+    }
+    this.judge.restore(vm, moment.vm, { before, after: world.look() });
+    this.restored.add(vm);
+    const wasSettled = this.applied !== undefined;
+    [this.applied, this.stirred] = [undefined, true];
+    if (!reverted || !moment.wishes?.vms[vm] || !this.wishes.vms[vm]) return;
+
+    this.story.push("we revert the program");
+    const hasSameImages = isDeepStrictEqual(moment.wishes.images, this.wishes.images);
+    this.wishes.vms[vm] = structuredClone(moment.wishes.vms[vm]);
+    const restored = world.look();
+    await this.deploy();
+    if (wasSettled && hasSameImages) this.judge.nothingLost(restored, world.look(), "the up after a restore");
+  }
+
   private edit({ name, vm, pick }: Step): string | undefined {
     const { vms, images } = this.wishes;
     if (name !== "remove") return vms[vm] && EDITS[name](vms[vm], pick, images[vms[vm].image!], this.world);
@@ -160,13 +199,18 @@ export class Life {
     if (Object.entries(wishes.vms).some(([name, { options }]) => options.protect && isDeleted(name, preview)))
       return (this.note("the engine refuses to replace a protected VM"), "refused");
 
+    const rows = rowsOf(program, preview);
+    program.options.env = approving(program, preview);
     declare(program, world, wishes, vms);
-    const { run: up, struck } = await this.up(mishap);
+    const { run: up, struck } = await this.up(mishap).finally(() => (program.options.env = undefined));
     await world.site.settle();
     const after = world.look();
+    for (const [name, vm] of Object.entries(before.vms))
+      for (const taken of snapshotsIn(after, name).filter((each) => !snapshotsIn(before, name).includes(each)))
+        this.moments.set(`${taken} of ${name}`, { vm: vm!, wishes: this.applied });
     if (up.error) this.note(`up ends: ${firstLine(up.error)}`);
     const mayFail = Boolean(struck || mistyped || hidden);
-    this.judge.run({ before, after, wishes, preview, up, struck, mayFail });
+    this.judge.run({ before, after, wishes, preview, rows, up, struck, mayFail });
 
     if (Object.keys(before.vms).some((name) => isDeleted(name, preview)))
       for (const thing of Object.values(after.things)) for (const volume of thing!.needs) this.orphans.add(volume);
@@ -229,6 +273,11 @@ export class Life {
       if (empty) this.note(`with ${free} bytes free in the pool`);
       return { run: await program.up({ expectFailure: "maybe" }).finally(empty), struck: Boolean(empty) };
     }
+    return this.strike(mishap!, () => program.up({ expectFailure: "maybe" }));
+  }
+
+  private async strike({ name, pick, vm }: Step, work: () => Promise<Run>) {
+    const { world, program } = this;
     const writes = (call: Call) => call.writes && !/login|logout|ticket/.test(call.label);
     const starts = (call: Call) => call.writes && /start$|action$/.test(call.label);
     // HyperCore stops and starts with the same call.
@@ -238,7 +287,7 @@ export class Life {
         ? { label: () => true, nth: 1 + ((pick >> 2) % 80) }
         : { label: writes, nth: 1 + ((pick >> 2) % (pick & 1 ? 6 : 18)) };
     const from = world.site.calls().length;
-    const result = await upWithFault(world.site, program, { ...aim, fault: name.replace(" a start", "") }, vm);
+    const result = await upWithFault(world.site, program, { ...aim, fault: name.replace(" a start", "") }, vm, work);
     if (result.struck) this.note(`${name}, at ${world.site.calls().slice(from).filter(aim.label)[aim.nth - 1]?.label}`);
     return result;
   }

@@ -32,6 +32,8 @@ export interface Wishes {
 /** What Pulumi gives a provider in a preview, in place of a value that isn't known yet. */
 const UNKNOWN = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
 
+const SNAPSHOTS = [{ keep: 1 }, { before: "restart", keep: 2 }, { before: "erase" }, { before: "restart", keep: 1 }];
+
 export function firstWish(vm: string, pick: number): VmWish {
   const args = { cores: 2, memory: "128MiB" };
   if (vm === "old") return { disks: ["data", "logs"], args: { ...args, adopt: vm, onDelete: "destroy" }, options: {} };
@@ -39,7 +41,8 @@ export function firstWish(vm: string, pick: number): VmWish {
   const cloudInit = onChange && { onChange, userData: "#cloud-config\n" };
   const clone = pick % 7 === 0 ? "full" : undefined;
   const disks = choose([["data"], ["data", "logs"], []], pick);
-  return { image: "base", disks, nics: [1], args: { ...args, cloudInit, clone }, options: {} };
+  const snapshot = pick % 11 < 4 ? choose(SNAPSHOTS, pick >> 2) : undefined;
+  return { image: "base", disks, nics: [1], args: { ...args, cloudInit, clone, snapshot }, options: {} };
 }
 
 const another = <T>(among: T[], now: T, pick: number) =>
@@ -89,7 +92,14 @@ export const EDITS: Record<string, Edit> = {
   power: (vm, pick, ...rest) =>
     vm.args.template ? undefined : set("power", "running", "stopped")(vm, vm.args.power ? pick : 1, ...rest),
   restart: set("restart", "allow", "defer", "deny"),
-  template: ({ args }) => (Object.assign(args, { template: true, power: undefined }), "template: true"),
+  template: ({ args }) => (
+    Object.assign(args, { template: true, power: undefined, snapshot: undefined }),
+    "template: true"
+  ),
+  snapshot: ({ args }, pick) =>
+    args.template
+      ? undefined
+      : `snapshot: ${JSON.stringify((args.snapshot = choose([...SNAPSHOTS, undefined], pick)))}`,
   protect: ({ options }) => `protect: ${(options.protect = !options.protect)}`,
   ignoreChanges({ options }) {
     options.ignoreChanges = options.ignoreChanges?.length ? [] : ["source"];

@@ -48,6 +48,7 @@ export async function hypercoreSite(
         power: vm.state === "RUNNING" ? "running" : vm.state === "SHUTOFF" ? "stopped" : "other",
         stored: hardwareOf(vm.stored),
         description: vm.stored.description.replace(/<!--.*-->/, "").trim(),
+        snapshots: vm.snapshots.map(({ label }) => label),
         starts: vm.boots,
       };
     },

@@ -10,6 +10,11 @@ import type { Hardware, Site } from "./site";
 const matches = (xml: string, pattern: RegExp) => [...xml.matchAll(pattern)].map((match) => match[1]);
 const tolerant = (...args: string[]) => virsh(...args).catch(() => "");
 
+function snapshotsOf(name: string) {
+  const folder = path.join(lab.dir, "lib/qemu/snapshot", name);
+  return existsSync(folder) ? readdirSync(folder).map((file) => path.parse(file).name) : [];
+}
+
 function diskAt(file: string) {
   if (!existsSync(file)) return { id: "missing", size: 0 };
   const { ino, birthtimeMs, size } = statSync(file);
@@ -60,6 +65,7 @@ export async function libvirtSite(): Promise<Site> {
         power: state.trim() === "running" ? "running" : state.trim() === "shut off" ? "stopped" : "other",
         stored: hardwareOf(stored),
         description: stored.includes("<description>") ? await virsh("desc", name, "--config") : "",
+        snapshots: snapshotsOf(name),
         starts: lifecycles.get(name)?.starts(),
       };
     },

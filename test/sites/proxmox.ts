@@ -52,6 +52,7 @@ export async function proxmoxSite(
         power: vm.power === "running" || vm.power === "stopped" ? vm.power : "other",
         stored: hardwareOf(vm.stored),
         description: (vm.config.description ?? "").replace(/<!--.*-->/, "").trim(),
+        snapshots: vm.snapshots.map((each) => each.name),
         starts: vm.starts,
       };
     },

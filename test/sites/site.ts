@@ -24,6 +24,8 @@ export interface VmFacts extends Hardware {
   /** What the next start would use. The hardware above is the guest's own, while it runs. */
   stored: Hardware;
   description: string;
+  /** Their names, where the site can list them. */
+  snapshots?: string[];
   /** Missing where only the API can be read. */
   starts?: number;
 }

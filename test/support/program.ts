@@ -5,9 +5,12 @@ import { PLATFORMS } from "../../provider/drivers";
 import type { Driver } from "../../provider/drivers/contract";
 import type { Platform } from "../../provider/drivers/platform";
 import { providersFor } from "../../provider/host/providers";
+import { findOne } from "../../provider/operations/common";
 import type { KilledCreate } from "../../provider/operations/engine";
 import { type Brief, payDebt } from "../../provider/operations/guardian";
+import { planRestore } from "../../provider/operations/restore";
 import { Session } from "../../provider/operations/session";
+import type { Forecast } from "../../provider/plan/forecast/forecast";
 import { randomId } from "../../provider/record/digest";
 import type { KindName } from "../../provider/record/loader";
 import { type Hidden, HIDDEN_KEY } from "../../provider/schema/hidden";
@@ -60,6 +63,8 @@ export class Run {
   readonly said: string[] = [];
   /** The same messages, by the name of the resource that each is about. */
   readonly saidOf: Record<string, string[]> = {};
+  /** What travels with the messages, for `steadyvm report`. */
+  readonly forecasts: { name: string; forecast: Forecast }[] = [];
   readonly progress: string[] = [];
   /** Once false, the engine is dead: it stores nothing more, and begins nothing. */
   alive = true;
@@ -200,6 +205,22 @@ export class Program {
     });
   }
 
+  /** As `steadyvm restore --yes` does. What it would have asked about is in `said`. */
+  restore(hypervisor: object, name: string, snapshot: string, options?: RunOptions) {
+    return this.run(options, async (_providers, run) => {
+      const session = run.session!;
+      const { spec } = session.schemas.clonedVm.parse(JSON.parse(JSON.stringify({ hypervisor })));
+      const { driver } = await session.hypervisor(spec!.hypervisor);
+      const planned = await planRestore(driver, await findOne(driver.vms, "--vm", name), snapshot);
+      run.said.push(...planned.warnings);
+      await planned.run({ clock: session.clock, reporter: { progress() {}, warn: (text) => run.said.push(text) } });
+    });
+  }
+
+  urnOf(name: string) {
+    return `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${name}`;
+  }
+
   destroy(options?: RunOptions) {
     this.declared.clear();
     return this.up(options);
@@ -208,7 +229,8 @@ export class Program {
   private async run(options: RunOptions = {}, work: (providers: Providers, run: Run) => Promise<void>) {
     const run = (this.current = new Run());
     const engine = {
-      log: async (urn: string, severity: string, text: string) => {
+      log: async (urn: string, severity: string, text: string, forecast?: Forecast) => {
+        if (forecast) run.forecasts.push({ name: urn.split("::").at(-1)!, forecast });
         if (severity === "progress") return void run.progress.push(text);
         if (!text) return;
         run.said.push(text);
@@ -365,12 +387,10 @@ export class Program {
     const members = [...this.declared.values()].filter(
       (each) => each.args.restartGroup?.name === args.restartGroup?.name,
     );
-    const urnOf = (each: string) =>
-      `urn:pulumi:${this.options.stack ?? "test"}::project::pulumi-nodejs:dynamic/steadyvm:Resource::${each}`;
     return {
-      urn: urnOf(name),
+      urn: this.urnOf(name),
       stack: `organization/project/${this.options.stack ?? "test"}`,
-      sourceUrn: args.source instanceof Handle && !args.source.output ? urnOf(args.source.name) : undefined,
+      sourceUrn: args.source instanceof Handle && !args.source.output ? this.urnOf(args.source.name) : undefined,
       fleetSize: this.declared.size,
       groupSize: args.restartGroup ? members.length : 0,
       ...options,

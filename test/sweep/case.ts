@@ -1,7 +1,7 @@
 // One case: one operation, one fault at one call, and then the promise, checked on the site's own state.
 import assert from "node:assert/strict";
 import type { Blow, Inventory, Site, Strike, VmFacts } from "../sites/site";
-import type { Program } from "../support/program";
+import type { Program, Run } from "../support/program";
 import { type Operation, OPERATIONS, stage } from "./operations";
 
 const BLOWS: Blow[] = ["refuse", "lose reply", "hang", "fail task", "expire login"];
@@ -22,6 +22,8 @@ export interface Case {
 export interface Baseline {
   calls: { label: string; nth: number; writes: boolean }[];
   inventory: Inventory;
+  /** With snapshots: what is left once the stack has been destroyed. */
+  destroyed: Omit<Inventory, "tokens">;
   shape?: ReturnType<typeof shapeOf>;
 }
 
@@ -40,7 +42,7 @@ export async function recordBaseline(site: Site, name: string): Promise<Baseline
   const operation = OPERATIONS[name];
   const { program } = await stage(site, operation);
   const from = site.calls().length;
-  await program.up({ expectFailure: operation.fails ?? false });
+  assert.equal(Boolean((await act(operation, program, site)).error), operation.fails ?? false);
   const seen = new Map<string, number>();
   let sinceWrite = new Map<string, number>();
   const calls = site
@@ -55,15 +57,19 @@ export async function recordBaseline(site: Site, name: string): Promise<Baseline
     });
   await site.settle();
   const facts = await site.facts(operation.watches ?? "web");
-  return { calls, inventory: await site.inventory(), shape: facts && shapeOf(facts) };
+  const inventory = await site.inventory();
+  if (operation.restores ?? operation.snapshots) await program.destroy();
+  const { vms, volumes } = await site.inventory();
+  return { calls, inventory, destroyed: { vms, volumes }, shape: facts && shapeOf(facts) };
 }
 
-/** Arranges the fault, runs `up`, and says whether the fault struck. */
+/** Arranges the fault, runs `up` or some other `work`, and says whether the fault struck. */
 export async function upWithFault(
   site: Site,
   program: Program,
   { label, nth, fault }: Pick<Strike, "label" | "nth"> & Pick<Case, "fault">,
   vm: string,
+  work = () => program.up({ expectFailure: "maybe" }),
 ) {
   let thaw = () => {};
   const die = () => {
@@ -78,7 +84,7 @@ export async function upWithFault(
   if (action) strike.before = () => site.byHand[action](vm);
 
   const lift = site.strike(strike);
-  const run = await program.up({ expectFailure: "maybe" });
+  const run = await work();
   const struck = lift();
   if (run.killed) await site.clock.sleep(1);
   thaw();
@@ -90,8 +96,9 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
   const name = operation.watches ?? "web";
   const { program, revert } = await stage(site, operation);
   const [before, inventoryBefore] = [await site.facts(name), await site.inventory()];
-  const { run, struck } = await upWithFault(site, program, test, name);
+  const { run, struck } = await upWithFault(site, program, test, name, () => act(operation, program, site));
   if (!struck) return "not reached";
+  if (operation.restores) return checkRestore(site, program, { test, baseline, run });
 
   const meddled = test.fault.startsWith("someone");
   // Half the time the next run begins at once, while a dead one's tasks are still under way.
@@ -146,16 +153,60 @@ export async function runCase(site: Site, test: Case, baseline: Baseline): Promi
       assert.deepEqual([shapeOf(after), shapeOf(after.stored)], [shape, shape]);
     if (!reverted) assert.equal(after.description, expected.description ?? after.description);
   }
+  const reimages = test.operation.startsWith("reimage");
   const remade = wrecked || test.operation === "delete";
   if (before && after && !remade) {
     assert.deepEqual([after.id, after.macs[0], after.disks[1]?.id], [before.id, before.macs[0], before.disks[1]?.id]);
-    const reimaged = test.operation === "reimage" && (!reverted || after.disks[0].id !== before.disks[0].id);
-    if (test.operation !== "reimage" || !reverted)
-      assert.equal(after.disks[0].id !== before.disks[0].id, reimaged, "the boot disk");
+    const reimaged = reimages && (!reverted || after.disks[0].id !== before.disks[0].id);
+    if (!reimages || !reverted) assert.equal(after.disks[0].id !== before.disks[0].id, reimaged, "the boot disk");
   }
   // Whoever deletes a VM by hand leaves what wasn't attached to it at that moment.
   if (wrecked) assert.equal(inventory.vms, (reverted ? inventoryBefore : baseline.inventory).vms);
+  else if (operation.snapshots) await checkSnapshots(site, program, { reverted, baseline, inventory });
   else assert.deepEqual(inventory, reverted ? inventoryBefore : baseline.inventory, `after: ${run.error}`);
+  return "held";
+}
+
+/** A reverted change may have been made and taken back, each time with a snapshot. */
+async function checkSnapshots(
+  site: Site,
+  program: Program,
+  { reverted, baseline, inventory }: { reverted: boolean; baseline: Baseline; inventory: Inventory },
+) {
+  const { snapshots = [] } = (await site.facts("web")) ?? {};
+  if (!reverted) assert.deepEqual([snapshots.length, inventory], [1, baseline.inventory]);
+  if (!reverted) assert.notEqual(snapshots[0], "steadyvm-1");
+  await program.destroy();
+  const { vms, volumes } = await site.inventory();
+  assert.deepEqual({ vms, volumes }, baseline.destroyed);
+}
+
+function act({ restores }: Operation, program: Program, { hypervisor }: Site) {
+  const options = { expectFailure: "maybe" } as const;
+  return restores ? program.restore(hypervisor, "web", restores, options) : program.up(options);
+}
+
+/** However it ended, the same command finishes it. The program has been reverted, and then has nothing to change. */
+async function checkRestore(
+  site: Site,
+  program: Program,
+  { test, baseline, run }: { test: Case; baseline: Baseline; run: Run },
+): Promise<Outcome> {
+  assert.doesNotMatch(run.error, /^\s+at |TypeError|Cannot read prop|undefined|is a bug/m);
+  await site.settle();
+  if (test.fault === "someone: delete") return (assert.equal(await site.facts("web"), undefined), "held");
+  const meddled = test.fault.startsWith("someone");
+  if (!run.killed && !meddled && (await site.facts("web"))?.power !== "running") assert.match(run.error, /THE VM IS/);
+  if (run.error) assert.equal((await act(OPERATIONS[test.operation], program, site)).error, "", run.error);
+  await site.settle();
+
+  const after = await site.facts("web");
+  if (!meddled) assert.deepEqual([after?.power, after && shapeOf(after)], ["running", baseline.shape], run.error);
+  assert.doesNotMatch((await program.up()).messages, meddled ? /reimage|delete disk/ : /will /);
+  assert.equal((await site.facts("web"))?.disks[0].id, after?.disks[0].id);
+  await program.destroy();
+  const { vms, volumes } = await site.inventory();
+  assert.deepEqual({ vms, volumes }, baseline.destroyed, `after: ${run.error}`);
   return "held";
 }
 

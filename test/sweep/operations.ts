@@ -18,10 +18,20 @@ export interface Operation {
   revertible: boolean;
   needsTokens?: boolean;
   needsImage?: boolean;
+  /** It takes a snapshot, and deletes an older one. */
+  snapshots?: boolean;
+  /** It is no `up`, but a restore to this snapshot. */
+  restores?: string;
 }
 
 const restore = (name: string) => (program: Program, _site: Site, declared: Program["declared"]) =>
   program.declared.set(name, declared.get(name)!);
+
+async function reimageOnce(program: Program, { hypervisor, args }: Site) {
+  const next = program.image("next", { hypervisor, path: OTHER_IMAGE, ...args.image });
+  await program.edit("web", { snapshot: { keep: 1 } }).up();
+  program.edit("web", { source: next, cores: 2 });
+}
 
 export const OPERATIONS: Record<string, Operation> = {
   create: {
@@ -70,6 +80,22 @@ export const OPERATIONS: Record<string, Operation> = {
     change: (program) => program.edit("web", { source: program.handle("next") }),
     starts: 1,
     revertible: true,
+  },
+  "reimage with a snapshot": {
+    needsImage: true,
+    snapshots: true,
+    begin: reimageOnce,
+    change: (program) => program.edit("web", { source: program.handle("base") }),
+    starts: 1,
+    revertible: true,
+  },
+  restore: {
+    needsImage: true,
+    restores: "steadyvm-1",
+    begin: reimageOnce,
+    change: (program) => program.edit("web", { source: program.handle("base"), cores: 1 }),
+    starts: 1,
+    revertible: false,
   },
   adopt: {
     begin: (program, site) => (program.remove("web").remove("base"), site.byHand.make("old")),

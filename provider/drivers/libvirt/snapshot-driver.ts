@@ -89,7 +89,8 @@ export class Snapshots implements SnapshotDriver<Domain> {
     const disks = all(snapshot, "domain/devices/disk").filter((disk) => entriesWithData(snapshot, disk).length > 0);
     const [staying, gone] = [disks.filter(isAttached), disks.filter((disk) => !isAttached(disk))];
     if (staying.length > 0 && gone.length > 0) {
-      for (const entry of gone.flatMap((disk) => entriesWithData(snapshot, disk))) set(entry, { snapshot: "no" });
+      for (const element of gone.flatMap((disk) => [disk, ...entriesWithData(snapshot, disk)]))
+        set(element, { snapshot: "no" });
       await this.calls.redefine(vm.uuid, serialise(snapshot));
     }
     await this.calls.delete(vm.uuid, name, { metadataOnly: staying.length === 0 });

@@ -6,7 +6,7 @@ import { joinDescription, splitDescription } from "../shared-text";
 import type { NewSnapshot, Snapshot, SnapshotDriver, SnapshotRequest } from "../snapshot-contract";
 import { type Method, type Params, route } from "./api";
 import { type Cluster, vmPath } from "./cluster";
-import { DRAFT, storageOf } from "./config";
+import { type Config, DRAFT, storageOf } from "./config";
 import { readDisks } from "./devices";
 import { ignoring } from "./failures";
 import type { ProxmoxVm } from "./observe";
@@ -27,7 +27,7 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
     return (await readSnapshots(this.cluster.api, vmPath(vm))).map((snapshot) => ({
       name: snapshot.name,
       takenAt: (snapshot.snaptime ?? 0) * SECOND,
-      volumes: readDisks(snapshot.config, vm).flatMap(({ volume }) => volume ?? []),
+      volumes: volumesIn(snapshot.config, vm),
       record: splitDescription(snapshot.description).record,
       partial: snapshot.snapstate !== undefined,
     }));
@@ -62,12 +62,17 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
     if (!held?.some((privilege) => privilege.startsWith("VM.Snapshot")))
       return "That takes VM.Snapshot, which this login lacks. Grant it on /vms";
 
-    const [all, storages] = await Promise.all([this.list(vm), cluster.storagesOn(vm.node).recent()]);
-    const { volumes = [], takenAt = 0 } = all.find((each) => each.name === name) ?? {};
-    const onZfs = volumes.filter((volume) =>
+    const [all, storages] = await Promise.all([
+      readSnapshots(cluster.api, vmPath(vm)),
+      cluster.storagesOn(vm.node).recent(),
+    ]);
+    const { config = {}, snaptime = 0 } = all.find((each) => each.name === name) ?? {};
+    const onZfs = volumesIn(config, vm).filter((volume) =>
       storages.some(({ storage, type }) => storage === storageOf(volume) && type.startsWith("zfs")),
     );
-    const newer = all.filter((each) => each.takenAt > takenAt && each.volumes.some((volume) => onZfs.includes(volume)));
+    const newer = all
+      .filter((each) => (each.snaptime ?? 0) > snaptime || each.config.parent === name)
+      .filter((each) => volumesIn(each.config, vm).some((volume) => onZfs.includes(volume)));
     if (newer.length === 0) return undefined;
     return `ZFS goes back only to a disk's newest snapshot. Delete ${newer.map((each) => each.name).join(", ")} first`;
   }
@@ -128,6 +133,10 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
     const storages = await this.cluster.storagesOn(node).recent();
     return storages.some((row) => row.storage === name && NEED_QCOW2.includes(row.type));
   }
+}
+
+function volumesIn(config: Config, vm: ProxmoxVm): string[] {
+  return readDisks(config, vm).flatMap(({ volume }) => volume ?? []);
 }
 
 function isBlockedBySnapshot(change: Change): boolean {

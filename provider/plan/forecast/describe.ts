@@ -14,8 +14,14 @@ function formatValue(key: string, value: Value | undefined): string {
   return JSON.stringify(value.length > LONGEST_VALUE ? `${value.slice(0, LONGEST_VALUE)}…` : value);
 }
 
+/** What people call the source that a VM has, and the one that it is to have. */
+export interface SourceNames {
+  from?: string;
+  to?: string;
+}
+
 /** As in "cores 2 -> 4". Where a path `isSecret`, only the path is named. */
-export function describeChange(change: Change, isSecret: (path: string) => boolean, oldSource?: string): string {
+export function describeChange(change: Change, isSecret: (path: string) => boolean, sources: SourceNames = {}): string {
   const path = pathOf(change);
   const transition = (at: string, from: Value | undefined, to: Value | undefined): string =>
     isSecret(at) ? at : `${at} ${formatValue(at, from)} -> ${formatValue(at, to)}`;
@@ -26,8 +32,8 @@ export function describeChange(change: Change, isSecret: (path: string) => boole
     case "grow":
       return transition(path, change.disk.size, change.to);
     case "reimage":
-      if (oldSource) return transition(path, oldSource, change.source.name);
-      return isSecret(path) ? path : `${path} -> ${formatValue(path, change.source.name)}`;
+      if (sources.from) return transition(path, sources.from, sources.to ?? change.source.name);
+      return isSecret(path) ? path : `${path} -> ${formatValue(path, sources.to ?? change.source.name)}`;
     case "reseed":
       return `${path} read again`;
     case "restore":

@@ -2,7 +2,7 @@ import { type Change, pathOf } from "../../drivers/model";
 import type { Desired } from "../desired";
 import { takesNewSource } from "../differences/swaps";
 import { seedArgument } from "../seed";
-import { sourceName } from "../sources";
+import { sourceNames } from "../sources";
 import type { Plan } from "../steps";
 import { describeChange } from "./describe";
 import { because, type Forecast, type Hazard, type Reason } from "./forecast";
@@ -21,11 +21,14 @@ export interface Viewpoint {
 
 /** What a reviewer needs to know about a plan, and about what the unknown arguments may add to it. */
 export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forecast {
-  const oldSource = plan.record.source && sourceName(plan.record.source.key);
   const reasonFor = (change: Change): Reason =>
     change.kind === "reimage" && !takesNewSource(desired, plan.record)
       ? because(seedArgument(desired), `${seedArgument(desired)} changed with onChange "reimage"`)
-      : because(pathOf(change), describeChange(change, view.isSecret, oldSource), view.isDrift(pathOf(change)));
+      : because(
+          pathOf(change),
+          describeChange(change, view.isSecret, sourceNames(desired, plan.record)),
+          view.isDrift(pathOf(change)),
+        );
   const planned = plan.steps.flatMap(({ hazards = [] }) => hazards);
   const worst = worstCase(plan, desired, view);
 

@@ -63,7 +63,7 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
       for (const copy of copies) things[`VM ${copy}`] = { state: JSON.stringify(find(copy)?.stored), needs: [] };
       // A snapshot keeps its own copy of each disk, so it needs nothing but its VM.
       for (const { name, snapshots } of ours())
-        for (const { label } of snapshots.filter((each) => each.label.startsWith("nightly")))
+        for (const { label } of snapshots.filter((each) => /^(nightly|steadyvm-\d)/.test(each.label)))
           things[`${label} of ${name}`] = { state: "is there", needs: [], partOf: name };
       return {
         vms: Object.fromEntries(VMS.map((name) => [name, seeVm(name)])),

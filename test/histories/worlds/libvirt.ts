@@ -71,7 +71,7 @@ export async function libvirtWorld(): Promise<World> {
   let serial = 0;
   const copies = () => domains().filter((name) => !VMS.includes(name));
   const refresh = () => virsh(`pool-refresh ${pool}; pool-refresh ${other.name}`);
-  const internal = (vm: string) => savedPoints("snapshot", vm).filter(({ name }) => name.startsWith("internal"));
+  const internal = (vm: string) => savedPoints("snapshot", vm).filter(({ name }) => /^(internal|steadyvm)/.test(name));
   const blank = (file: string, size: string) => (run("qemu-img", "create", "-f", "qcow2", file, size), file);
   const strangersDisk = async () => {
     const file = blank(path.join(home, `stranger${++serial}.qcow2`), `${SIZES.stranger}G`);

@@ -1,0 +1,200 @@
+// Snapshots and restores, on any platform. What the disks hold is read from the hypervisor.
+import assert from "node:assert/strict";
+import { test, type TestContext } from "node:test";
+import { SteadyError } from "../../provider/errors";
+import { CONTENTS, roleOf, type World } from "../histories/world";
+import type { Call } from "../sites/site";
+import { Program } from "../support/program";
+import { rowsOf } from "../support/report";
+import { upWithFault } from "../sweep/case";
+
+/** A running VM on image A, whose boot disk has the mark 1 and whose data disk has the mark 2. */
+export async function livedIn(t: TestContext, open: () => Promise<World>, args: object = {}, options = {}) {
+  const world = await open();
+  t.after(() => world.close());
+  const { hypervisor, clock, args: own } = world.site;
+  const empty = world.look().inventory;
+  const program = new Program({ clock });
+  const [A, B, C] = ["A", "B", "C"].map((name) =>
+    program.image(name, { hypervisor, path: CONTENTS[name].paths[0], ...own.image }),
+  );
+  const hardware = { cores: 1, memory: "128MiB", disks: { data: { size: "1GiB" } }, nics: [own.nic] };
+  program.vm("web", { hypervisor, ...own.vm, source: A, ...hardware, snapshot: {}, ...args }, options);
+  await program.up();
+
+  const vm = () => world.look().vms.web!;
+  const write = (...marks: number[]) =>
+    world.write(
+      "web",
+      marks.map((mark, index) => [vm().disks[index], mark]),
+    );
+  await write(1, 2);
+  return {
+    world,
+    program,
+    images: { A, B, C },
+    vm,
+    write,
+    /** As in "boot A 1". */
+    disks: () => vm().disks.map(({ size, content, mark }) => [roleOf(size), content, mark].filter(Boolean).join(" ")),
+    snapshots: async () => (await world.site.facts("web"))!.snapshots!.sort(),
+    restore: (name: string, expectFailure = false) => program.restore(hypervisor, "web", name, { expectFailure }),
+    async assertLeavesNothing() {
+      await program.destroy();
+      await world.site.settle();
+      assert.deepEqual(world.look().inventory, empty);
+    },
+  };
+}
+
+export function snapshotSuite(title: string, open: () => Promise<World>, options = {}) {
+  const scenario = (name: string, body: (t: TestContext) => Promise<void>) =>
+    void test(`${name}, on ${title}`, options, body);
+
+  scenario("a reimage is taken back, and the preview tells the truth afterwards", async (t) => {
+    const { program, images, vm, disks, write, restore, snapshots, assertLeavesNothing } = await livedIn(t, open);
+    const { starts } = vm();
+    program.edit("web", { source: images.B, cores: 2 });
+    const preview = await program.preview();
+    assert.match(preview.messages, /will reimage: source "a-\w+" -> "b-\w+"[^]*Takes the snapshot "steadyvm-1" first/);
+    assert.deepEqual(await snapshots(), []);
+    await program.up();
+    assert.deepEqual([disks(), vm().starts - starts, await snapshots()], [["boot B", "data 2"], 1, ["steadyvm-1"]]);
+    await program.assertSettled();
+
+    await write(3, 4);
+    assert.match((await restore("steadyvm-1")).messages, /disks.boot .* is erased[^]*disks.data .* loses all/);
+    assert.deepEqual([disks(), vm().cores, vm().running], [["boot A 1", "data 2"], 1, true]);
+    assert.match((await program.preview()).messages, /will reimage: source "a-\w+" -> "b-\w+"/);
+
+    await program.edit("web", { source: images.A, cores: 1 }).assertSettled();
+    await program.up();
+    assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+    await assertLeavesNothing();
+  });
+
+  scenario("a deleted disk comes back, and one that was added since keeps its data", async (t) => {
+    const { program, disks, write, restore, assertLeavesNothing } = await livedIn(t, open);
+    const { messages } = await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+    assert.match(messages, /will delete disk: disks.data removed \(1GiB\)[^]*Takes the snapshot/);
+    await program.edit("web", { disks: { logs: { size: "2GiB" } } }).up();
+    await write(3, 4);
+
+    await restore("steadyvm-1");
+    assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+    assert.match((await program.preview()).messages, /will delete disk: disks.data/);
+    await program.edit("web", { disks: { data: { size: "1GiB" }, logs: { size: "2GiB" } }, deleteDisks: [] }).up();
+    assert.deepEqual(disks().sort(), ["boot A 1", "data 2", "logs 4"]);
+    await assertLeavesNothing();
+  });
+
+  scenario("keep prunes only ours, oldest first, and an old disk and image go with their last snapshot", async (t) => {
+    const { world, program, images, restore, disks, write, snapshots } = await livedIn(t, open, {
+      snapshot: { keep: 2 },
+    });
+    await program.edit("web", { source: images.B }).remove("A").up();
+    await write(3, 4);
+    await world.acts["takes a snapshot"]("web", 1);
+    const [theirs] = (await snapshots()).filter((name) => !name.startsWith("steadyvm"));
+    await program.edit("web", { source: images.C }).up();
+
+    program.edit("web", { source: images.B });
+    const [{ hazards }] = rowsOf(program, await program.preview());
+    assert.deepEqual(
+      hazards.filter(({ path }) => path === "snapshot.keep").map(({ detail }) => detail),
+      ['"steadyvm-1" is past snapshot.keep', 'the old boot disk, which goes with "steadyvm-1"'],
+    );
+    await program.up();
+    assert.deepEqual(await snapshots(), [theirs, "steadyvm-2", "steadyvm-3"].sort());
+    assert.doesNotMatch(world.look().inventory.join("\n"), /\ba-[0-9a-f]{8}|boot0/);
+    await program.assertSettled();
+    await restore("steadyvm-2");
+    assert.deepEqual(disks(), ["boot B 3", "data 4"]);
+    await restore("steadyvm-3");
+    assert.deepEqual(disks(), ["boot C", "data 4"]);
+  });
+
+  scenario('only before: "restart" snapshots a restart, and it has the old settings', async (t) => {
+    const { program, vm, restore, snapshots } = await livedIn(t, open);
+    await program.edit("web", { cores: 2 }).up();
+    await program.edit("web", { snapshot: { before: "restart" }, tags: ["live"] }).up();
+    assert.deepEqual(await snapshots(), []);
+    await program.edit("web", { cores: 4 }).up();
+    await program.edit("web", { power: "stopped" }).up();
+    assert.deepEqual([await snapshots(), vm().cores], [["steadyvm-1"], 4]);
+    await restore("steadyvm-1");
+    assert.deepEqual([vm().cores, vm().running], [2, false]);
+  });
+
+  scenario("if the snapshot fails, the change is not made and the VM runs", async (t) => {
+    const { world, program, images, vm, disks, snapshots } = await livedIn(t, open);
+    program.edit("web", { source: images.B, cores: 2 });
+    const wrap = (driver: any) => {
+      driver.vms.snapshots.take = () => Promise.reject(new SteadyError("refused", "No space is left."));
+      return driver;
+    };
+    Object.assign(program.options, { wrap });
+    const { error } = await program.up({ expectFailure: true });
+    assert.match(
+      error,
+      /"steadyvm-1" failed, so the change was not made. No space is left. The VM is running on its old/,
+    );
+    await world.site.settle();
+    assert.deepEqual([disks(), vm().cores, vm().running, await snapshots()], [["boot A 1", "data 2"], 1, true, []]);
+  });
+
+  scenario("a change that fails pushes out no snapshot, and protect keeps one that has a disk", async (t) => {
+    const { program, images, snapshots } = await livedIn(t, open, { snapshot: { before: "restart", keep: 1 } });
+    await program.edit("web", { source: images.B }).up();
+    await program.edit("web", { memory: "9000GiB" }).up({ expectFailure: true });
+    await program.edit("web", { memory: "128MiB" }).up();
+    assert.deepEqual(await snapshots(), ["steadyvm-1", "steadyvm-2"]);
+    program.vm("web", { ...program.declared.get("web")!.args, cores: 2 }, { protect: true });
+    await program.up();
+    assert.deepEqual(await snapshots(), ["steadyvm-1", "steadyvm-3"]);
+    await program.assertSettled();
+  });
+
+  scenario("an up waits for a restore that was killed, and a second restore finishes it", async (t) => {
+    const { world, program, images, vm, disks, restore, assertLeavesNothing } = await livedIn(t, open);
+    await program.edit("web", { source: images.B }).up();
+    const strike = { label: ({ writes }: Call) => writes && !vm().running, nth: 1, fault: "die after" };
+    await upWithFault(world.site, program, strike, "web", () => restore("steadyvm-1", true));
+    await world.site.settle();
+    assert.match(await program.refusal(), /restore to the snapshot "steadyvm-1" is under way, or was cut short/);
+    assert.match(
+      (await restore("nightly", true)).error,
+      /no snapshot of it that is called "nightly". Ours are steadyvm-1/,
+    );
+    await restore(" SteadyVM-1");
+    assert.deepEqual([disks(), vm().running], [["boot A 1", "data 2"], true]);
+    await assertLeavesNothing();
+  });
+}
+
+/** For a platform that has a revert of its own. */
+export function revertSuite(title: string, open: () => Promise<World>, options = {}) {
+  void test(
+    `after a revert with the platform's own tools, the preview tells the truth, on ${title}`,
+    options,
+    async (t) => {
+      const cloudInit = (user: string) => ({ user, onChange: "reimage" });
+      const { world, program, images, disks, write, assertLeavesNothing } = await livedIn(t, open, {
+        cloudInit: cloudInit("ann"),
+      });
+      await program.edit("web", { source: images.B, cloudInit: cloudInit("bob") }).up();
+      await write(3, 4);
+      await world.acts["reverts to a snapshot"]("web", 0);
+      await world.site.byHand.start("web");
+      assert.match((await program.preview()).messages, /will reimage: source "a-\w+" -> "b-\w+"/);
+
+      await program.edit("web", { source: images.A, cloudInit: cloudInit("ann") }).assertSettled();
+      const { inventory } = world.look();
+      await program.up();
+      assert.deepEqual([disks(), world.look().inventory], [["boot A 1", "data 2"], inventory]);
+      await program.edit("web", { tags: ["later"] }).up();
+      assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+      await assertLeavesNothing();
+    },
+  );
+}
