@@ -8,6 +8,7 @@ import { type Diff, replacement } from "../plan/resources/declaration";
 import type { KindName } from "../record/loader";
 import type { Applied } from "../record/state";
 import { APPLIED_KEY, hiddenIn, isOffline } from "../schema/hidden";
+import { UNKNOWN } from "../schema/parse";
 import { asJson, differingPaths, overlaps, splitPath } from "../schema/paths";
 import type { EngineRequest } from "./request";
 
@@ -42,7 +43,8 @@ export async function validateNew<Spec extends BaseSpec, Memory>(
       forecast = { ...kind.unseen?.(request.inputs), notes: [note] };
     }
   }
-  const makes = kind.describe?.(call);
+  // Only a preview has no claim yet.
+  const makes = call.hidden.claim === UNKNOWN ? kind.describe?.(call) : undefined;
   if (forecast ?? makes) request.foretell({ ...forecast, makes });
   return undefined;
 }

@@ -22,7 +22,7 @@ test("a change is reviewed, approved, made and taken back", needs("pulumi"), asy
 
   const before: Resources = {
     os: { type: "DiskImport", path: IMAGE, storage: sim.storage },
-    web: vm({ source: "@os", snapshot: {} }),
+    web: vm({ source: "@os", memory: "512MiB", snapshot: {} }),
     seeded: vm({ cloudInit: cloudInit("ann") }),
     golden: vm(),
     kept: vm({ onDelete: "keep" }),

@@ -60,11 +60,12 @@ test("the update looks again, so what happens after the diff is caught too", asy
   const { site, program, approve } = await settled(t);
   program.edit("web", { description: "live" });
   const env = await approve();
-  site.strike({
-    label: ({ label }) => label.endsWith("/status/current"),
-    nth: 2,
-    before: () => site.byHand.stop("web"),
-  });
+  // The diff's last act is to check the change.
+  program.options.wrap = (driver) => {
+    const validate = driver.vms.validate.bind(driver.vms);
+    driver.vms.validate = (vm, changes) => validate(vm, changes).finally(() => site.byHand.stop("web"));
+    return driver;
+  };
   assert.match((await program.up({ env, expectFailure: true })).error, /Not approved: start .*is stopped, and was not/);
   assert.equal((await factsOf(site)).power, "stopped");
 });
