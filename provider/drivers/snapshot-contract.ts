@@ -1,5 +1,5 @@
 import type { Reporter } from "./contract";
-import type { Change, ObservedVm } from "./model";
+import type { Change, Disk, ObservedVm } from "./model";
 
 export interface Snapshot {
   name: string;
@@ -37,8 +37,8 @@ export interface SnapshotDriver<Vm extends ObservedVm = ObservedVm> {
   take(vm: Vm, snapshot: NewSnapshot, reporter: Reporter): Promise<void>;
   /** It passes over one that is gone. A volume that only this snapshot needed stays, for `erase`. */
   delete(vm: Vm, name: string, reporter: Reporter): Promise<void>;
-  /** Why `restore` would fail, with the remedy. */
-  validateRestore(vm: Vm, name: string): Promise<string | undefined>;
+  /** Why `restore` would fail, or would put a disk at risk that is not in `ours`, with the remedy. */
+  validateRestore(vm: Vm, name: string, ours: Disk[]): Promise<string | undefined>;
   /**
    * Gives a VM that is off the settings and the disks' content that it had. It stays off, and keeps its record. A disk
    * that was added since may stay attached, and is never erased.

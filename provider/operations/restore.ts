@@ -4,6 +4,7 @@ import { snapshotsOf } from "../apply/snapshots";
 import type { Driver, Reporter } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
+import { findProvenDisk } from "../plan/differences/disk-identity";
 import { announcingRestore, lossesOf } from "../plan/restore";
 import { randomId } from "../record/digest";
 import { recordOn } from "../record/record-format";
@@ -39,8 +40,9 @@ export async function planRestore(driver: Driver, vm: ObservedVm, name: string):
   const record = recordOn(vm) ?? refuse("It has no record, so no stack manages it. Use the platform's own tools");
   if (vm.power === "saved") refuse("Its memory is saved to disk. Start it first");
   const announced = announcingRestore(record, vm, snapshot.name);
+  const ours = Object.keys(record.disks).flatMap((key) => findProvenDisk(vm.stored, record, key) ?? []);
   const isNearlyDone = announced.restoring?.done;
-  const obstacle = isNearlyDone ? undefined : await snapshotsOf(vms).validateRestore(vm, snapshot.name);
+  const obstacle = isNearlyDone ? undefined : await snapshotsOf(vms).validateRestore(vm, snapshot.name, ours);
   if (obstacle) refuse(obstacle);
 
   const unfinished = record.pendingUpdate

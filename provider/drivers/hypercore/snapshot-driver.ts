@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { SteadyError } from "../../errors";
 import { SECOND } from "../../time";
-import { type Change, diskAddress, type VmConfig, type VmRef } from "../model";
+import { type Change, type Disk, diskAddress, type VmConfig, type VmRef } from "../model";
 import { splitDescription } from "../shared-text";
 import type { NewSnapshot, Snapshot, SnapshotDriver, SnapshotRequest } from "../snapshot-contract";
 import { apply } from "./apply";
@@ -56,8 +56,11 @@ export class Snapshots implements SnapshotDriver<Vm> {
     if (snapshot) await this.labelled.remove(snapshot);
   }
 
-  async validateRestore(vm: Vm, name: string): Promise<string | undefined> {
-    const { attachments = [] } = await this.configIn(vm, await this.named(vm, name));
+  async validateRestore(vm: Vm, name: string, ours: Disk[]): Promise<string | undefined> {
+    const { attachments = [], disks } = await this.configIn(vm, await this.named(vm, name));
+    const strangers = vm.stored.disks.filter(({ id }) => ![...ours, ...disks].some((disk) => disk.id === id));
+    const taken = strangers.map(diskAddress).find((address) => disks.map(diskAddress).includes(address));
+    if (taken) return `The snapshot needs ${taken}, where someone has put another disk. Move or delete that first`;
     for (const cd of attachments) {
       const isThere = await isoFor(this.site, cd).then(
         () => true,

@@ -98,10 +98,10 @@ function autostartDefault(
   if (desired.power === "running") return wasMeantToRun ? undefined : record.autostartWithdrawn;
 
   const wasOurs = !record.adopted && prior.spec.autostart === undefined;
+  // An update that failed may have got as far as starting it, though its inputs don't count as applied.
+  const hasRun = wasMeantToRun || (record.autostartWithdrawn && prior.memory.vm.power === "running");
   // A template that starts with its host would write to the base of every linked clone.
-  const isOver = spec.template
-    ? wasOurs || !prior.spec.template
-    : wasOurs && desired.power === "stopped" && wasMeantToRun;
+  const isOver = spec.template ? wasOurs || !prior.spec.template : wasOurs && desired.power === "stopped" && hasRun;
   const change: Change = { kind: "setting", key: "autostart", from: true, to: false };
   // An update that was cut short may have turned it off already, and would otherwise put it back.
   const wasOn = vm.stored.settings.autostart || record.autostartWithdrawn;

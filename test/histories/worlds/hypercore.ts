@@ -8,6 +8,9 @@ import { choose, marked, readMarked, type SeenVm, SIZES, type Thing, VMS, type W
 const disksOf = (vm: HypercoreVm) =>
   vm.stored.disks.filter(({ type }) => type.endsWith("_DISK")).sort((a, b) => +b.bootable - +a.bootable);
 
+/** A restore brings a disk back as a copy, whose name has the old UUID. */
+const isDisk = ({ uuid, name }: { uuid: string; name?: string }, id: string) => uuid === id || name?.endsWith(id);
+
 const INSTANT = { timings: { task: 0, clone: 0, start: 0, stop: 0, conversion: 0, guestShutdown: 0 } };
 
 export async function hypercoreWorld(preset: "lenient" | "strict", instant: boolean): Promise<World> {
@@ -57,7 +60,7 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
       const things: Record<string, Thing> = {};
       const disks = sim.vms().flatMap(disksOf);
       for (const [index, id] of strangers.entries()) {
-        const exists = disks.some(({ uuid }) => uuid === id);
+        const exists = disks.some((disk) => isDisk(disk, id));
         things[`the neighbour's disk ${index + 1}`] = { state: exists ? "is there" : "is missing", needs: [id] };
       }
       for (const copy of copies) things[`VM ${copy}`] = { state: JSON.stringify(find(copy)?.stored), needs: [] };
@@ -94,7 +97,7 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
         const saved = choose(vm.snapshots, pick).settings.disks.filter(({ type }) => type.endsWith("_DISK"));
         const { slot, type, capacity, content, bootable } = choose(saved, pick >> 4);
         const present = disksOf(vm).find((disk) => disk.slot === slot && disk.type === type);
-        assert.ok(present && !strangers.includes(present.uuid));
+        assert.ok(present && !strangers.some((id) => isDisk(present, id)));
         if (vm.running) vm.stop();
         const { bootDevices } = vm.stored;
         vm.removeDevice(present.uuid);
@@ -140,7 +143,7 @@ export async function hypercoreWorld(preset: "lenient" | "strict", instant: bool
       for (const copy of copies.splice(0)) sim.vm(copy).delete();
       for (const vm of ours()) {
         for (const { uuid, label } of vm.snapshots) if (label.startsWith("nightly")) vm.deleteSnapshot(uuid);
-        for (const id of strangers) vm.removeDevice(id);
+        for (const disk of vm.stored.disks) if (strangers.some((id) => isDisk(disk, id))) vm.removeDevice(disk.uuid);
       }
       strangers.length = 0;
     },
