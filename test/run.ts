@@ -17,9 +17,10 @@ import { isMet, PACKAGES } from "./support/needs";
 const MINUTE_MS = 60_000;
 /** With these, two slow cores take too long for CI. They run with --all, or when they are named. */
 const LONG =
-  /test\/(lab\/|cloud-init\/real|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|sweep\/libvirt)/;
+  /test\/(lab\/|cloud-init\/real|engine\/(rolling|libvirt-(cluster|debian13|users))|libvirt\/(guests|libvirt-11)|snapshots\/guest|sweep\/libvirt)/;
 /** These need nothing set up, but --quick runs them only when they are named. The contract suite covers the drivers. */
-const NOT_QUICK = /test\/((sweep|proxmox|hypercore|simulators)\/|core\/(group|lived-in|owed-power|killed-creates))/;
+const NOT_QUICK =
+  /test\/((sweep|proxmox|hypercore|simulators|snapshots)\/|core\/(group|lived-in|owed-power|killed-creates))/;
 const SET_UP_BY_US = ["libvirt", "pulumi", "debian13-root"];
 
 interface Flags {

@@ -91,6 +91,8 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
    * Swaps are made while the VM is off whatever the answer, unless it is "never".
    */
   classify(change: Change, vm: Vm, all: Change[]): Effect;
+  /** The other settings that the platform changes along with this one, whatever the program says. */
+  sideEffects?(change: Change, vm: Vm): Settings;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
   /**

@@ -12,7 +12,7 @@ export function refusalsOf(situation: Situation, power: PowerPlan, found: Differ
   const refused = found.filter(({ effect }) => effect.when === "never");
   const possible = found.filter((each) => !refused.includes(each));
   return [
-    ...(desired.bestEffort ? [] : refused.map(refusal)),
+    ...(desired.bestEffort ? [] : [...refused.map(refusal), ...possible.flatMap((each) => unwanted(situation, each))]),
     ...(isOff(vm) && power.ends === "running" && staysTemplate(situation) ? [TEMPLATE_STARTED] : []),
     ...(power.denied.length > 0 ? [denial(power.denied)] : []),
     ...(vm.power === "saved" && power.ends === "stopped" ? possible.flatMap(unsafeWhileSaved) : []),
@@ -42,6 +42,15 @@ const TEMPLATE_STARTED: Problem = {
 function refusal({ change, effect }: Difference): Problem {
   const { reason = "", field } = effect.when === "never" ? effect : {};
   return { path: field ? `${pathOf(change)}.${field}` : pathOf(change), message: reason };
+}
+
+function unwanted({ desired, vm, rules }: Situation, { change }: Difference): Problem[] {
+  return Object.entries(rules.sideEffects?.(change, vm) ?? {})
+    .filter(([key, value]) => (desired.settings[key] ?? value) !== value)
+    .map(([path, value]) => ({
+      path,
+      message: `would become ${String(value)} along with ${pathOf(change)}. Leave it out`,
+    }));
 }
 
 function denial(forcing: Difference[]): Problem {

@@ -14,18 +14,18 @@ const LOOK_TIMEOUT = 20 * SECOND;
 /** What deleting a VM would take, or that `up` is going to leave it. */
 export type Removal = { sizes: number[]; snapshots: string[] } | "not ours";
 
-/** By URN. A VM that can't be looked at is missing, and so counts at its worst. */
+/** By Pulumi id. A VM that can't be looked at is missing, and so counts at its worst. */
 export async function lookAtRemovals(steps: PreviewStep[]): Promise<Map<string, Removal>> {
   const found = new Map<string, Removal>();
   const drivers = new Map<string, Promise<Driver>>();
-  const lookAt = async ({ urn, oldState }: PreviewStep): Promise<void> => {
+  const lookAt = async ({ oldState }: PreviewStep): Promise<void> => {
     const typed = withoutSecrets(oldState?.inputs?.hypervisor);
     const key = JSON.stringify(typed);
     if (!typed || !oldState?.id) return;
     const driver = drivers.get(key) ?? Promise.resolve(typed).then(openDriver);
     drivers.set(key, driver);
     const removal = await look(await driver, oldState.id);
-    if (removal) found.set(urn, removal);
+    if (removal) found.set(oldState.id, removal);
   };
   const looks = (): Promise<unknown> => pLimit(8).map(steps, (step) => lookAt(step).catch(() => {}));
   if (!isOffline(process.env)) await withDeadline(systemClock, LOOK_TIMEOUT, () => new Error(), looks).catch(() => {});

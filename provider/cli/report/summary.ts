@@ -67,22 +67,22 @@ export function summarise({ steps, diagnostics }: Preview, removals = new Map<st
 
   // A replacement is up to three steps for one resource.
   const changes = new Map<string, PreviewStep>();
+  const replaced = new Set(steps.filter(({ op }) => op === "replace").map(({ urn }) => urn));
   for (const step of steps.filter(
     ({ op, urn }) => !PASSED_OVER.includes(op) && !urn.includes("::pulumi:pulumi:Stack::"),
   )) {
-    const op =
-      step.op === "delete-replaced" && !changes.has(step.urn)
-        ? "delete"
-        : /replace/.test(step.op)
-          ? "replace"
-          : step.op;
-    changes.set(step.urn, { ...changes.get(step.urn), ...step, op });
+    // What an earlier run has replaced may be deleted beside an update of its successor, under the same URN.
+    if (step.op === "delete-replaced" && !replaced.has(step.urn))
+      changes.set(`old ${step.urn}`, { ...step, op: "delete" });
+    else
+      changes.set(step.urn, { ...changes.get(step.urn), ...step, op: /replace/.test(step.op) ? "replace" : step.op });
   }
 
   const others: Record<string, number> = {};
   const rows: Row[] = [];
   for (const step of changes.values()) {
-    if (OURS.test(step.urn)) rows.push(rowFor(step, merged(received.get(step.urn) ?? []), removals.get(step.urn)));
+    const forecast = merged((step.op !== "delete" && received.get(step.urn)) || []);
+    if (OURS.test(step.urn)) rows.push(rowFor(step, forecast, removals.get(step.oldState?.id ?? "")));
     else others[step.op] = (others[step.op] ?? 0) + 1;
   }
   const severity = ({ effects, losesDisk }: Row): number =>

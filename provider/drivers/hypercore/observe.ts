@@ -45,5 +45,6 @@ export function toVm(domain: Domain, names: Names): Vm {
     busy: isInTheWay(task) ? `busy with "${describeTask(task)}"` : undefined,
     cdSlots: domain.blockDevs.filter(({ type }) => type === "IDE_CDROM").map(({ slot }) => slot),
     unsnapshotted: disks.filter((disk) => disk.disableSnapshotting).map(idOf),
+    secureWithUefi: domain.useUEFISecureBoot,
   };
 }

@@ -9,6 +9,8 @@ const vmFacts = z.object({
   cdSlots: z.array(z.number()),
   /** The ids of the disks that snapshots leave out. */
   unsnapshotted: z.array(z.string()),
+  /** Whether it has Secure Boot once it has UEFI. */
+  secureWithUefi: z.boolean().optional(),
 });
 
 export type VmFacts = z.output<typeof vmFacts>;

@@ -55,6 +55,9 @@ export const rules: VmRules<Vm> = {
     }
   },
 
+  sideEffects: (change, { secureWithUefi }) =>
+    secureWithUefi && settingsIn([change]).firmware === "uefi" ? { secureBoot: true } : {},
+
   placeDisk: (_key, { size, bus = "virtio", slot, settings }, vm, taken) => ({
     bus,
     slot: slot ?? firstFreeSlot(bus, vm, taken),

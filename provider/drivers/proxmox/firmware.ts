@@ -27,6 +27,16 @@ export async function detachedFirmwareVolumes(editor: Editor): Promise<(string |
   return Promise.all([tpm, parseProperties(efi)[""]].map((volume) => keyOfDetached(editor, volume)));
 }
 
+/** Notes those that going back to `snapshot` detaches, so that they still go with the VM. */
+export async function noteFirmwareLeaving(editor: Editor, snapshot: Config): Promise<void> {
+  const { current, notes } = editor;
+  const leaves = (key: string): boolean => Boolean(current[key]) && volumeIn(current, key) !== volumeIn(snapshot, key);
+  if (!leaves("efidisk0") && !leaves("tpmstate0")) return;
+  const efi = leaves("efidisk0") ? current.efidisk0 : notes.efi;
+  const tpm = leaves("tpmstate0") ? volumeIn(current, "tpmstate0") : notes.tpm;
+  await editor.write({ description: joinNotes({ ...notes, efi, tpm }) });
+}
+
 export async function firmwareEdits(
   editor: Editor,
   settings: Settings,

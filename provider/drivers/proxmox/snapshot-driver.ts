@@ -8,7 +8,9 @@ import { type Method, type Params, route } from "./api";
 import { type Cluster, vmPath } from "./cluster";
 import { type Config, DRAFT, storageOf } from "./config";
 import { readDisks } from "./devices";
+import { Editor } from "./editor";
 import { ignoring } from "./failures";
+import { noteFirmwareLeaving } from "./firmware";
 import type { ProxmoxVm } from "./observe";
 import { writersPrivileges } from "./privileges";
 import { FEATURE } from "./replies";
@@ -78,6 +80,8 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
   }
 
   async restore(vm: ProxmoxVm, name: string, reporter: Reporter): Promise<void> {
+    const snapshot = (await readSnapshots(this.cluster.api, vmPath(vm))).find((each) => each.name === name);
+    if (snapshot) await noteFirmwareLeaving(await Editor.open(this.cluster, vm, reporter), snapshot.config);
     await this.task(vm, "POST", route`/snapshot/${name}/rollback`, {}, reporter);
     this.cluster.forget(vm.node);
   }

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Cluster } from "./cluster";
 import { memoryMib } from "./config-schema";
-import { drivesIn, isCd, isDisk, isOnStorage, isUnusedKey } from "./devices";
+import { drivesIn, isCd, isCloudInit, isDisk, isOnStorage, isUnusedKey } from "./devices";
 import { fail } from "./errors";
 import { machineFor } from "./machine";
 import { MIB } from "./options";
@@ -96,7 +96,10 @@ export function rollBack(cluster: Cluster, vm: Vm, name: string, worker: Worker)
     volume.content = saved.content;
   }
   const attached = drivesIn(vm.config).filter(([, drive]) => !isCd(drive));
-  for (const [, { file }] of attached) if (!drivesIn(config).some(([, old]) => old.file === file)) vm.addUnused(file);
+  for (const [, drive] of attached.filter(([, { file }]) => !drivesIn(config).some(([, old]) => old.file === file))) {
+    if (isCloudInit(drive)) cluster.storeOf(vm.node, drive.file).free(drive.file);
+    else vm.addUnused(drive.file);
+  }
   vm.config = { ...only(vm.config, staysOutside), ...only(config, (key) => !describesMemory(key)), parent: name };
   vm.pending = {};
   vm.pendingDelete.clear();

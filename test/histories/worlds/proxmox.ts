@@ -80,7 +80,7 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
         const { size = 0, content = "" } = volume(volid) ?? {};
         return { place: slot, size, ...readMarked(content) };
       }),
-      volumes: identities(config),
+      volumes: [...identities(config), ...["efidisk0", "tpmstate0"].flatMap((key) => vm.volumes[key]?.identity ?? [])],
       damage: drivesIn(config).flatMap(({ volid }) => (volume(volid) ? [] : [`${volid} is missing`])),
     };
   }
