@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { libvirtWorld } from "../histories/worlds/libvirt";
 import { virsh } from "../lab/libvirt";
@@ -22,3 +23,11 @@ test(
     assert.match(await program.edit("web", { source: images.B }).refusal(), /snapshot: .*Delete the VM's checkpoints/);
   },
 );
+
+test("pruning takes a snapshot out of the disks that stay, while the VM runs", needs("libvirt"), async (t) => {
+  const cloudInit = (user: string) => ({ user, onChange: "reimage" });
+  const { program, vm } = await livedIn(t, libvirtWorld, { cloudInit: cloudInit("ann"), snapshot: { keep: 1 } });
+  for (const user of ["bob", "eve"]) await program.edit("web", { cloudInit: cloudInit(user) }).up();
+  const inside = execFileSync("qemu-img", ["snapshot", "-U", "-l", vm().disks[1].place], { encoding: "utf8" });
+  assert.deepEqual(inside.match(/steadyvm-\d/g), ["steadyvm-2"]);
+});

@@ -114,6 +114,17 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     assert.deepEqual(disks(), ["boot C", "data 4"]);
   });
 
+  scenario("a snapshot is pruned though a disk of it has left the VM", async (t) => {
+    const disks = { data: { size: "1GiB" }, logs: { size: "2GiB" } };
+    const { world, program, snapshots } = await livedIn(t, open, { disks, snapshot: { before: "restart", keep: 1 } });
+    await program.edit("web", { disks: { data: disks.data }, deleteDisks: ["logs"] }).up();
+    const { messages } = await program.edit("web", { cores: 2 }).up();
+    assert.match(messages, /will delete disk: the old disks.logs, which goes with "steadyvm-1"/);
+    assert.deepEqual(await snapshots(), ["steadyvm-2"]);
+    assert.doesNotMatch(world.look().inventory.join("\n"), /logs|disk-2/);
+    await program.assertSettled();
+  });
+
   scenario('only before: "restart" snapshots a restart, and it has the old settings', async (t) => {
     const { program, vm, restore, snapshots } = await livedIn(t, open);
     await program.edit("web", { cores: 2 }).up();

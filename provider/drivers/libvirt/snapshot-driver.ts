@@ -14,10 +14,11 @@ import { Code, ignoring } from "./rpc/errors";
 import { SnapshotCalls } from "./rpc/snapshots";
 import { poolOf } from "./storage";
 import { historyOf } from "./usage";
-import { add, all, type Element, first, parseXml, read, serialise, set } from "./xml";
+import { add, all, type Element, ensure, first, parseXml, read, remove, serialise, set } from "./xml";
 
 /** From this version on, a definition names its UEFI variables even if libvirt has chosen the firmware. */
 const NAMES_FIRMWARE_SINCE = 9_002_000;
+const BEING_DELETED = "Being deleted.";
 
 export class Snapshots implements SnapshotDriver<Domain> {
   readonly restoresAtOnce = true;
@@ -31,13 +32,12 @@ export class Snapshots implements SnapshotDriver<Domain> {
     const [found, pools] = await Promise.all([this.host.domains.snapshots(uuid), this.host.storage.pools()]);
     return found.map(parseXml).map((snapshot) => {
       const disks = definitionsIn(snapshot).slice(0, 1).flatMap(diskElements);
-      const isLeftOut = (disk: Element): boolean => !first(disk, "readonly") && !entriesWithData(snapshot, disk).length;
       return {
         name: read(snapshot, "name") ?? "",
         takenAt: Number(read(snapshot, "creationTime")) * SECOND,
         volumes: disks.flatMap((disk) => sourceOf(disk, pools) ?? []),
         record: splitDescription(read(snapshot, "description")).record,
-        partial: disks.some(isLeftOut),
+        partial: read(snapshot, "description")?.startsWith(BEING_DELETED),
       };
     });
   }
@@ -77,23 +77,30 @@ export class Snapshots implements SnapshotDriver<Domain> {
     await this.calls.create(uuid, serialise(snapshot));
   }
 
-  /** While a VM runs, libvirt deletes no snapshot with a disk that has left it. So such disks are struck out first. */
-  async delete(vm: Domain, name: string): Promise<void> {
-    const xml = await this.calls.xml(vm.uuid, name);
+  /**
+   * libvirt 9 deletes a running VM's snapshot only if every drive in it is still the same. So it is made to forget the
+   * snapshot, and is then told of one with only the disks that are.
+   */
+  async delete({ uuid, stored, running }: Domain, name: string): Promise<void> {
+    const xml = await this.calls.xml(uuid, name);
     if (!xml) return;
     const [snapshot, pools] = [parseXml(xml), await this.host.storage.pools()];
-    const isAttached = (disk: Element): boolean =>
-      (vm.running ?? vm.stored).disks.some(
-        (each) => each.volume === sourceOf(disk, pools) && targetOf(each) === read(disk, "target@dev"),
+    const isAttached = (drive: Element): boolean =>
+      (running ?? stored).disks.some(
+        (disk) => disk.volume === sourceOf(drive, pools) && targetOf(disk) === read(drive, "target@dev"),
       );
-    const disks = all(snapshot, "domain/devices/disk").filter((disk) => entriesWithData(snapshot, disk).length > 0);
-    const [staying, gone] = [disks.filter(isAttached), disks.filter((disk) => !isAttached(disk))];
-    if (staying.length > 0 && gone.length > 0) {
-      for (const element of gone.flatMap((disk) => [disk, ...entriesWithData(snapshot, disk)]))
-        set(element, { snapshot: "no" });
-      await this.calls.redefine(vm.uuid, serialise(snapshot));
+    const drives = all(snapshot, "domain/devices/disk");
+    const others = drives.filter((drive) => !isAttached(drive));
+    if (others.length > 0) {
+      await this.calls.delete(uuid, name, { metadataOnly: true });
+      if (others.length === drives.length) return;
+      const targets = others.map((drive) => read(drive, "target@dev"));
+      remove(...others, ...all(snapshot, "disks/disk").filter((entry) => targets.includes(read(entry, "@name"))));
+      remove(first(snapshot, "parent"), first(snapshot, "inactiveDomain"));
+      set(ensure(snapshot, "description"), {}, `${BEING_DELETED} ${read(snapshot, "description")}`);
+      await this.calls.redefine(uuid, serialise(snapshot));
     }
-    await this.calls.delete(vm.uuid, name, { metadataOnly: staying.length === 0 });
+    await this.calls.delete(uuid, name, { metadataOnly: false });
   }
 
   async validateRestore(vm: Domain, name: string): Promise<string | undefined> {
@@ -142,7 +149,7 @@ export class Snapshots implements SnapshotDriver<Domain> {
       if (hasMemory) await domains.destroy(uuid);
     } finally {
       usage.changed();
-      await this.calls.redefine(uuid, original);
+      await this.calls.redefine(uuid, original, { current: true });
     }
     // A revert may have made a disk smaller again, which its pool doesn't notice.
     await storage.refreshAll();
@@ -158,13 +165,6 @@ export class Snapshots implements SnapshotDriver<Domain> {
 /** One of a running VM has its stored definition too. */
 function definitionsIn(snapshot: Element): Element[] {
   return [...all(snapshot, "domain"), ...all(snapshot, "inactiveDomain")];
-}
-
-/** The snapshot's entry for a disk, unless that leaves it out. */
-function entriesWithData(snapshot: Element, disk: Element): Element[] {
-  return all(snapshot, "disks/disk").filter(
-    (entry) => read(entry, "@name") === read(disk, "target@dev") && read(entry, "@snapshot") !== "no",
-  );
 }
 
 function disksAfter({ stored }: Domain, changes: Change[]): Disk[] {

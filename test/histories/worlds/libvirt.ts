@@ -80,7 +80,9 @@ export async function libvirtWorld(): Promise<World> {
     return file;
   };
   const iso = path.join(lab.dir, "tools.iso");
-  writeFileSync(iso, Buffer.alloc(2048));
+  const disc = Buffer.alloc(20 * 2048, 1);
+  disc.writeUInt32LE(20, 0x8050);
+  writeFileSync(iso, disc);
   const volumes = () => [home, other.dir].flatMap((dir) => readdirSync(dir).map((name) => path.join(dir, name)));
 
   return {

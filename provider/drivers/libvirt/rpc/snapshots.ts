@@ -38,6 +38,9 @@ export class SnapshotCalls {
   async delete(id: string, name: string, { metadataOnly }: { metadataOnly: boolean }): Promise<void> {
     await this.client
       .slowCall(HOUR, Procedure.deleteSnapshot, text(name), domain(id), u32(metadataOnly ? METADATA_ONLY : 0))
-      .catch(ignoring(Code.noSnapshot));
+      .catch(async (error: unknown) => {
+        // libvirt 9 deletes it and still reports a failure, if a later snapshot lacks one of its disks.
+        if (await this.xml(id, name)) throw error;
+      });
   }
 }
