@@ -224,6 +224,7 @@ export function vmCases(site: Site, spares: Spares): Case[] {
       also: reorder,
       undo: { restart: "allow" },
     }),
+    change("snapshot", { before: "restart", keep: 2 }, { undo: { snapshot: undefined } }),
     change("onSourceChange", "ignore", { undo: { onSourceChange: undefined } }),
     change("onDelete", "keep"),
     ...lifecycle("power"),

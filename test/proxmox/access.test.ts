@@ -53,6 +53,15 @@ onBothVersions("the roles in the docs are enough for a whole life", async (t, ve
   assert.deepEqual([names(sim), strays(sim)], [["template"], []]);
 });
 
+test("the roles in the docs are enough to take, prune and restore snapshots", async (t) => {
+  const { sim, program, endpoint } = await setUp(t, { virtual: true });
+  const hypervisor = { ...endpoint, token: await pasteRoles(sim) };
+  program.vm("web", { hypervisor, source: "template", snapshot: { before: "restart", keep: 1 } });
+  for (const cores of [1, 2, 3]) await program.edit("web", { cores }).up();
+  await program.restore(hypervisor, "web", "steadyvm-2");
+  assert.deepEqual([sim.vm("web").running?.cores, sim.vm("web").snapshots.length], ["2", 1]);
+});
+
 onBothVersions(
   "the roles in the docs are enough for ISOs, the firewall, protection and placement",
   async (t, version) => {
