@@ -18,6 +18,7 @@ const xmlNamesIn = (...parts: string[]) =>
 
 export const domains = () => [...new Set([...xmlNamesIn("etc/qemu"), ...xmlNamesIn("run/qemu")])];
 export const definitionOf = (vm: string) => textOf("etc/qemu", `${vm}.xml`);
+export const liveDefinitionOf = (vm: string) => textOf("run/qemu", `${vm}.xml`);
 export const isUp = (vm: string) => existsSync(path.join(lab.dir, "run/qemu", `${vm}.xml`));
 export const startsWithHost = (vm: string) => existsSync(path.join(lab.dir, "etc/qemu/autostart", `${vm}.xml`));
 
@@ -28,7 +29,7 @@ export function drivesIn(xml: string) {
   });
 }
 
-export const drivesOf = (vm: string) => drivesIn(textOf("run/qemu", `${vm}.xml`) || definitionOf(vm));
+export const drivesOf = (vm: string) => drivesIn(liveDefinitionOf(vm) || definitionOf(vm));
 export const filesIn = (xml: string) => [...new Set(drivesIn(xml).flatMap(({ file }) => chainOf(file)))];
 
 export function diskAt(file: string): SeenDisk {
@@ -59,7 +60,7 @@ function damageTo(file: string): string[] {
 export function seeVm(vm: string): SeenVm | undefined {
   const stored = definitionOf(vm);
   if (!stored) return undefined;
-  const live = textOf("run/qemu", `${vm}.xml`);
+  const live = liveDefinitionOf(vm);
   const [, current, most] = /<vcpu placement[^>]*?(?: current='(\d+)')?>(\d+)/.exec(live || stored)!;
   return {
     id: /<uuid>(.*)</.exec(stored)![1],

@@ -12,6 +12,7 @@ import {
   drivesOf,
   filesIn,
   isUp,
+  liveDefinitionOf,
   MARK_AT,
   savedPoints,
   seeVm,
@@ -140,7 +141,13 @@ export async function libvirtWorld(): Promise<World> {
         virsh("snapshot-create-as", vm, `external${++serial}`, "--disk-only", "--atomic"),
       "takes a checkpoint": (vm) => virsh("checkpoint-create-as", vm, `checkpoint${++serial}`),
       "reverts to a snapshot": (vm, pick) => virsh("snapshot-revert", vm, choose(internal(vm), pick).name, "--force"),
-      "deletes a snapshot": (vm, pick) => virsh("snapshot-delete", vm, choose(internal(vm), pick).name),
+      "deletes a snapshot"(vm, pick) {
+        const { name, xml } = choose(internal(vm), pick);
+        // libvirtd 9.0 crashes if the running VM has lost one of the snapshot's drives.
+        const targets = xml.match(/<target dev='\w+' bus/g) ?? [];
+        assert.ok(!isUp(vm) || targets.every((target) => liveDefinitionOf(vm).includes(target)));
+        return virsh("snapshot-delete", vm, name);
+      },
       async "copies a volume"(vm, pick) {
         const { file } = choose(drivesOf(vm), pick >> 4);
         const [name, n] = [path.basename(file), ++serial];
