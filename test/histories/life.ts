@@ -144,9 +144,10 @@ export class Life {
     if (!moment || !program.state.has(vm)) return;
     this.story.push(`we restore ${vm} to ${name}`);
     const attempt = () => program.restore(world.site.hypervisor, vm, name, { expectFailure: "maybe" });
-    let { run, struck } = mishap ? await this.strike(mishap, attempt) : { run: await attempt(), struck: false };
+    const first = mishap ? await this.strike(mishap, attempt) : { run: await attempt(), struck: false };
+    let { run } = first;
     await world.site.settle();
-    if (run.error && struck) {
+    if (run.error && first.struck) {
       this.note(`it ends: ${firstLine(run.error)}, and we run it again`);
       run = await attempt();
       await world.site.settle();

@@ -76,6 +76,7 @@ test("going back to a snapshot from before a reimage shows in preview, and the n
   const { sim, program, vm } = await lived(t);
   vm.takeSnapshot("monday");
   await program.edit("web", { source: "next" }).up();
+  const displaced = vm.volumes.scsi0?.volid;
   vm.rollBack("monday");
   vm.start();
   assert.match((await program.preview()).messages, /source/);
@@ -83,6 +84,8 @@ test("going back to a snapshot from before a reimage shows in preview, and the n
   assert.equal(vm.volumes.scsi0?.content, "os:next");
   vm.deleteSnapshot("monday");
   await program.up();
+  assert.deepEqual(strays(sim), [displaced], "no preview named the disk that the rollback displaced");
+  await program.destroy();
   assert.deepEqual(strays(sim), []);
 });
 

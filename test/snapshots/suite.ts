@@ -39,7 +39,7 @@ export async function livedIn(t: TestContext, open: () => Promise<World>, args: 
     disks: () => vm().disks.map(({ size, content, mark }) => [roleOf(size), content, mark].filter(Boolean).join(" ")),
     snapshots: async () => (await world.site.facts("web"))!.snapshots!.sort(),
     restore: (name: string, expectFailure = false) => program.restore(hypervisor, "web", name, { expectFailure }),
-    async assertLeavesNothing() {
+    assertLeavesNothing: async () => {
       await program.destroy();
       await world.site.settle();
       assert.deepEqual(world.look().inventory, empty);
