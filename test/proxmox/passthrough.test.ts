@@ -97,6 +97,19 @@ test("Secure Boot gets variables with keys, and going back finds the old ones ag
   assert.deepEqual(strays(sim), []);
 });
 
+test("UEFI variables that were detached still go with the VM after a rollback has taken their successor off", async (t) => {
+  const { sim, program, deploy } = await equipped(t);
+  const vm = await deploy();
+  vm.takeSnapshot("bios");
+  await program.edit("web", { firmware: "uefi", secureBoot: false }).up();
+  const plain = vm.volumes.efidisk0!.volid;
+  await program.edit("web", { secureBoot: true }).up();
+  vm.rollBack("bios");
+  await program.up();
+  await program.destroy();
+  assert.ok(!strays(sim).includes(plain));
+});
+
 test("a new key takes over a device from a dropped key, or from whoever attached it, and nothing is unplugged", async (t) => {
   const { sim, program, deploy, root } = await equipped(t);
   const iso = sim.addIso("tools.iso");

@@ -21,10 +21,24 @@ async function keyOfDetached(
   return size !== undefined && size <= LARGEST ? key : undefined;
 }
 
+/** A mark is a volume, or a drive's whole value. */
+function volumeOf(mark: string): string | undefined {
+  return parseProperties(mark)[""];
+}
+
+function withMark(marks: string[] = [], mark: string | undefined): string[] {
+  return mark ? [...marks.filter((each) => volumeOf(each) !== volumeOf(mark)), mark] : marks;
+}
+
+async function lastDetached(editor: Editor, marks: string[] = []): Promise<string | undefined> {
+  for (const mark of [...marks].reverse()) if (await keyOfDetached(editor, volumeOf(mark))) return mark;
+  return undefined;
+}
+
 /** The keys under which the VM lists those that we have detached. */
 export async function detachedFirmwareVolumes(editor: Editor): Promise<(string | undefined)[]> {
-  const { tpm, efi } = editor.notes;
-  return Promise.all([tpm, parseProperties(efi)[""]].map((volume) => keyOfDetached(editor, volume)));
+  const { tpm = [], efi = [] } = editor.notes;
+  return Promise.all([...tpm, ...efi].map((mark) => keyOfDetached(editor, volumeOf(mark))));
 }
 
 /** Notes those that going back to `snapshot` detaches, so that they still go with the VM. */
@@ -32,8 +46,8 @@ export async function noteFirmwareLeaving(editor: Editor, snapshot: Config): Pro
   const { current, notes } = editor;
   const leaves = (key: string): boolean => Boolean(current[key]) && volumeIn(current, key) !== volumeIn(snapshot, key);
   if (!leaves("efidisk0") && !leaves("tpmstate0")) return;
-  const efi = leaves("efidisk0") ? current.efidisk0 : notes.efi;
-  const tpm = leaves("tpmstate0") ? volumeIn(current, "tpmstate0") : notes.tpm;
+  const efi = leaves("efidisk0") ? withMark(notes.efi, current.efidisk0) : notes.efi;
+  const tpm = leaves("tpmstate0") ? withMark(notes.tpm, volumeIn(current, "tpmstate0")) : notes.tpm;
   await editor.write({ description: joinNotes({ ...notes, efi, tpm }) });
 }
 
@@ -53,20 +67,19 @@ export async function firmwareEdits(
     : (settings.firmware ?? isSecure);
   if (isUefi && needsVariables) {
     // The option only says how a new volume begins, so the other kind of variables takes another volume.
-    const isKept =
-      hasEnrolledKeys(notes.efi) === isSecure && (await keyOfDetached(editor, parseProperties(notes.efi)[""]));
-    edits.efidisk0 = isKept ? notes.efi : `${await storage()}:1,efitype=4m${isSecure ? ",pre-enrolled-keys=1" : ""}`;
-    notes.efi = stored.efidisk0;
+    const fitting = notes.efi?.filter((drive) => hasEnrolledKeys(drive) === isSecure);
+    const kept = await lastDetached(editor, fitting);
+    edits.efidisk0 = kept ?? `${await storage()}:1,efitype=4m${isSecure ? ",pre-enrolled-keys=1" : ""}`;
+    notes.efi = withMark(notes.efi, stored.efidisk0);
   }
   if (settings.tpm === false && stored.tpmstate0) {
     edits.tpmstate0 = undefined;
-    notes.tpm = volumeIn(stored, "tpmstate0");
+    notes.tpm = withMark(notes.tpm, volumeIn(stored, "tpmstate0"));
   }
   if (settings.tpm && !stored.tpmstate0) {
-    const volume = (await keyOfDetached(editor, notes.tpm)) ? notes.tpm : `${await storage()}:1`;
+    const volume = (await lastDetached(editor, notes.tpm)) ?? `${await storage()}:1`;
     // A removal that was only staged is withdrawn.
     edits.tpmstate0 = current.tpmstate0 ?? `${volume},version=v2.0`;
-    notes.tpm = undefined;
   }
   return Object.keys(edits).length > 0 ? { ...edits, description: joinNotes(notes) } : {};
 }

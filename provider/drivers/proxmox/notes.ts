@@ -12,26 +12,27 @@ export interface Notes {
    * A volume that is to be erased. It is noted in the write that detaches it, since nothing else shows that it is ours.
    */
   toErase?: string;
-  /** The TPM state that we detached. Once it is unused, it looks like any small disk. */
-  tpm?: string;
-  /** The drive with the UEFI variables that we detached when Secure Boot was turned on or off. */
-  efi?: string;
+  /** The TPM states that we detached, oldest first. Once one is unused, it looks like any small disk. */
+  tpm?: string[];
+  /** The drives with UEFI variables that we detached, oldest first. */
+  efi?: string[];
 }
 
 const TO_ERASE = /\s*<!-- steadyvm-erase:(\S+) -->/;
-const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/;
-const EFI = /\s*<!-- steadyvm-efi:(\S+) -->/;
+const TPM = /\s*<!-- steadyvm-tpm:(\S+) -->/g;
+const EFI = /\s*<!-- steadyvm-efi:(\S+) -->/g;
 
 export function splitNotes(field = ""): Notes {
   const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, "").replace(EFI, ""));
-  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: TPM.exec(field)?.[1], efi: EFI.exec(field)?.[1] };
+  const all = (mark: RegExp): string[] => [...field.matchAll(mark)].map(([, value]) => value);
+  return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: all(TPM), efi: all(EFI) };
 }
 
-export function joinNotes({ toErase, tpm, efi, ...shared }: Notes): string | undefined {
+export function joinNotes({ toErase, tpm = [], efi = [], ...shared }: Notes): string | undefined {
   const marks = [
     toErase && `<!-- steadyvm-erase:${toErase} -->`,
-    tpm && `<!-- steadyvm-tpm:${tpm} -->`,
-    efi && `<!-- steadyvm-efi:${efi} -->`,
+    ...tpm.map((volume) => `<!-- steadyvm-tpm:${volume} -->`),
+    ...efi.map((drive) => `<!-- steadyvm-efi:${drive} -->`),
   ];
   return [joinDescription(shared), ...marks].filter(Boolean).join("\n") || undefined;
 }
