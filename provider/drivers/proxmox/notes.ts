@@ -24,7 +24,7 @@ const EFI = /\s*<!-- steadyvm-efi:(\S+) -->/g;
 
 export function splitNotes(field = ""): Notes {
   const shared = splitDescription(field.replace(TO_ERASE, "").replace(TPM, "").replace(EFI, ""));
-  const all = (mark: RegExp): string[] => [...field.matchAll(mark)].map(([, value]) => value);
+  const all = (mark: RegExp): string[] => [...field.matchAll(mark)].map(([, value = ""]) => value);
   return { ...shared, toErase: TO_ERASE.exec(field)?.[1], tpm: all(TPM), efi: all(EFI) };
 }
 
