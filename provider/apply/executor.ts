@@ -151,7 +151,7 @@ const POWER_STEPS: Step["do"][] = ["stop", "start"];
 
 function needsLookAfter(job: Job, step: Step): boolean {
   if (step.do === "checkStop") return job.vms.validateStop !== undefined || job.vms.holdSlowWork !== undefined;
-  return step.do === "awaitReady" ? waitsForGuest(job) : step.do !== "destroy";
+  return step.do === "awaitReady" ? waitsForGuest(job) : step.do !== "destroy" && step.do !== "bringOnline";
 }
 
 /** By paths alone, since a value may be a secret. */

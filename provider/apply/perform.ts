@@ -4,6 +4,7 @@ import { withPending, withSwapDone } from "../plan/pending-update";
 import { withSnapshotTaken } from "../plan/snapshots";
 import type { Step } from "../plan/steps";
 import { eraseUnneeded } from "./erase";
+import { bringOnline } from "./hot-plug";
 import type { Job } from "./job";
 import { awaitReady, drain } from "./readiness/wait";
 import { pruneSnapshots, takeSnapshot } from "./snapshots";
@@ -25,6 +26,8 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
       return vms.prepare?.(vm, step.change, reporter);
     case "apply":
       return apply(job, tracker, step.changes, step.when);
+    case "bringOnline":
+      return bringOnline(job, vm);
     case "checkStop":
       if (step.restarts) await tracker.safeguards.holdSlowWork(job);
       return refuseUnsafeStop(vms, vm, step);

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { Document, isMap, parseDocument, stringify } from "yaml";
 import { SteadyError } from "../errors";
 import { keepHostKeys } from "./host-keys";
+import { ONLINE_WHEN_PLUGGED } from "./hot-plug";
 import { networkConfig } from "./network";
 import type { Seed } from "./seed";
 
@@ -11,7 +12,11 @@ type SeedFiles = { "user-data": string; "meta-data": string; "network-config"?: 
 export function seedFiles(seed: Seed): SeedFiles {
   // Afterburn, which CoreOS runs beside Ignition, fails unless all four files are there.
   if (seed.ignition) return { "user-data": seed.ignition, "meta-data": metaData(seed), ...EMPTY_FILES };
-  const vendorData = joined([seed.vendorData, seed.rerun ? keepHostKeys(seed.instanceId) : undefined]);
+  const vendorData = joined([
+    seed.vendorData,
+    seed.rerun ? keepHostKeys(seed.instanceId) : undefined,
+    seed.hasHeadroom ? ONLINE_WHEN_PLUGGED : undefined,
+  ]);
   const network = seed.networkConfig ?? (seed.nics.length > 0 && stringify(networkConfig(seed), YAML));
   return {
     "user-data": seed.userData ?? userData(seed),

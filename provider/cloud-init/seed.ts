@@ -9,6 +9,8 @@ export interface Seed extends Omit<CloudInitSpec, "onChange"> {
   instanceId: string;
   /** Whether the guest has been seeded before, so that an id in raw meta-data must give way to ours. */
   rerun: boolean;
+  /** Whether CPUs or memory may be plugged in later, which the guest should then bring online. */
+  hasHeadroom?: boolean;
   /** The declared one, or else made from the VM's name. */
   hostname: string;
   /** The NICs to configure. With none, the guest falls back on DHCP for its first. */

@@ -2,6 +2,7 @@ import type { Seed } from "../cloud-init/seed";
 import type { ImageContent } from "../images";
 import type { SmbSpec } from "../schema/disk-import";
 import type { Problem } from "../schema/problem";
+import type { Resizable } from "../schema/vm";
 import type { HostResourceDriver, HostResourceKind } from "./host-resource-contract";
 import type { Inventory } from "./inventory";
 import type { IsoDriver } from "./iso-contract";
@@ -93,6 +94,8 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   classify(change: Change, vm: Vm, all: Change[]): Effect;
   /** The other settings that the platform changes along with this one, whatever the program says. */
   sideEffects?(change: Change, vm: Vm): Settings;
+  /** The other settings that the headroom among the `wanted` ones takes. */
+  forHeadroom?(wanted: Settings, vm: Vm): Settings;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
   /**
@@ -154,6 +157,9 @@ export interface Stop<From extends Source = Source> {
   /** What is still to be changed before that. */
   changes: Change<From>[];
 }
+
+/** A count of CPUs, and bytes of memory. */
+export type Online = Partial<Record<Resizable, number>>;
 
 export interface Search {
   /** Lists afresh, once any creation that another process began, and that may turn out to have this name, has ended. */
@@ -260,6 +266,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
   forceOff(vm: Vm): Promise<void>;
   /** Resolves at the VM's next change of power, so that waits needn't poll. */
   nextEvent?(vm: VmRef, signal: AbortSignal): Promise<void>;
+
+  /** What the guest has online, as far as its agent says. It is empty if there is no agent, or we may not ask. */
+  online?(vm: Vm): Promise<Online>;
+  /** Asks the guest's agent to bring all CPUs and memory online. It may take a moment to show. */
+  bringOnline?(vm: Vm): Promise<void>;
 
   /** The guest's addresses by MAC, unfiltered. Empty while the platform doesn't know; "denied" if we may not ask. */
   addresses(vm: Vm): Promise<Record<string, string[]>>;

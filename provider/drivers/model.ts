@@ -8,8 +8,9 @@ export type Value = string | number | boolean | string[];
 /**
  * Values by the argument's path, in normal form (sizes in bytes). A driver fills in the platform's defaults.
  *
- * - A VM: `name`, `node`, `cores`, `memory`, `firmware`, `secureBoot`, `tpm`, `bootOrder`, `description` (without the record), `tags`,
- *   `template`, `autostart`, and its platform's options, such as `acme.machine` or `acme.affinity.strict`.
+ * - A VM: `name`, `node`, `cores`, `memory`, `maxCores`, `maxMemory`, `firmware`, `secureBoot`, `tpm`, `bootOrder`,
+ *   `description` (without the record), `tags`, `template`, `autostart`, and its platform's options, such as
+ *   `acme.machine` or `acme.affinity.strict`.
  *   `bootOrder` lists {@link diskAddress} for a disk, the MAC for a NIC, and any other name for other devices.
  * - A disk: `storage`, `device`, `serial`, and its platform's options.
  * - A NIC: `network`, `vlan` (0 for none), `model`, and its platform's options.

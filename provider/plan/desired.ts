@@ -21,6 +21,8 @@ import type { SettingsAndDevices, SnapshotSpec } from "../schema/vm";
 /** What a program asks of one VM. Whatever is missing is not managed. */
 export interface Desired {
   settings: Settings;
+  /** The settings that change only along with others, each with the arguments that it follows. */
+  implied?: Record<string, string[]>;
   tags?: string[];
   /** Keys of disks and CD drives, and names such as "nic0". */
   bootOrder?: string[];

@@ -5,6 +5,7 @@ import { isNew, type OwnerRecord } from "../record/record";
 import { isWithinAny } from "../schema/paths";
 import type { VmSpec } from "../schema/vm";
 import type { Desired, DesiredNic, SeedSpec } from "./desired";
+import { hasHeadroom } from "./headroom";
 
 export type SeedMemo = NonNullable<VmMemory["seedMemo"]>;
 
@@ -47,6 +48,7 @@ export function seedFor(
     ...cloudInit,
     instanceId: `steadyvm-${record.salt}-${record.generation}`,
     rerun: !isNew(record),
+    hasHeadroom: hasHeadroom(desired),
     hostname: cloudInit.hostname ?? (name.replace(/[^a-z0-9.]+/gi, "-").replace(/^[.-]+|[.-]+$/g, "") || "vm"),
     nics: configured.flatMap(({ slot, ipv4, ipv6 }): SeedNic[] => {
       const mac = macIn(slot);

@@ -2,6 +2,7 @@ import { isSwap, type ObservedVm, pathOf } from "../drivers/model";
 import { isNew } from "../record/record";
 import type { Situation } from "./desired";
 import { type Difference, erasesData, needsRestart } from "./differences";
+import { plugsIn } from "./headroom";
 import { isOff, type PowerPlan } from "./power";
 import { snapshotDue } from "./snapshots";
 import { keyOf, type Progress, type Step, type StepHazard, stepIf } from "./steps";
@@ -16,9 +17,11 @@ export function sequence(situation: Situation, power: PowerPlan, handled: Differ
   const up = !isOff(vm) || power.resumes;
   const comesUp = power.ends === "running" && (power.starts || power.resumes);
   const hazards: StepHazard[] = comesUp && !(power.stops && isUp(vm)) ? [{ kind: "start" }] : [];
+  const runsOn = (vm.power === "running" || power.resumes) && !power.stops && !progress.wasDown;
   const steps = [
     ...stepIf(power.resumes, { do: "resume", hazards: power.starts ? [] : hazards }),
     ...(up && !power.stops ? [...first, ...whileRunning(handled)] : aroundStop(situation, power, handled, first)),
+    ...stepIf(runsOn && plugsIn(situation, handled), { do: "bringOnline" }),
     ...stepIf(power.starts, { do: "start", hazards }),
     ...stepIf(comesUp || (power.ends === "running" && record.pendingUpdate?.awaitsReady), { do: "awaitReady" }),
   ];
@@ -26,7 +29,7 @@ export function sequence(situation: Situation, power: PowerPlan, handled: Differ
 }
 
 /** No look at the VM shows that these have been done. */
-const ONCE: Step["do"][] = ["awaitTurn", "prepare", "checkStop", "drain"];
+const ONCE: Step["do"][] = ["awaitTurn", "prepare", "checkStop", "drain", "bringOnline"];
 
 function isUp({ power }: ObservedVm): boolean {
   return power !== "stopped" && power !== "crashed";

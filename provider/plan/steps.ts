@@ -35,6 +35,8 @@ export interface StepHazard {
 
 export type Action =
   | { do: "awaitTurn" | "writeRecord" | "resume" | "drain" | "stop" | "forceOff" | "start" | "awaitReady" }
+  /** Sees to it that the guest uses the CPUs and memory that have been plugged in. */
+  | { do: "bringOnline" }
   | ({ do: "checkStop" } & Stop)
   | { do: "prepare"; change: ReimageChange | ReseedChange }
   | { do: "apply"; changes: Change[]; when: "now" | "nextStart" }

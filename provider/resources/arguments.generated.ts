@@ -27,6 +27,16 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
    */
   autostart?: Input<boolean>;
   /**
+   * Headroom: up to this many, `cores` rises with no restart. Default: the source's. A change restarts, and HyperCore
+   * refuses it.
+   */
+  maxCores?: Input<number>;
+  /**
+   * Headroom: up to this size, `memory` rises with no restart. Default: the source's. Adding it restarts, as does a
+   * change on libvirt. HyperCore refuses it.
+   */
+  maxMemory?: Input<Size>;
+  /**
    * By a name of your choice, which works in `bootOrder`. A new key takes a drive that has its ISO or is empty.
    * Adding or dropping a drive restarts.
    */
@@ -87,6 +97,9 @@ export interface ClonedVmArgs extends HardwareArgs, LifecycleArgs {
    */
   onDelete?: Input<"destroy" | "keep">;
 }
+
+/** A number and a unit, always binary: `"512MiB"`, `"8GiB"`, `"1.5T"`. `G`, `GB` and `GiB` are equal. */
+export type Size = string;
 
 /** One CD drive. */
 export interface CdromArgs {
@@ -194,13 +207,13 @@ export interface SnapshotArgs {
 /** What a VM and a template have in common. Only what is declared is managed: the rest keeps the source's value. */
 export interface HardwareArgs {
   /**
-   * The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts, unless the
-   * platform's block leaves room to hot-plug.
+   * The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts, except a
+   * rise within `maxCores`.
    */
   cores?: Input<number>;
   /**
-   * Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, unless the platform's block
-   * leaves room to hot-plug.
+   * Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, except a rise within
+   * `maxMemory`.
    */
   memory?: Input<Size>;
   /** Default: the source's, or `"bios"`. A change restarts. */
@@ -238,9 +251,6 @@ export interface HardwareArgs {
   /** What only Scale HyperCore has. */
   hypercore?: Input<platform.HypercoreVmArgs>;
 }
-
-/** A number and a unit, always binary: `"512MiB"`, `"8GiB"`, `"1.5T"`. `G`, `GB` and `GiB` are equal. */
-export type Size = string;
 
 /** One disk. What is left out stays as it is. */
 export interface DiskArgs {

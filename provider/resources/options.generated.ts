@@ -207,9 +207,12 @@ export interface LibvirtVmArgs {
   cpuMode?: Input<"host-passthrough" | "host-model" | "maximum">;
   /** A serial console on a pty, for `virsh console`. Default: `true`. A change restarts. */
   serialConsole?: Input<boolean>;
-  /** Up to this many, `cores` can rise with no restart. Default: `cores`. A change restarts. */
+  /** The same as the VM's own `maxCores`. Default: `cores`. A change restarts. */
   maxCores?: Input<number>;
-  /** Below this, `memory` changes with no restart, by balloon. Default: `memory`. A change restarts. */
+  /**
+   * Below this, `memory` rises and falls with no restart, by balloon. The guest boots with all of it. Default:
+   * `memory`. A change restarts.
+   */
   maxMemory?: Input<Size>;
   /** Further devices, each as its XML element. A change restarts. */
   devices?: OneOrMore<string>;

@@ -103,11 +103,11 @@ const description = prose(4 * KIB)
 export const hardwareSettings = {
   cores: optional(
     integer(1, 4096),
-    "The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts, unless the platform's block leaves room to hot-plug.",
+    "The CPUs that the guest sees, in total. Required if the source has none to inherit. A change restarts, except a rise within `maxCores`.",
   ),
   memory: optional(
     size,
-    'Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, unless the platform\'s block leaves room to hot-plug.',
+    'Such as `"8GiB"`. Required if the source has none to inherit. A change restarts, except a rise within `maxMemory`.',
   ),
   firmware: optional(oneOf("bios", "uefi"), 'Default: the source\'s, or `"bios"`. A change restarts.'),
   secureBoot: optional(

@@ -9,7 +9,7 @@ import { ignition } from "./ignition";
 import { lifecycleBlock, restartPolicy } from "./lifecycle";
 import { sourceLink } from "./links";
 import type { PlatformSchema } from "./platform";
-import { integer, line, listOf, nameOrId, oneOf } from "./scalars";
+import { integer, line, listOf, nameOrId, oneOf, size } from "./scalars";
 
 /** A list of one is that node. */
 const nodes = listOf(line)
@@ -29,7 +29,20 @@ export const vmSettings = {
     "Start it with its host. Default: `true` for a new VM that is meant to run. Changes live; HyperCore can't turn it off.",
     { alwaysLive: true },
   ),
+  maxCores: optional(
+    integer(1, 4096),
+    "Headroom: up to this many, `cores` rises with no restart. Default: the source's. A change restarts, and HyperCore refuses it.",
+  ),
+  maxMemory: optional(
+    size,
+    "Headroom: up to this size, `memory` rises with no restart. Default: the source's. Adding it restarts, as does a change on libvirt. HyperCore refuses it.",
+  ),
 };
+
+/** Each resource, and the argument that gives it headroom. */
+export const HEADROOM = { cores: "maxCores", memory: "maxMemory" } as const;
+export type Resizable = keyof typeof HEADROOM;
+export const RESIZABLE = Object.keys(HEADROOM) as Resizable[];
 
 /** What the guest is made from. */
 const vmContent = {

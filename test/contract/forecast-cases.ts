@@ -171,6 +171,16 @@ function lifecycle(power: string): Case[] {
   ];
 }
 
+function headroom(): Case[] {
+  const also = { "libvirt.maxCores": undefined, "libvirt.maxMemory": undefined };
+  return [
+    change("maxCores", 6, { also }),
+    change("maxMemory", "2GiB", { also: { ...also, memory: "1GiB" } }),
+    change("cores", 4, { note: "a rise within maxCores" }),
+    change("memory", "1536MiB", { note: "a rise within maxMemory" }),
+  ];
+}
+
 function hostDevices(): Case[] {
   const gpu = { address: "01:00.0", romBar: false, pcie: false, primaryGpu: false };
   return [
@@ -200,6 +210,7 @@ export function vmCases(site: Site, spares: Spares): Case[] {
     // The lab has no device to spare.
     ...hostDevices().map((one) => (site.platform === "libvirt" ? { ...one, untried: true } : one)),
     ...hardware(site, spares),
+    ...headroom(),
     change("disks.extra", undefined, { note: "drop" }),
     change("deleteDisks", ["extra"], { also: { "disks.extra": undefined }, unplugs: true }),
     ...each("", { clone: "full", storage: "elsewhere", source: new Handle("other"), autostart: false, adopt: "other" }),

@@ -28,10 +28,11 @@ test("the CPU topology follows cores, and a rollback restores it exactly", lib, 
 });
 
 test("cores and memory that NUMA cells share out are refused in preview", lib, async (t) => {
-  const { program } = await idleVm(t, { power: "stopped" });
+  const { program } = await idleVm(t, { cores: 2, power: "stopped" });
   await program.up();
-  await redefine(withCpu("<numa><cell id='0' cpus='0' memory='131072'/></numa>"));
-  const refusal = await program.edit("web", { cores: 2, memory: "256MiB" }).refusal();
+  const cell = (id: number) => `<cell id='${id}' cpus='${id}' memory='65536'/>`;
+  await redefine(withCpu(`<numa>${cell(0)}${cell(1)}</numa>`));
+  const refusal = await program.edit("web", { cores: 4, memory: "256MiB" }).refusal();
   assert.match(refusal, /cores: can't change, because the VM's NUMA[^]*memory: can't change/);
 });
 

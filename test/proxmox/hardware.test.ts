@@ -173,7 +173,7 @@ test("addresses are those of the VM's own NICs, once they are routable", async (
   assert.equal(program.outputs("web").ipv4, "192.0.2.77");
 });
 
-test("memory that hot-plug can't give is refused in preview, with the next size that works", async (t) => {
+test("memory that hot-plug can't give is refused in preview, with the nearest sizes that work", async (t) => {
   const { program, deploy } = await setUp(t);
   const vm = await deploy();
   const hotplug = ["memory"];
@@ -181,10 +181,10 @@ test("memory that hot-plug can't give is refused in preview, with the next size 
   await program.edit("web", { proxmox: { hotplug, config: { numa: true } } }).up();
   for (const [memory, next] of [
     ["512MiB", "1GiB"],
-    ["1800MiB", "2GiB"],
-    ["17920MiB", "18GiB"],
+    ["1800MiB", "1536MiB or 2GiB"],
+    ["17920MiB", "17GiB or 18GiB"],
   ]) {
-    assert.match(await program.edit("web", { memory }).refusal(), new RegExp(`memory: .*next possible size.* ${next}`));
+    assert.match(await program.edit("web", { memory }).refusal(), new RegExp(`memory: .*Set memory to ${next}`));
   }
   await program.edit("web", { memory: "18GiB" }).up();
   assert.deepEqual([vm.running?.memory, vm.starts], ["18432", 2]);

@@ -43,7 +43,7 @@ export async function adoptionOf(seen: ObservedVm, vms: VmDriver, platform: Plat
   const { vm, remarks } = await vms.declarable(seen);
   const { settings, disks, nics, attachments } = agreedConfig(vm);
   const { cores, memory, firmware, autostart, template } = agreedConfig(seen).settings;
-  const { secureBoot, tpm, description, tags } = settings;
+  const { maxCores, maxMemory, secureBoot, tpm, description, tags } = settings;
   const devices = (kind: AttachmentKind): object | undefined => {
     const found = attachments.filter((each) => each.kind === kind);
     const keyed = found.map(({ settings: own }, index) => [`${kind}${index}`, nested(own)] as const);
@@ -58,6 +58,8 @@ export async function adoptionOf(seen: ObservedVm, vms: VmDriver, platform: Plat
     name: nameOf(seen),
     cores,
     memory: wholeMib(memory),
+    maxCores,
+    maxMemory: wholeMib(maxMemory),
     firmware,
     ...withoutBlanks({ secureBoot, tpm }),
     disks: Object.fromEntries(disks.map((disk) => [isBoot(disk) ? "boot" : diskAddress(disk), diskArguments(disk)])),

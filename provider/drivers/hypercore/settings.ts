@@ -10,6 +10,7 @@ import type { ClusterNode, Domain, DomainFields, Named } from "./wire";
 
 export const NO_NODE = "is chosen by HyperCore at each start. Leave it out, and use hypercore.affinity.preferredNode";
 const ALWAYS_AUTOSTARTS = "can't be turned off: HyperCore always brings back the VMs that were running. Leave it out";
+const NO_HEADROOM = "has no effect on HyperCore, which resizes a VM only while it is off. Leave it out";
 
 /** What UUIDs stand for. */
 export interface Names {
@@ -71,6 +72,8 @@ const TABLE = {
     write: (bytes) => (typeof bytes === "number" ? { mem: bytes } : {}),
     effect: OFFLINE,
   },
+  maxCores: { read: () => undefined, cannot: NO_HEADROOM },
+  maxMemory: { read: () => undefined, cannot: NO_HEADROOM },
   firmware: {
     read: ({ machineType }) => traitsOf(machineType).firmware,
     write: writeMachineType,

@@ -21,7 +21,8 @@ export async function declarable(host: Host, vm: Domain): Promise<{ vm: Observed
       tpm: false,
       secureBoot: false,
       "libvirt.cpuMode": "custom",
-      "libvirt.maxCores": settings.cores,
+      maxCores: settings.cores,
+      "libvirt.maxCores": settings.maxCores,
       "libvirt.maxMemory": settings.memory,
       "libvirt.serialConsole": true,
     };
@@ -31,7 +32,11 @@ export async function declarable(host: Host, vm: Domain): Promise<{ vm: Observed
       ...rest
     } = withoutDefaults(settings, defaults);
     return {
-      settings: { ...rest, "libvirt.maxMemory": maxMemory && formatSize(Number(maxMemory)) },
+      // The two kinds of maximum can't be declared together.
+      settings: {
+        ...rest,
+        "libvirt.maxMemory": maxMemory && !rest.maxMemory ? formatSize(Number(maxMemory)) : undefined,
+      },
       disks: config.disks.map((disk) => ({
         ...disk,
         settings: withoutDefaults(disk.settings, { "libvirt.format": disk.settings["libvirt.format"] }),

@@ -1,12 +1,13 @@
 import { formatSize, MIB } from "../../schema/scalars";
-import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
+import { MINUTE, NotYet, waitUntil } from "../../time";
 import type { Reporter } from "../contract";
 import type { Attachment } from "../model";
 import { findAttachmentElement, insertDisc } from "./attachments";
 import { MEMORY } from "./capacity";
 import type { Host } from "./host";
+import { moduleOf } from "./memory-slots";
 import type { RuledVm } from "./platform";
-import { Affect, XmlFlag } from "./rpc/domains";
+import { XmlFlag } from "./rpc/domains";
 import { ignoringRefusal } from "./rpc/errors";
 import { type Element, first, parseXml, remove, serialise } from "./xml";
 
@@ -48,22 +49,15 @@ export class Guest {
     await domains.changeDisc(this.vm.uuid, serialise(drive));
   }
 
-  /** A new vCPU arrives offline. Most guests bring it up themselves, and the agent does it for the rest. */
-  async addVcpus(count: number): Promise<void> {
-    const { domains, client } = this.host;
-    await domains.setVcpus(this.vm.uuid, count, Affect.live);
-    if (!this.vm.plugs.agent) return;
-    const online = (): Promise<true | NotYet> =>
-      domains.setVcpus(this.vm.uuid, count, Affect.guest).then(
-        () => true,
-        () => new NotYet("its agent refuses"),
-      );
-    await waitUntil({ clock: client.clock, what: "the guest's new vCPUs", timeout: 10 * SECOND }, online).catch(() =>
-      this.reporter.warn("the new vCPUs are plugged in, but the guest has to bring them online itself."),
-    );
+  addVcpus(count: number): Promise<void> {
+    return this.host.domains.setVcpus(this.vm.uuid, count);
   }
 
-  async balloon(bytes: number): Promise<void> {
+  /** Up to what is installed, that is the balloon's job. */
+  async resizeMemory(bytes: number): Promise<void> {
+    const { value, max } = MEMORY.read(parseXml(await this.host.domains.xml(this.vm.uuid, XmlFlag.live)));
+    if (bytes > max) return this.plug(moduleOf(bytes - max));
+    if (bytes === max && value === max) return;
     await this.host.domains.setBalloon(this.vm.uuid, bytes);
     await this.untilGuest("the guest's memory balloon", async (live) => {
       const now = MEMORY.read(live).value;

@@ -6,6 +6,7 @@ import type { LibvirtConnection } from "./connection";
 import { create, draft } from "./create";
 import { declarable } from "./declarable";
 import { destroy, eraseLeftovers, usersOfLeftover, validateDestroy } from "./erasure";
+import { bringOnline, online } from "./guest-agent";
 import { Host } from "./host";
 import { HostNetworks } from "./host-networks";
 import { HostPools } from "./host-pools";
@@ -102,6 +103,8 @@ function vmDriver(host: Host): VmDriver<Domain, LibvirtSource> {
       await domains.destroy(uuid).catch(ignoring(Code.wrongState));
     },
     nextEvent: ({ uuid }, signal) => client.nextLifecycleEvent(uuid, signal),
+    online: (vm) => online(host, vm),
+    bringOnline: (vm) => bringOnline(host, vm),
     addresses: (vm) => addresses.of(vm),
 
     validateDestroy: (vm, ours, leftovers) => validateDestroy(host, vm, { ours, leftovers }),

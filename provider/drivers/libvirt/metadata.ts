@@ -38,6 +38,10 @@ export interface Notes extends VolumeNotes {
   cpuBefore?: string;
   /** The CPU topology from before we resized it. */
   topology?: Topology;
+  /** The `maxMemory` of a VM whose memory has reached it. */
+  memoryLimit?: number;
+  /** Whether we gave it its NUMA cell, for `maxMemory`. */
+  ownCell?: boolean;
   /** A value and its maximum, from before we raised the value to that maximum or above. */
   outgrown?: Partial<Record<"cores" | "memory", { value: number; max: number }>>;
 }

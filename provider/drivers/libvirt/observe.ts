@@ -7,6 +7,7 @@ import { readDisk, readNic } from "./device-settings";
 import { diskElements, nicElements, readSeed, sourceOf } from "./devices";
 import { findForeignSeed } from "./foreign-seeds";
 import type { Host } from "./host";
+import { freeSlots } from "./memory-slots";
 import { type Notes, notesOf, recordOf, stemOf, type VolumeNotes } from "./metadata";
 import { hasClearPassword } from "./passwords";
 import type { RuledVm } from "./platform";
@@ -241,5 +242,6 @@ function plugsOf(live: Element | undefined): Domain["plugs"] {
     scsi: controllers.some((each) => read(each, "@model") === "virtio-scsi"),
     balloon: Boolean(read(live, "devices/memballoon@model")?.startsWith("virtio")),
     agent: read(agent, "target@state") === "connected",
+    slots: freeSlots(live),
   };
 }

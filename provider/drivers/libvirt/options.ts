@@ -3,9 +3,12 @@ import { z } from "zod";
 import { block, optional } from "../../schema/declare";
 import { cacheMode } from "../../schema/hardware";
 import { ipv4Address } from "../../schema/network";
-import { broken, type Problem } from "../../schema/problem";
-import { integer, KIB, line, listOf, oneOf, prose, size } from "../../schema/scalars";
-import type { VmSpec } from "../../schema/vm";
+import { broken, type Problem, type Rule } from "../../schema/problem";
+import { formatSize, integer, KIB, line, listOf, MIB, oneOf, prose, size } from "../../schema/scalars";
+import { HEADROOM, type VmSpec } from "../../schema/vm";
+
+/** Linux on x86 brings memory online in blocks of this size. */
+export const MEMORY_BLOCK = 128 * MIB;
 
 export const vmOptions = block("LibvirtVmArgs", "What only libvirt has.", {
   type: optional(
@@ -24,13 +27,10 @@ export const vmOptions = block("LibvirtVmArgs", "What only libvirt has.", {
     z.boolean(),
     "A serial console on a pty, for `virsh console`. Default: `true`. A change restarts.",
   ),
-  maxCores: optional(
-    integer(1, 4096),
-    "Up to this many, `cores` can rise with no restart. Default: `cores`. A change restarts.",
-  ),
+  maxCores: optional(integer(1, 4096), "The same as the VM's own `maxCores`. Default: `cores`. A change restarts."),
   maxMemory: optional(
     size,
-    "Below this, `memory` changes with no restart, by balloon. Default: `memory`. A change restarts.",
+    "Below this, `memory` rises and falls with no restart, by balloon. The guest boots with all of it. Default: `memory`. A change restarts.",
   ),
   devices: optional(
     listOf(prose(64 * KIB).transform((xml) => xml.trim())),
@@ -57,9 +57,20 @@ export function checkHardware({
   memory = 0,
   libvirt,
   cloudInit,
+  ...headroom
 }: Partial<VmSpec> & { libvirt?: z.output<typeof vmOptions> }): Problem[] {
   const { maxCores = Infinity, maxMemory = Infinity } = libvirt ?? {};
+  const nearest = [Math.floor, Math.ceil].map((round) => round(memory / MEMORY_BLOCK) * MEMORY_BLOCK).filter(Boolean);
   return broken([
+    ...Object.values(HEADROOM).map((key): Rule => {
+      return [headroom[key] && libvirt?.[key], `libvirt.${key}`, `can't be combined with ${key}: keep one of them`];
+    }),
+    [
+      headroom.maxMemory && memory % MEMORY_BLOCK !== 0,
+      "memory",
+      `with maxMemory, it goes in steps of ${formatSize(MEMORY_BLOCK)}. Set it to ${nearest.map(formatSize).join(" or ")}`,
+    ],
+    [(headroom.maxMemory ?? 0) % MEMORY_BLOCK !== 0, "maxMemory", `must be a multiple of ${formatSize(MEMORY_BLOCK)}`],
     [
       cloudInit?.via === "platform",
       "cloudInit.via",

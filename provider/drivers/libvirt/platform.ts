@@ -11,7 +11,13 @@ const vmFacts = z.object({
   /** The device names that CDs and raw devices hold. */
   otherTargets: z.array(z.string()),
   /** What the running guest can take without a restart. */
-  plugs: z.object({ pci: z.number(), scsi: z.boolean(), balloon: z.boolean(), agent: z.boolean() }),
+  plugs: z.object({
+    pci: z.number(),
+    scsi: z.boolean(),
+    balloon: z.boolean(),
+    agent: z.boolean(),
+    slots: z.number().default(0),
+  }),
 });
 
 /** All that the rules may read. */

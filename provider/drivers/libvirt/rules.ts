@@ -33,6 +33,9 @@ export const rules: VmRules<RuledVm> = {
     return typeof effect === "function" ? effect(change, vm, all) : effect;
   },
 
+  // The table's own entries make the slots and the NUMA cell.
+  forHeadroom: () => ({}),
+
   equivalent: (key, declared, observed) => vmSetting(key).equivalent?.(declared, observed) ?? false,
 
   placeDisk(key, { size, bus = "virtio", slot, settings }, { stem, otherTargets, stored }, taken, keptVolumes = []) {

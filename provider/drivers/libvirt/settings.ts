@@ -14,8 +14,9 @@ import { settingsIn, type VmSettingKey } from "../setting-table";
 import { bootOrderOf, firmwareOf, hasSecureBoot, setBootOrder, setFirmware, setSecureBoot } from "./boot";
 import { CORES, familyOf, MEMORY, setAmount, setCpuMode, setMaximum } from "./capacity";
 import type { Guest } from "./guest";
+import { limitOf, setLimit } from "./memory-slots";
 import { note, notesOf } from "./metadata";
-import type { vmOptions } from "./options";
+import { MEMORY_BLOCK, type vmOptions } from "./options";
 import type { RuledVm } from "./platform";
 import { areSameDevices, checkRawDevices, rawDevices, setRawDevices } from "./raw-devices";
 import type { Domains } from "./rpc/domains";
@@ -73,6 +74,18 @@ interface Entry {
   isXml?: true;
 }
 
+/** The two arguments that say the same. */
+const MAX_CORES = ["libvirt.maxCores", "maxCores"];
+
+const maxCores: Entry = {
+  read: (domain) => CORES.read(domain).max || undefined,
+  effect: STAGED,
+  check: checkCores,
+  write: (domain, count) => setMaximum(domain, CORES, Number(count)),
+  atCreation: "always",
+  sizes: "cores",
+};
+
 const VM_SETTINGS = {
   name: {
     read: (domain) => read(domain, "name"),
@@ -119,7 +132,7 @@ const VM_SETTINGS = {
     read: (domain) => CORES.read(domain).value || undefined,
     // Taking a vCPU away can time out, and under emulation it crashes QEMU later.
     effect: (change, vm, changes) =>
-      Number(change.to) > Number(change.from) && isWithin("libvirt.maxCores", change, vm, changes) ? LIVE : STAGED,
+      Number(change.to) > Number(change.from) && isWithin(MAX_CORES, change, vm, changes) ? LIVE : STAGED,
     check: checkCores,
     write: (domain, count) => setAmount(domain, CORES, Number(count)),
     tellGuest: (guest, count) => guest.addVcpus(Number(count)),
@@ -133,11 +146,21 @@ const VM_SETTINGS = {
       const max = shown["libvirt.maxMemory"];
       return shown.memory === max && max === stored["libvirt.maxMemory"] ? stored.memory : shown.memory;
     },
-    effect: (change, vm, changes) =>
-      vm.plugs.balloon && isWithin("libvirt.maxMemory", change, vm, changes) ? LIVE : STAGED,
+    effect(change, vm, changes) {
+      const byBalloon = vm.plugs.balloon && isWithin(["libvirt.maxMemory"], change, vm, changes);
+      return byBalloon || takesModule(change, vm) ? LIVE : STAGED;
+    },
     write: (domain, bytes) => setAmount(domain, MEMORY, Number(bytes)),
-    tellGuest: (guest, bytes) => guest.balloon(Number(bytes)),
+    tellGuest: (guest, bytes) => guest.resizeMemory(Number(bytes)),
     atCreation: "always",
+    sizes: "memory",
+  },
+  maxCores,
+  maxMemory: {
+    read: limitOf,
+    effect: STAGED,
+    check: (bytes, { arch }) => bytes !== undefined && arch !== "x86_64" && "needs an x86 host. Leave it out",
+    write: (domain, bytes) => setLimit(domain, bytes === undefined ? undefined : Number(bytes)),
     sizes: "memory",
   },
   firmware: {
@@ -231,14 +254,7 @@ const VM_SETTINGS = {
       if (on) add(ensure(domain, "devices"), "serial", { type: "pty" });
     },
   },
-  "libvirt.maxCores": {
-    read: (domain) => CORES.read(domain).max || undefined,
-    effect: STAGED,
-    check: checkCores,
-    write: (domain, count) => setMaximum(domain, CORES, Number(count)),
-    atCreation: "always",
-    sizes: "cores",
-  },
+  "libvirt.maxCores": maxCores,
   "libvirt.maxMemory": {
     read: (domain) => MEMORY.read(domain).max || undefined,
     effect: STAGED,
@@ -300,10 +316,19 @@ function listOf(value: Given): string[] {
 }
 
 /** Whether the guest has headroom for the change, under a maximum that stays as it is. */
-function isWithin(max: string, { from, to }: SettingChange, { running, stored }: RuledVm, changes: Change[]): boolean {
-  const limit = (running ?? stored).settings[max];
-  const moves = limit !== stored.settings[max] || changes.some((each) => each.kind === "setting" && each.key === max);
+function isWithin(names: string[], { from, to }: SettingChange, vm: RuledVm, changes: Change[]): boolean {
+  const [max = ""] = names;
+  const limit = (vm.running ?? vm.stored).settings[max];
+  const moves = limit !== vm.stored.settings[max] || names.some((name) => name in settingsIn(changes));
   return !moves && Number(to) <= Number(limit) && Number(from) < Number(limit);
+}
+
+/** Only a guest that has lent no memory to its balloon takes one. */
+function takesModule({ from, to }: SettingChange, { running, stored, plugs }: RuledVm): boolean {
+  const { maxMemory = 0, "libvirt.maxMemory": installed } = (running ?? stored).settings;
+  const rise = Number(to) - Number(from);
+  const fits = rise > 0 && rise % MEMORY_BLOCK === 0 && Number(to) <= Number(maxMemory);
+  return fits && plugs.slots > 0 && from === installed;
 }
 
 function checkCores(count: Given, { limits }: Offer): string | false {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Amount, CORES } from "./capacity";
+import { limitOf, modulesIn, writeSlots } from "./memory-slots";
 import { note, notesOf, type Topology } from "./metadata";
 import { all, type Element, first, read, set } from "./xml";
 
@@ -14,7 +15,9 @@ export function followCores(domain: Element, before: Amount): string | undefined
   if (isDeepStrictEqual(now, before)) return undefined;
   if (first(domain, "vcpus")) return `can't change, because the VM lists each vCPU in <vcpus>. ${BY_HAND}`;
   if (now.max === before.max) return undefined;
-  if (hasNumaCells(domain)) return `can't change, because the VM's NUMA cells share out its vCPUs. ${BY_HAND}`;
+  const cell = onlyCell(domain);
+  if (cell) set(cell, { cpus: `0-${now.max - 1}` });
+  else if (hasNumaCells(domain)) return `can't change, because the VM's NUMA cells share out its vCPUs. ${BY_HAND}`;
   const pin = all(domain, "cputune/vcpupin").find((each) => Number(read(each, "@vcpu")) >= now.max);
   if (pin) return `would remove vCPU ${read(pin, "@vcpu")}, which is pinned in <cputune>. ${BY_HAND}`;
   return fitTopology(domain, now.max);
@@ -22,8 +25,20 @@ export function followCores(domain: Element, before: Amount): string | undefined
 
 /** With NUMA cells, libvirt takes their sum for the memory, whatever else the definition says. */
 export function followMemory(domain: Element, before: Amount, now: Amount): string | undefined {
-  if (now.max === before.max || !hasNumaCells(domain)) return undefined;
-  return `can't change, because the VM's NUMA cells share out its memory. ${BY_HAND}`;
+  if (now.max === before.max) return undefined;
+  const cell = onlyCell(domain);
+  if (modulesIn(domain).length > 0) return `can't change, because the VM's definition has memory modules. ${BY_HAND}`;
+  if (cell) set(cell, { memory: now.max / 1024, unit: "KiB" });
+  else if (hasNumaCells(domain)) return `can't change, because the VM's NUMA cells share out its memory. ${BY_HAND}`;
+  const limit = limitOf(domain);
+  if (limit) writeSlots(domain, limit);
+  return undefined;
+}
+
+/** A single cell has all there is, so nothing is left to decide. */
+function onlyCell(domain: Element): Element | undefined {
+  const cells = all(domain, "cpu/numa/cell");
+  return cells.length === 1 ? cells[0] : undefined;
 }
 
 function hasNumaCells(domain: Element): boolean {

@@ -1,12 +1,21 @@
 // CPUs and memory: their settings depend on each other, and on what can be hot-plugged.
 import { formatSize, GIB, MIB } from "../../schema/scalars";
-import { type Effect, LIVE, type ObservedVm, OFFLINE, type SettingChange, STAGED, type Value } from "../model";
+import {
+  type Effect,
+  LIVE,
+  type ObservedVm,
+  OFFLINE,
+  type SettingChange,
+  type Settings,
+  STAGED,
+  type Value,
+} from "../model";
 import { type Config, isOn } from "./config";
 import { RAW } from "./raw-settings";
 import { type After, asList, asText, hotplugs } from "./setting";
 
-/** On a VM with `vcpus`, how many CPUs can be plugged in. No argument sets it. */
-export const MAX_CORES = "proxmox.maxCores";
+/** Proxmox keeps no maximum for a VM's memory, and plugs in up to this much. */
+export const MOST_MEMORY = 4096 * GIB;
 
 export function topology(config: Config): { sockets: number; max: number; total: number } {
   const sockets = Number(config.sockets ?? 1);
@@ -17,20 +26,46 @@ export function topology(config: Config): { sockets: number; max: number; total:
 export function writeTopology(_value: Value | undefined, config: Config, after: After): Config {
   const now = topology(config);
   const [total, sockets] = [Number(after("cores") ?? now.total), Number(after("proxmox.sockets") ?? now.sockets)];
-  if (config.vcpus && total <= now.max && sockets === now.sockets) return { vcpus: String(total) };
-  return { sockets: String(sockets), cores: String(Math.ceil(total / sockets)), vcpus: undefined };
+  const max = keptMaximum(after);
+  return {
+    sockets: String(sockets),
+    cores: String(Math.ceil((max ?? total) / sockets)),
+    vcpus: max ? String(total) : undefined,
+  };
 }
 
-export function unevenSockets(after: After): string | undefined {
-  const [cores, sockets] = [Number(after("cores") ?? 0), Number(after("proxmox.sockets") ?? 1)];
+/** A maximum that the program doesn't declare goes once the cores have outgrown it, or the sockets don't fit it. */
+function keptMaximum(after: After): number | undefined {
+  const max = Number(after("maxCores") ?? 0);
+  return max > 0 && max >= Number(after("cores")) && max % Number(after("proxmox.sockets")) === 0 ? max : undefined;
+}
+
+export function unevenSockets(after: After, argument = keptMaximum(after) ? "maxCores" : "cores"): string | undefined {
+  const [cores, sockets] = [Number(after(argument) ?? 0), Number(after("proxmox.sockets") ?? 1)];
   if (cores % sockets === 0) return undefined;
-  return `${cores} cores can't be spread over ${sockets} sockets: change cores or proxmox.sockets`;
+  return `${cores} cores can't be spread over ${sockets} sockets: change ${argument} or proxmox.sockets`;
 }
 
 export function coresEffect({ from, to }: SettingChange, vm: ObservedVm): Effect {
-  const room = (vm.running ?? vm.stored).settings[MAX_CORES];
+  const { settings } = vm.running ?? vm.stored;
+  // State from release 0.1.0 has it under the second name.
+  const room = settings.maxCores ?? settings["proxmox.maxCores"];
   if (!hotplugs(vm, "cpu") || room === undefined) return STAGED;
   return Number(to) > Number(from) && Number(to) <= Number(room) ? LIVE : OFFLINE;
+}
+
+/** Proxmox would apply the `vcpus` that comes with it at once. */
+export function maxCoresEffect(_change: SettingChange, vm: ObservedVm): Effect {
+  return hotplugs(vm, "cpu") ? OFFLINE : STAGED;
+}
+
+export function forHeadroom(wanted: Settings, { stored }: ObservedVm): Settings {
+  const kinds = [...(wanted.maxCores ? ["cpu"] : []), ...(wanted.maxMemory ? ["memory"] : [])];
+  const hotplug = asList(wanted["proxmox.hotplug"] ?? stored.settings["proxmox.hotplug"]);
+  return {
+    "proxmox.hotplug": [...new Set([...hotplug, ...kinds])].sort(),
+    ...(wanted.maxMemory && { [`${RAW}numa`]: wanted[`${RAW}numa`] ?? true }),
+  };
 }
 
 /** Unplugging needs the guest to give memory back, which it often can't. */
@@ -56,11 +91,13 @@ export function memoryProblem(to: Value, after: After): string | undefined {
 /** Proxmox accepts these values, and then can't start the VM. On a running VM it rounds the memory up. */
 export function pluggableMemoryProblem(after: After): string | undefined {
   if (!asList(after("proxmox.hotplug")).includes("memory")) return undefined;
-  const because = 'with "memory" in proxmox.hotplug';
-  if (!isOn(asText(after(`${RAW}numa`) ?? false))) return `${because}, the VM needs ${RAW}numa: true`;
+  if (!isOn(asText(after(`${RAW}numa`) ?? false))) return `with memory hot-plug, the VM needs ${RAW}numa: true`;
   const wanted = Number(after("memory") ?? 0);
   // The first GiB is fixed. The rest comes in modules, whose size doubles after every 32.
-  let possible = GIB;
-  for (let modules = 0; possible < wanted; modules++) possible += 512 * MIB * 2 ** Math.floor(modules / 32);
-  return possible === wanted ? undefined : `${because}, the next possible size of memory is ${formatSize(possible)}`;
+  let [below, above] = [0, GIB];
+  for (let modules = 0; above < wanted; modules++)
+    [below, above] = [above, above + 512 * MIB * 2 ** Math.floor(modules / 32)];
+  if (above === wanted) return undefined;
+  const nearest = [below, above].filter(Boolean).map(formatSize).join(" or ");
+  return `with memory hot-plug, Proxmox can't give a VM ${formatSize(wanted)}. Set memory to ${nearest}`;
 }

@@ -10,6 +10,7 @@ import { HA, NOT_UNDER_HA } from "./ha-settings";
 import type { ProxmoxVm } from "./observe";
 import { withOutsideSettings } from "./outside-settings";
 import { RAW } from "./raw-settings";
+import { asList } from "./setting";
 import { readSettings } from "./settings";
 
 // What `doctor --adopt` prints of a VM.
@@ -77,6 +78,9 @@ function withoutTwins(settings: Settings, { attachments = [], seed, settings: al
   const hasFirewall = Object.keys(rest).some((key) => key.startsWith(FIREWALL));
   return {
     ...rest,
+    // Declaring it would turn on hot-plug. For memory, `hotplug` and `numa` say it all.
+    maxCores: asList(all["proxmox.hotplug"]).includes("cpu") ? rest.maxCores : undefined,
+    maxMemory: undefined,
     "proxmox.balloon": balloon ? formatSize(Number(balloon)) : balloon === 0 ? false : undefined,
     ...(hasFirewall && { [`${FIREWALL}enabled`]: all[`${FIREWALL}enabled`] }),
   };

@@ -8,6 +8,7 @@ import { declarable } from "./declarable";
 import { prepareBootDisk } from "./delivery";
 import { destroy, validateDestroy } from "./destroy";
 import { Editor, retryWhileBusy, writeRecord } from "./editor";
+import { bringOnline, online } from "./guest-agent";
 import { Images } from "./images";
 import { inventoryOf } from "./inventory";
 import { Isos } from "./isos";
@@ -73,6 +74,8 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     handOverRestart: (vm, timeout) => power.handOverRestart(vm, timeout),
     callOffRestart: (vm) => cluster.tasks.abort(vm, "qmreboot"),
     forceOff: (vm) => power.forceOff(vm),
+    online: (vm) => online(cluster, vm),
+    bringOnline: (vm) => bringOnline(cluster, vm),
     addresses: (vm) => power.addresses(vm),
 
     awaitDeletion: (vm) => cluster.tasks.idle(vm, undefined, /^qmdestroy$/),

@@ -12,6 +12,9 @@ import { configKeyOf } from "./settings";
 const BY_SETTING: Record<string, string> = {
   cores: "VM.Config.CPU",
   memory: "VM.Config.Memory",
+  maxCores: "VM.Config.CPU",
+  maxMemory: "VM.Config.CPU",
+  "proxmox.hotplug": "VM.Config.HWType",
   node: "VM.Migrate",
   secureBoot: "VM.Config.Disk",
   "proxmox.balloon": "VM.Config.Memory",

@@ -15,6 +15,7 @@ import {
 import { settingsIn } from "../setting-table";
 import { attachmentEffect, placeAttachment } from "./attachments";
 import { DRIVE_KEY, isOn, sameMeaning } from "./config";
+import { forHeadroom } from "./cpu-memory";
 import { changesLive, deviceProblem, DISK_SETTINGS, NIC_SETTINGS } from "./device-settings";
 import { SLOTS } from "./devices";
 import type { VmFacts } from "./platform";
@@ -53,7 +54,10 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
     }
   },
 
+  forHeadroom,
+
   equivalent(key, declared, observed) {
+    if (key === "maxMemory") return Number(declared) <= Number(observed);
     if (key.startsWith(RAW)) return sameMeaning(key.slice(RAW.length), asText(declared), observed?.toString());
     // For Windows guests Proxmox pins the machine's version.
     const family = String(observed).replace(/^pc-(i440fx|q35)-.*/, (_, chipset) => (chipset === "q35" ? "q35" : "pc"));

@@ -1,5 +1,5 @@
 // The table of a VM's own settings: how each is read, written and changed.
-import { MIB } from "../../schema/scalars";
+import { formatSize, MIB } from "../../schema/scalars";
 import {
   type Change,
   type Effect,
@@ -25,9 +25,10 @@ import {
 import {
   balloonEffect,
   coresEffect,
-  MAX_CORES,
+  maxCoresEffect,
   memoryEffect,
   memoryProblem,
+  MOST_MEMORY,
   pluggableMemoryProblem,
   topology,
   unevenSockets,
@@ -64,7 +65,7 @@ const TABLE = {
   cores: {
     read: (config) => topology(config).total,
     write: writeTopology,
-    problem: (to, after) => (Number(to) <= Number(after(MAX_CORES) ?? 0) ? undefined : unevenSockets(after)),
+    problem: (_to, after) => unevenSockets(after),
     effect: coresEffect,
   },
   memory: {
@@ -75,6 +76,19 @@ const TABLE = {
     ),
     problem: memoryProblem,
     effect: memoryEffect,
+  },
+  maxCores: {
+    read: (config) => (config.vcpus ? topology(config).max : undefined),
+    write: writeTopology,
+    problem: (_to, after) => unevenSockets(after, "maxCores"),
+    effect: maxCoresEffect,
+  },
+  maxMemory: {
+    read: ({ hotplug, numa }) => (words(hotplug).includes("memory") && isOn(numa) ? MOST_MEMORY : undefined),
+    write: { cannot: "it follows from hotplug and numa" },
+    problem: (to, after) =>
+      Number(to) > MOST_MEMORY ? `must be at most ${formatSize(MOST_MEMORY)}` : pluggableMemoryProblem(after),
+    effect: STAGED,
   },
   firmware: {
     ...inHead(
@@ -246,22 +260,19 @@ export function configKeyOf(setting: string): string | undefined {
 export function readSettings(config: Config, whereabouts: Whereabouts): Settings {
   const names = [...Object.keys(NAMED), ...Object.keys(config).map((key) => RAW + key)];
   const values = names.map((name) => [name, entryFor(name)?.read(config, whereabouts)] as const);
-  const settings: Settings = Object.fromEntries(values.filter(([, value]) => value !== undefined));
-  return config.vcpus ? { ...settings, [MAX_CORES]: topology(config).max } : settings;
+  return Object.fromEntries(values.filter(([, value]) => value !== undefined));
 }
 
 /** The keys to write, with `undefined` for those to delete. A setting that needs another call is left out. */
 export function writeSettings(settings: Settings, config: Config): Config {
   const edits: Config = {};
+  const after: After = (name) =>
+    name in settings ? settings[name] : entryFor(name)?.read(config, { node: "", vmId: "" });
   for (const [name, value] of Object.entries(settings)) {
     const { key, write } = entryFor(name) ?? {};
     // Settings that share a key build on each other.
     const base = key && key in edits ? { ...config, [key]: edits[key] } : config;
-    if (typeof write === "function")
-      Object.assign(
-        edits,
-        write(value, base, (other) => settings[other]),
-      );
+    if (typeof write === "function") Object.assign(edits, write(value, base, after));
   }
   return edits;
 }

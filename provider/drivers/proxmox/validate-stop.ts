@@ -10,7 +10,7 @@ import { type ProxmoxVm, rawConfigs, readConfigs } from "./observe";
 import { hasOwnDrive } from "./own-drive";
 import { writersPrivileges } from "./privileges";
 import { ANYTHING } from "./replies";
-import { configKeyOf } from "./settings";
+import { configKeyOf, valuesAfter } from "./settings";
 import { bridgeProblem, coresProblem, machineProblem } from "./validate";
 import { hostDeviceProblem } from "./validate-devices";
 
@@ -33,11 +33,12 @@ export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop):
   if (!stop.restarts) return undefined;
   const { stored } = rawConfigs.get(vm) ?? (await readConfigs(cluster, vm));
   const node = String(settingsIn(stop.changes).node ?? vm.node);
+  const after = valuesAfter(vm, stop.changes);
   // A move has checks of its own for networks and storages.
   const stays = node === vm.node;
   const problems = await Promise.all([
     changed.includes("machine") ? undefined : machineProblem(cluster, node, stored.machine ?? ""),
-    changed.includes("cores") ? undefined : coresProblem(cluster, node, Number(vm.stored.settings.cores)),
+    coresProblem(cluster, node, Math.max(Number(after("cores")), Number(after("maxCores") ?? 0))),
     ...(stays ? keptBridges(vm, stop.changes) : []).map((bridge) => missingBridge(cluster, node, bridge)),
     ...(stays ? keptVolumes(stored, stop.changes) : []).map((volume) => missingVolume(cluster, vm, volume)),
     ...(stays ? keptHostDevices(vm, stop.changes) : []).map((device) => hostDeviceProblem(cluster, node, device)),

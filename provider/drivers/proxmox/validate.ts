@@ -198,7 +198,7 @@ class Check {
     if (configKeyOf(key) === "machine") return pcieInTheWay(vm, all, to) ?? machineProblem(cluster, node, String(to));
     if (configKeyOf(key) === "protection" && isOn(asText(to ?? false))) return protectsTooSoon(vm, all);
     if (key === `${HA}nodes`) return this.haNodes(asList(to));
-    if (key === "cores") return coresProblem(cluster, node, Number(to));
+    if (key === "cores" || key === "maxCores") return coresProblem(cluster, node, Number(to));
     const name = configKeyOf(key) ?? "";
     const needsRoot = ROOT_ONLY.test(name) || [change.from, to].some((each) => isHostDevice(name, each));
     const denial = needsRoot ? await this.onlyRoot(name) : undefined;

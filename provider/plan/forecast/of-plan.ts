@@ -1,6 +1,7 @@
 import { type Change, pathOf } from "../../drivers/model";
 import type { Desired } from "../desired";
 import { takesNewSource } from "../differences/swaps";
+import { withoutImplied } from "../headroom";
 import { seedArgument } from "../seed";
 import { sourceNames } from "../sources";
 import type { Plan } from "../steps";
@@ -43,14 +44,15 @@ export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forec
     (each) => !plan.deferred.includes(each) && !planned.some(({ change }) => change === each.change),
   );
   const changes = [...harmless.map(({ change }) => reasonFor(change)), ...worst.changes];
+  const waiting = plan.deferred.map(({ change }) => reasonFor(change));
   const isOnlyStaged = plan.differences.length > 0 && hazards.length + worst.hazards.length + changes.length === 0;
   const snapshots = worstSnapshots(plan, desired, view.unknown, [...hazards, ...worst.hazards]);
   const all = [...hazards, ...worst.hazards, ...snapshots.hazards];
   return {
-    hazards: all,
+    hazards: withoutImplied(all, desired),
     snapshot: snapshots.name,
-    changes: isOnlyStaged ? [because("restart", "nothing that the guest sees yet")] : changes,
-    waiting: plan.deferred.map(({ change }) => reasonFor(change)),
+    changes: isOnlyStaged ? [because("restart", "nothing that the guest sees yet")] : withoutImplied(changes, desired),
+    waiting: withoutImplied(waiting, desired),
     ...(all.length + changes.length + plan.differences.length > 0 && { ends: worst.ends }),
   };
 }

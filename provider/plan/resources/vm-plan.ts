@@ -13,6 +13,7 @@ import { SOURCE_DENIED, swapTargets } from "../differences/swaps";
 import { protectionProblems } from "../erasure";
 import type { Forecast } from "../forecast/forecast";
 import { forecastOf } from "../forecast/of-plan";
+import { headroomAdvice, withHeadroom, withoutImplied } from "../headroom";
 import { withInitialSettings } from "../new-vm";
 import { withEarlierSwapsAccepted } from "../pending-update";
 import { withStopAccepted } from "../power";
@@ -46,9 +47,10 @@ export function planVm(
   now: number,
 ): Assessment {
   const { vm, prior } = subject;
-  const desired = isNew(subject.record)
+  const declared = isNew(subject.record)
     ? withInitialSettings(wanted, declaration.name, rules)
     : structuredClone(wanted);
+  const desired = withHeadroom(declared, vm, rules, prior?.spec);
   // A VM that HA has moved stays where it is, until the program names another node.
   if (prior && isDeepStrictEqual(prior.spec.node, declaration.spec.node) && !isNew(subject.record))
     delete desired.settings.node;
@@ -65,10 +67,12 @@ export function planVm(
 
   const plan = planUpdate({ desired, record, vm, rules }, { now });
   const forecast = forecastOf(plan, desired, viewpoint(declaration, prior?.spec));
+  const advice = headroomAdvice(plan, desired, rules);
+  if (advice.length > 0) forecast.notes = advice;
   const { hazards = [] } = mayHaveRun(record, vm) ? forecast : {};
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),
-    ...plan.problems,
+    ...withoutImplied(plan.problems, desired),
     ...protectionProblems(desired, plan, hazards),
     ...(hazards.some(({ path, unknown }) => unknown && path === "source") ? unknownSourceProblems(desired, plan) : []),
   ]);

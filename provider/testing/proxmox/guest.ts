@@ -34,6 +34,8 @@ export interface GuestBehaviour {
   deaf?: boolean;
   /** False for a guest without qemu-guest-agent. */
   agent?: boolean;
+  /** Leaves CPUs and memory that are plugged in offline, until a command through the agent writes to `online`. */
+  leavesOffline?: boolean;
   /**
    * Replaces the agent's answers about addresses. A list gives one answer per call since the last start, and repeats
    * its last. A function is given the answer that the simulator would have made.

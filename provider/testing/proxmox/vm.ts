@@ -24,6 +24,8 @@ export class QemuProcess {
   addressQueries = 0;
   /** The addresses of the PCI devices that it holds. */
   pci: string[] = [];
+  /** The config as it was when the guest last brought all its CPUs and memory online. */
+  online: Values;
   readonly commands = new Map<number, ExecResult & { began: number }>();
   readonly exited: Promise<void>;
   exit = (): void => {};
@@ -37,6 +39,7 @@ export class QemuProcess {
     public cloudInit: Values,
   ) {
     this.bootedFrom = started;
+    this.online = { ...config };
     this.exited = new Promise((resolve) => (this.exit = resolve));
   }
 }

@@ -91,6 +91,9 @@ export async function libvirtWorld(): Promise<World> {
     otherStorage: other.name,
     mistypedNic: { libvirt: { bridge: "mistyped0" } },
     extras: {
+      maxCores: [4, 8],
+      memory: ["256MiB", "384MiB"],
+      maxMemory: ["384MiB", "1GiB"],
       cdroms: [{}, { disc: {} }, { disc: { source: iso } }, { disc: {}, spare: { source: iso } }],
       "nics.0.libvirt": [{ reserve: "10.213.1.5" }, { reserve: "10.213.1.6" }],
       "disks.boot.serial": ["ROOT-1", "ROOT-2"],

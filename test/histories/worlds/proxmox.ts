@@ -89,6 +89,9 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
     site,
     otherStorage: "second",
     extras: {
+      maxCores: [4, 8],
+      memory: ["1GiB", "1536MiB"],
+      maxMemory: ["4GiB"],
       cdroms: [
         {},
         { disc: {} },

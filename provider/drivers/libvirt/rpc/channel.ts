@@ -5,8 +5,8 @@ import type { Extent } from "../../../images";
 import { logCall } from "../../../log";
 import { type Clock, formatDuration, MINUTE, withDeadline } from "../../../time";
 import { readError } from "./errors";
-import { type Frame, FrameReader, headerOf, REMOTE_PROGRAM, Status, Type } from "./frames";
-import { procedureName } from "./procedures";
+import { type Frame, FrameReader, headerOf, QEMU_PROGRAM, REMOTE_PROGRAM, Status, Type } from "./frames";
+import { IN_QEMU_PROGRAM, procedureName } from "./procedures";
 import { Reader, u32, u64 } from "./xdr";
 
 /** The most that daemons of any age take in one stream packet. */
@@ -137,14 +137,15 @@ export class Channel {
 
   private send(packet: Omit<Frame, "program">): void {
     if (this.closed) return;
-    const header = headerOf({ ...packet, program: REMOTE_PROGRAM });
+    const program = packet.procedure < IN_QEMU_PROGRAM ? REMOTE_PROGRAM : QEMU_PROGRAM;
+    const header = headerOf({ ...packet, program, procedure: packet.procedure % IN_QEMU_PROGRAM });
     if (packet.type === Type.call) return void this.stream.write(Buffer.concat([header, packet.body]));
     this.stream.write(header);
     this.stream.write(packet.body);
   }
 
   private receive({ program, procedure, type, serial, status, body }: Frame): void {
-    if (program !== REMOTE_PROGRAM) return;
+    if (program !== REMOTE_PROGRAM && !(program === QEMU_PROGRAM && type === Type.reply)) return;
     if (type === Type.event) return this.onEvent?.(procedure, new Reader(body));
     const failure = status === Status.error && readError(new Reader(body));
     const chunks = this.downloads.get(serial);

@@ -5,7 +5,7 @@ import { Procedure } from "./procedures";
 import { optional, type Reader, text, u32, u64, uuid } from "./xdr";
 
 export const XmlFlag = { live: 0, secure: 1, inactive: 2, migratable: 8 } as const;
-export const Affect = { live: 1, config: 2, guest: 8 } as const;
+export const Affect = { live: 1, config: 2 } as const;
 export const Listing = { all: 0, withSavedMemory: 256, autostarting: 1024 } as const;
 
 export interface DomainName {
@@ -26,6 +26,7 @@ const IN_OTHER_STATES = 128;
 const GOING_DOWN = 4;
 /** Without it, a domain that is in the middle of a job holds up the answer. */
 const STATS_NOWAIT = 1 << 29;
+const AGENT_SECONDS = 10;
 const VALIDATE = 1;
 /** A guest may have locked the tray. */
 const FORCE_EJECT = 4;
@@ -183,8 +184,14 @@ export class Domains {
     await this.client.powerCall(2 * MINUTE, Procedure.destroy, domain(id));
   }
 
-  async setVcpus(id: string, count: number, where: number): Promise<void> {
-    await this.client.slowCall(MINUTE, Procedure.setVcpus, domain(id), u32(count), u32(where));
+  async setVcpus(id: string, count: number): Promise<void> {
+    await this.client.slowCall(MINUTE, Procedure.setVcpus, domain(id), u32(count), u32(Affect.live));
+  }
+
+  /** Both the command and its answer are JSON. libvirt notes the first such call in the domain's log, as a taint. */
+  async askAgent(id: string, command: string): Promise<string | undefined> {
+    const args = [domain(id), text(command), u32(AGENT_SECONDS), u32(0)];
+    return (await this.client.slowCall(MINUTE, Procedure.agentCommand, ...args)).optionalText();
   }
 
   async setBalloon(id: string, bytes: number): Promise<void> {

@@ -1,6 +1,7 @@
 import { malformed, u32 } from "./xdr";
 
 export const REMOTE_PROGRAM = 0x20008086;
+export const QEMU_PROGRAM = 0x20008087;
 
 export const Type = { call: 0, reply: 1, event: 2, stream: 3, hole: 6 } as const;
 export const Status = { ok: 0, error: 1, more: 2 } as const;

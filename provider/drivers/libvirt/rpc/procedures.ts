@@ -1,3 +1,6 @@
+/** Added to the number of a procedure from `qemu_protocol.x`, which is a program of its own. */
+export const IN_QEMU_PROGRAM = 0x10000;
+
 /** From libvirt's `remote_protocol.x`, where a number never changes its meaning. */
 export const Procedure = {
   open: 1,
@@ -47,6 +50,7 @@ export const Procedure = {
   interfaceAddresses: 353,
   rename: 358,
   savedXml: 388,
+  agentCommand: IN_QEMU_PROGRAM + 3,
 
   startNetwork: 39,
   defineNetwork: 41,

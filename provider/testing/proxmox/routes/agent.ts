@@ -1,9 +1,9 @@
-import { agentEnabled } from "../config-schema";
+import { agentEnabled, maxCpus, memoryMib } from "../config-schema";
 import { fail } from "../errors";
 import { usualInterfaces, type AgentAnswer } from "../guest";
 import { agentAnswers } from "../power";
 import { onVm, QEMU, type Call, type Route } from "../router";
-import { integer, required, TEXT } from "../schema";
+import { integer, required, TEXT, type Values } from "../schema";
 import type { QemuProcess, Vm } from "../vm";
 
 async function silence({ cluster }: Call): Promise<never> {
@@ -34,8 +34,28 @@ function interfaces({ cluster, vmid }: Call, vm: Vm, process: QemuProcess): Agen
   return script ? (script[Math.min(asked, script.length - 1)] ?? null) : usual;
 }
 
+const MEMORY_BLOCK_MIB = 128;
+
+/** One row for each CPU or block of memory that the guest has. `count` says how many a config gives. */
+function parts(index: string, count: (config: Values) => number): Parameters<typeof command>[2] {
+  return ({ cluster }, vm, { config, online }) => {
+    const used = count(cluster.guestOf(vm).leavesOffline ? online : config);
+    const rows = Array.from({ length: count(config) }, (_, at) => ({
+      [index]: at,
+      online: at < used,
+      "can-offline": at > 0,
+    }));
+    return { result: rows };
+  };
+}
+
+const vcpus = parts("logical-id", (config) => Number(config.vcpus ?? maxCpus(config)));
+const memoryBlocks = parts("phys-index", (config) => Math.ceil(memoryMib(config) / MEMORY_BLOCK_MIB));
+
 function exec({ cluster, vmid, raw, params }: Call, vm: Vm, process: QemuProcess): unknown {
   const result = cluster.guestOf(vm).exec?.([raw.command].flat().map(String), params["input-data"], vmid);
+  if (/\/sys\/devices\/system\/.*online/.test(`${String(raw.command)} ${params["input-data"]}`))
+    process.online = { ...process.config };
   const pid = cluster.nextPid();
   process.commands.set(pid, { ...result, began: cluster.now() });
   return { pid };
@@ -68,6 +88,9 @@ export const agentRoutes: Route[] = [
     const result = interfaces(call, vm, process);
     return result ? { result } : silence(call);
   }),
+  command("GET get-vcpus", "Audit", vcpus),
+  command("GET get-memory-blocks", "Audit", memoryBlocks),
+  command("GET get-memory-block-info", "Audit", () => ({ result: { size: MEMORY_BLOCK_MIB * 2 ** 20 } })),
   {
     ...command("POST exec", "Unrestricted", exec),
     params: { command: required({ type: "array" }), "input-data": TEXT },
