@@ -11,6 +11,7 @@ import { bareEngine, fleet, simulatedProxmox } from "./stacks";
 
 const COUNT = 50;
 const PARALLEL = 8;
+const OTHERS = 2000;
 
 /** Three writes a VM: clone, configure, start. It knows which ids are free, and checks nothing. */
 async function byHand(sim: ProxmoxSimulator): Promise<void> {
@@ -34,18 +35,22 @@ async function byHand(sim: ProxmoxSimulator): Promise<void> {
 
 export async function creates(bench: Bench): Promise<void> {
   const options = { args: [`--parallel=${PARALLEL}`] };
-  const { ours, baseline } = await bench.medians(async () => {
+  const { ours, baseline, crowded } = await bench.medians(async () => {
     const start = () => simulatedProxmox(bench, { pace: "realistic" });
-    const [first, second] = [await start(), await start()];
+    const [first, second, third] = [await start(), await start(), await start()];
+    for (let index = 0; index < OTHERS; index++) third.sim.addVm({ name: `other${index}` });
+    const amongOthers = await createStack(bench, { program: fleet(third, COUNT, { cores: 2 }) });
     const stack = await createStack(bench, { program: fleet(first, COUNT, { cores: 2 }) });
     const engine = await bareEngine(bench, COUNT);
     const round = {
       ours: await time(() => stack.up(options)),
       baseline: (await time(() => byHand(second.sim))) + (await time(() => engine.up(options))),
+      crowded: await time(() => amongOthers.up(options)),
     };
-    for (const { sim } of [first, second])
+    for (const { sim } of [first, second, third])
       assert.equal(sim.vms().filter((vm) => vm.running?.cores === "2").length, COUNT);
     return round;
   });
   printRatio("50 creates, against a script plus the bare engine", ours, baseline, 1.25);
+  printRatio(`50 creates among ${OTHERS} VMs, against an empty cluster`, crowded, ours, 1.2);
 }

@@ -21,7 +21,7 @@ export async function removeDomains(): Promise<void> {
   const names = async (...which: string[]) => (await virsh("list", "--name", ...which)).split("\n").filter(Boolean);
   const commands = [
     ...(await names()).map((name) => `destroy ${name}`),
-    ...(await names("--all")).map((name) => `undefine ${name}`),
+    ...(await names("--all")).map((name) => `undefine ${name} --snapshots-metadata`),
   ];
   if (commands.length > 0) await virsh(commands.join(";"));
 }

@@ -9,13 +9,25 @@ import { installPackages, prepareLab } from "../tools/lab/install";
 import { repoDir } from "../tools/paths";
 import { installPulumi } from "../tools/pulumi";
 import { creates } from "./creates";
+import { distance } from "./distance";
 import { guests } from "./guests";
 import { imports } from "./imports";
+import { largest } from "./largest";
 import { Bench } from "./measure";
 import { outages } from "./outages";
 import { previews } from "./previews";
+import { resizes } from "./resizes";
 
-const PARTS: Record<string, (bench: Bench) => Promise<void>> = { outages, guests, previews, creates, imports };
+const PARTS: Record<string, (bench: Bench) => Promise<void>> = {
+  outages,
+  resizes,
+  guests,
+  previews,
+  distance,
+  largest,
+  creates,
+  imports,
+};
 
 async function enterLab(): Promise<void> {
   await installPackages(["ansible", "python3-libvirt", "python3-lxml"]);

@@ -1,4 +1,4 @@
-// How long a VM is off for a change of its CPU count.
+// How long a VM is off for a change of its CPU count, or for a reimage.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,18 +8,28 @@ import { realGuests, removeDomains } from "./lab";
 import { type Bench, duration, print, printRatio, time } from "./measure";
 import { fleet, type Place, simulatedHypercore, simulatedProxmox } from "./stacks";
 
+const otherCores = (round: number): object => ({ cores: round % 2 ? 1 : 2 });
+
+/** Both the boot disk and the seed are swapped. */
+function reimage(round: number): object {
+  return {
+    cloudInit: { user: "root", sshKeys: lab.guestKey.publicKey, hostname: `round${round + 1}`, onChange: "reimage" },
+  };
+}
+
 /** Makes a VM, and gives the way to change it. */
-async function oneVm(bench: Bench, place: Place): Promise<(round: number) => Promise<unknown>> {
-  const stack = await createStack(bench, { program: fleet(place, 1) });
+async function oneVm(bench: Bench, place: Place, edit = otherCores): Promise<(round: number) => Promise<unknown>> {
+  const stack = await createStack(bench, { program: fleet(place, 1, edit(-1)) });
   await stack.up();
   return (round) => {
-    stack.write(fleet(place, 1, { cores: round % 2 ? 1 : 2 }));
+    stack.write(fleet(place, 1, edit(round)));
     return stack.up();
   };
 }
 
-async function onLibvirt(bench: Bench): Promise<void> {
-  const change = await oneVm(bench, realGuests(await createPool()));
+/** `edit` gives the arguments of a round. */
+async function onLibvirt(bench: Bench, work: string, atMost: number, edit: (round: number) => object): Promise<void> {
+  const change = await oneVm(bench, realGuests(await createPool()), edit);
   const watch = ["-oL", "virsh", "--connect", lab.uri, "event", "vm0", "lifecycle", "--loop", "--timestamp"];
   const watcher = spawn("stdbuf", watch);
   let events = "";
@@ -37,7 +47,7 @@ async function onLibvirt(bench: Bench): Promise<void> {
   });
   watcher.kill();
   await removeDomains();
-  printRatio("Outage on libvirt, against virsh start", ours, byHand, 1.5);
+  printRatio(`Outage of ${work} on libvirt, against virsh start`, ours, byHand, atMost);
 }
 
 async function onSimulator(bench: Bench, name: string, place: Place, isUp: () => boolean, tasks: number) {
@@ -55,7 +65,9 @@ async function onSimulator(bench: Bench, name: string, place: Place, isUp: () =>
 }
 
 export async function outages(bench: Bench): Promise<void> {
-  await onLibvirt(bench);
+  await onLibvirt(bench, "a CPU change", 1.5, otherCores);
+  await onLibvirt(bench, "a reimage", 1.5, reimage);
+  await onLibvirt(bench, "a reimage with a snapshot", 2, (round) => ({ ...reimage(round), snapshot: {} }));
 
   const pve = await simulatedProxmox(bench, { pace: "realistic", guests: { bootTime: 0 } });
   const { stop, task, start } = pve.sim.timings;

@@ -8,12 +8,9 @@ import { startProxy } from "../test/sites/libvirt-proxy";
 import { createStack, type Stack } from "../test/support/stack";
 import { realGuests, removeDomains } from "./lab";
 import { type Bench, duration, peakMemory, print, printRatio, time } from "./measure";
-import { bareEngine, fleet, simulatedHypercore, simulatedProxmox } from "./stacks";
+import { bareEngine, fleet, NO_CHANGE, QUICK_SET_UP, simulatedHypercore, simulatedProxmox } from "./stacks";
 
-const NO_CHANGE = ["preview", "--expect-no-changes"];
 const LOGIN = /\/access\/ticket$|\/login$|^open$/;
-/** Only for making the fleets: the engine would write the whole state after each resource. */
-const QUICK_SET_UP = { env: { PULUMI_SKIP_CHECKPOINTS: "true", PULUMI_EXPERIMENTAL: "true" } };
 
 interface Platform {
   name: string;

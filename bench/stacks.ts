@@ -2,6 +2,10 @@ import { type HypercoreOptions, type ProxmoxOptions, startHypercore, startProxmo
 import { createStack, type Stack } from "../test/support/stack";
 import type { Bench } from "./measure";
 
+export const NO_CHANGE = ["preview", "--expect-no-changes"];
+/** Only for making the fleets: the engine would write the whole state after each resource. */
+export const QUICK_SET_UP = { env: { PULUMI_SKIP_CHECKPOINTS: "true", PULUMI_EXPERIMENTAL: "true" } };
+
 /** Dynamic resources whose provider does nothing. */
 export function bareEngine(bench: Bench, count: number): Promise<Stack> {
   const program = `

@@ -6,7 +6,7 @@ import { withAttachment } from "../plan/forecast/attachment";
 import { nameIn } from "../schema/hidden";
 import { type Clock, SECOND, systemClock, withDeadline } from "../time";
 import { probePort } from "../transport/probe-port";
-import { killedCreates } from "./stack-state";
+import { killedCreates, vmIds } from "./stack-state";
 
 const ALIVE_FOR = SECOND / 4;
 const ANSWER_TIMEOUT = 10 * SECOND;
@@ -38,6 +38,7 @@ export function parentEngine(address: string, clock: Clock = systemClock): Engin
       await withDeadline(clock, ANSWER_TIMEOUT, () => new Error(), send).catch(() => {});
     },
     killedCreates,
+    vmIds,
     async isAlive() {
       if (clock.now() - seenAt < ALIVE_FOR) return true;
       const alive = await probePort(hostname, Number(port), ANSWER_TIMEOUT, clock);

@@ -118,11 +118,12 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
   };
 }
 
-/** Two hidden inputs differ from run to run. They are kept out of state, and out of a saved plan. */
+/** Three hidden inputs differ from run to run. They are kept out of state, and out of a saved plan. */
 function inputsToStore(session: Session, news: Properties, isNew: boolean): Properties {
-  const { claim, readySince, ...lasting } = (news[HIDDEN_KEY] ?? {}) as Partial<Hidden>;
+  const { claim, readySince, knownSince, ...lasting } = (news[HIDDEN_KEY] ?? {}) as Partial<Hidden>;
   if (claim) session.claims.add(claim);
   if (readySince) session.readySince.set(hiddenIn(news).urn, readySince);
+  if (knownSince) session.knownSince.set(hiddenIn(news).urn, knownSince);
   return { ...news, [HIDDEN_KEY]: isNew && claim ? { ...lasting, claim } : lasting };
 }
 

@@ -9,7 +9,9 @@ import { MINUTE } from "../time";
 
 const exported = z.object({
   deployment: z.object({
-    resources: z.array(z.object({ id: z.string().optional() })).default([]),
+    resources: z
+      .array(z.object({ id: z.string().optional(), outputs: z.object({ vmId: z.unknown().optional() }).optional() }))
+      .default([]),
     pending_operations: z
       .array(
         z.object({
@@ -21,21 +23,32 @@ const exported = z.object({
   }),
 });
 
-/** The engine tells a provider nothing of its pending operations, so the CLI is asked. That takes no lock. */
-export async function killedCreates(stack: string): Promise<KilledCreate[]> {
+type Deployment = z.output<typeof exported>["deployment"];
+
+/** The engine tells a provider nothing of the state as a whole, so the CLI is asked. That takes no lock. */
+async function deploymentOf(stack: string): Promise<Deployment> {
   try {
     const env = { ...process.env, PULUMI_SKIP_UPDATE_CHECK: "true" };
     const args = ["stack", "export", "--non-interactive", `--stack=${stack}`];
     const { stdout } = await promisify(execFile)("pulumi", args, { env, timeout: MINUTE, maxBuffer: Infinity });
-    const { resources, pending_operations: pending } = exported.parse(JSON.parse(stdout)).deployment;
-    // The engine keeps a pending create until a refresh, even after a later run has stored what it made.
-    const isStored = (claim: string): boolean => resources.some(({ id }) => id?.includes(claim));
-    return pending.flatMap(({ type, resource: { urn, inputs } }) => {
-      const { claim } = hiddenIn(inputs);
-      return type === "creating" && claim && !isStored(claim) ? [{ urn, claim, inputs }] : [];
-    });
+    return exported.parse(JSON.parse(stdout)).deployment;
   } catch (error) {
-    log(`could not read the stack's pending operations: ${messageOf(error)}`);
-    return [];
+    log(`could not read the stack's state: ${messageOf(error)}`);
+    return { resources: [], pending_operations: [] };
   }
+}
+
+export async function killedCreates(stack: string): Promise<KilledCreate[]> {
+  const { resources, pending_operations: pending } = await deploymentOf(stack);
+  // The engine keeps a pending create until a refresh, even after a later run has stored what it made.
+  const isStored = (claim: string): boolean => resources.some(({ id }) => id?.includes(claim));
+  return pending.flatMap(({ type, resource: { urn, inputs } }) => {
+    const { claim } = hiddenIn(inputs);
+    return type === "creating" && claim && !isStored(claim) ? [{ urn, claim, inputs }] : [];
+  });
+}
+
+export async function vmIds(stack: string): Promise<string[]> {
+  const { resources } = await deploymentOf(stack);
+  return resources.map(({ outputs }) => outputs?.vmId).filter((vmId) => typeof vmId === "string");
 }

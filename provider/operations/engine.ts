@@ -10,6 +10,8 @@ export interface Engine {
   isAlive(): Promise<boolean>;
   /** Those that the stack's own state notes, this run's included. It is empty where that can't be read. */
   killedCreates(stack: string): Promise<KilledCreate[]>;
+  /** The `vmId` of each resource in the stack's state that has one. It is empty where that can't be read. */
+  vmIds(stack: string): Promise<string[]>;
 }
 
 /** A `create` of which Pulumi never heard the end. */

@@ -6,11 +6,20 @@ import { failedAs, SteadyError, wentUnanswered } from "../errors";
 import { type Clock, MINUTE } from "../time";
 
 const READ_AHEAD_FROM = 4;
+/** Reading the stack's state takes about as long as looking at this many VMs of a distant cluster, one by one. */
+const READ_STATE_FROM = 12;
 /** Fewer than an API client has under way at once, so that no other call waits for these. */
 const READ_AHEAD_CONCURRENCY = 12;
 const READ_AHEAD_KEEPS = MINUTE;
 
 type Looks = Map<string, () => Promise<ObservedVm | undefined>>;
+
+/** The VMs of a program. */
+export interface Fleet {
+  size: number;
+  /** It costs a process. */
+  vmIds(): Promise<string[]>;
+}
 
 /** If not, a look that knows the old disks may still find them, as under a snapshot's overlay. */
 function hasDisksOf(earlier: ObservedVm, { stored }: ObservedVm): boolean {
@@ -59,14 +68,16 @@ export class Hypervisor {
     throw new SteadyError("refused", `${this.driver.label} is not the cluster that it was made on. ${remedy}.`);
   }
 
-  /** A look for a diff, which may have been taken ahead. Writes never rely on one. */
-  async observeCached(vm: ObservedVm, fleetSize: number): Promise<ObservedVm | undefined> {
-    if (fleetSize >= READ_AHEAD_FROM && !this.written.has(vm.uuid)) {
+  /** A look for a diff, which may have been taken ahead, but not before `notBefore`. Writes never rely on one. */
+  async observeCached(vm: ObservedVm, fleet: Fleet, notBefore = -Infinity): Promise<ObservedVm | undefined> {
+    if (fleet.size >= READ_AHEAD_FROM && !this.written.has(vm.uuid)) {
       const now = this.clock.now();
       if (!this.ahead || now - this.ahead.since > READ_AHEAD_KEEPS) {
-        this.ahead = { since: now, looks: this.readAhead(fleetSize) };
+        this.ahead = { since: now, looks: this.readAhead(fleet) };
       }
-      const seen = await (await this.ahead.looks).get(vm.vmId)?.();
+      const { since, looks } = this.ahead;
+      const look = (await looks).get(vm.vmId);
+      const seen = since > notBefore ? await look?.() : undefined;
       this.diffed.add(vm.vmId);
       if (seen?.uuid === vm.uuid && hasDisksOf(vm, seen)) return seen;
     }
@@ -78,18 +89,21 @@ export class Hypervisor {
   }
 
   /** Each look is taken once: in its turn, or sooner if a diff asks for it. */
-  private async readAhead(fleetSize: number): Promise<Looks> {
+  private async readAhead(fleet: Fleet): Promise<Looks> {
     const listed = await this.driver.vms.list().catch((error: unknown): ListedVm[] => {
       if (wentUnanswered(error)) throw error;
       return [];
     });
     // On a cluster that is mostly other people's, reading everything would cost more than it saves.
-    const few = listed.length > 2 * fleetSize;
+    const few = listed.length > 2 * fleet.size;
     const looks: Looks = new Map(listed.map((vm) => [vm.vmId, lazily(() => vm.look({ few }).catch(() => undefined))]));
-    if (!few) {
-      const toCome = [...looks].filter(([vmId]) => !this.diffed.has(vmId));
-      void pLimit(READ_AHEAD_CONCURRENCY).map(toCome, ([, look]) => look());
-    }
+    const read = (vmIds: string[]): Promise<unknown> =>
+      pLimit(READ_AHEAD_CONCURRENCY).map(
+        vmIds.filter((vmId) => !this.diffed.has(vmId)),
+        (vmId) => looks.get(vmId)?.(),
+      );
+    if (!few) void read([...looks.keys()]);
+    else if (fleet.size >= READ_STATE_FROM) void fleet.vmIds().then(read);
     return looks;
   }
 }

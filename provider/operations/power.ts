@@ -78,13 +78,27 @@ async function finishKilledRestart(call: PowerCall, { memory }: PriorPower): Pro
 }
 
 /** A name is looked up once. After that the VM is followed by its UUID, until it is gone or the program names another. */
-async function target({ spec }: PowerCall, vms: VmDriver, prior?: PriorPower): Promise<ObservedVm> {
-  const known = prior && isDeepStrictEqual(prior.spec.vm, spec.vm) ? await vms.observe(prior.memory.vm) : undefined;
+async function target(
+  { spec }: PowerCall,
+  vms: VmDriver,
+  prior?: PriorPower,
+  look = (vm: ObservedVm): Promise<ObservedVm | undefined> => vms.observe(vm),
+): Promise<ObservedVm> {
+  const known = prior && isDeepStrictEqual(prior.spec.vm, spec.vm) ? await look(prior.memory.vm) : undefined;
   const vm =
     known ?? ("name" in spec.vm ? await findOne(vms, "vm", spec.vm.name) : await vms.observe(parseVmId(spec.vm.vm)));
   if (!vm) throw new SteadyError("refused", "vm: that ClonedVm is not on this hypervisor. Give both the same one.");
   if (vm.stored.settings.template) throw new SteadyError("refused", "vm: is a template, which has no power state.");
   return vm;
+}
+
+/** A resource that it depends on may have just stopped the VM, so a look from before that was done is no use. */
+async function lookForDiff(call: PowerCall, vm: ObservedVm): Promise<ObservedVm | undefined> {
+  const { session, hidden } = call;
+  const hypervisor = await call.hypervisor();
+  const knownSince = hidden.waits ? undefined : session.knownSince.get(hidden.urn);
+  if (knownSince === undefined) return hypervisor.driver.vms.observe(vm);
+  return hypervisor.observeCached(vm, session.fleetOf(hidden), knownSince);
 }
 
 async function diff(call: PowerCall, prior: PriorPower, fromState: boolean): Promise<Diff> {
@@ -93,7 +107,7 @@ async function diff(call: PowerCall, prior: PriorPower, fromState: boolean): Pro
   if (fromState) return diffOf(call, prior.memory.vm, undefined, prior);
 
   const { vms } = (await call.hypervisor()).driver;
-  const vm = await target(call, vms, prior);
+  const vm = await target(call, vms, prior, (known) => lookForDiff(call, known));
   announce(call, { vms, vm, meantToRun: spec.state === "running" });
   if (vm.uuid === prior.memory.vm.uuid) return diffOf(call, vm, vms, prior);
   if (spec.onDelete !== "stop") return { ...(await diffOf(call, vm, vms)), changes: true };

@@ -16,7 +16,7 @@ import type { HypervisorSpec } from "../schema/hypervisor";
 import type { Clock } from "../time";
 import type { Engine, KilledCreate } from "./engine";
 import type { Guardian } from "./guardian";
-import { Hypervisor } from "./hypervisor";
+import { type Fleet, Hypervisor } from "./hypervisor";
 import type { BaseSpec, Call } from "./kind";
 
 export interface SessionOptions {
@@ -53,6 +53,8 @@ export class Session {
   readonly renamed = new Map<string, string>();
   /** By URN: when each `PowerState` had all that it waits for, its VM aside. */
   readonly readySince = new Map<string, number>();
+  /** By URN: when all the arguments of each `PowerState` were known. */
+  readonly knownSince = new Map<string, number>();
   /** By URN: the nodes that this run has chosen from a list. */
   readonly placements = new Map<string, Placement>();
   readonly placing = pLimit(1);
@@ -62,6 +64,7 @@ export class Session {
   /** The resources that owe a VM power. */
   private readonly debtors = new Set<Call<BaseSpec>>();
   private killed?: Promise<KilledCreate[]>;
+  private vmIds?: Promise<string[]>;
   private readonly hypervisors = new Map<string, Promise<Hypervisor>>();
   private readonly groups = new Map<string, RestartGroup>();
 
@@ -133,6 +136,10 @@ export class Session {
   async killedCreates({ stack }: Hidden): Promise<KilledCreate[]> {
     const all = stack ? await (this.killed ??= this.engine.killedCreates(stack)) : [];
     return all.filter(({ claim }) => !this.claims.has(claim));
+  }
+
+  fleetOf({ fleetSize, stack }: Hidden): Fleet {
+    return { size: fleetSize, vmIds: async () => (stack ? (this.vmIds ??= this.engine.vmIds(stack)) : []) };
   }
 
   async close(): Promise<void> {

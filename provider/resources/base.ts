@@ -92,6 +92,11 @@ async function whenReady(
   return Date.now();
 }
 
+async function whenKnown(inputs: Record<string, unknown>): Promise<number> {
+  await pulumi.isSecret(pulumi.output(inputs)).catch(() => {});
+  return Date.now();
+}
+
 function propertiesOf(
   { kind, name, args, options, outputs }: Construction,
   type: string,
@@ -110,6 +115,7 @@ function propertiesOf(
   if (group) found.pending.push(pulumi.isSecret(pulumi.output(group).apply(count)).catch(() => {}));
 
   const readySince = kind === "powerState" ? whenReady(args, options) : undefined;
+  const knownSince = kind === "powerState" ? whenKnown(inputs) : undefined;
 
   const describe = async (): Promise<object> => {
     await found.complete();
@@ -133,6 +139,7 @@ function propertiesOf(
       aliases: options.aliases?.length ? options.aliases.flatMap(nameInAlias) : undefined,
       claim: pulumi.runtime.isDryRun() ? pulumi.runtime.unknownValue : randomId(),
       readySince: await readySince,
+      knownSince: await knownSince,
     } satisfies Record<keyof Hidden, unknown>;
   };
   return {

@@ -24,6 +24,8 @@ export interface Hidden {
   claim?: string;
   /** When a `PowerState` had all that it waits for, its VM aside. `check` always drops it. */
   readySince?: number;
+  /** When all of a `PowerState`'s arguments were known, and so the resources that they come from were done. Dropped too. */
+  knownSince?: number;
 }
 
 export function nameIn(urn: string): string {

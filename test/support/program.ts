@@ -237,6 +237,7 @@ export class Program {
         (run.saidOf[urn.split("::").at(-1)!] ??= []).push(text);
       },
       isAlive: async () => run.alive,
+      vmIds: async () => [...this.state.values()].flatMap(({ outputs }) => outputs.vmId ?? []),
       killedCreates: async () => {
         const ids = [...this.state.values(), ...this.condemned].map(({ id }) => id);
         return [...this.pendingCreates].filter(({ claim }) => !ids.some((id) => id.includes(claim)));

@@ -18,6 +18,7 @@ export interface Operation {
   revertible: boolean;
   needsTokens?: boolean;
   needsImage?: boolean;
+  needsHeadroom?: boolean;
   /** It takes a snapshot, and deletes an older one. */
   snapshots?: boolean;
   /** It is no `up`, but a restore to this snapshot. */
@@ -55,6 +56,15 @@ export const OPERATIONS: Record<string, Operation> = {
     expect: { cores: 2 },
     starts: 1,
     revertible: true,
+  },
+  "live resize": {
+    needsHeadroom: true,
+    begin: (program) => program.edit("web", { memory: "1GiB", maxCores: 4, maxMemory: "4GiB" }),
+    change: (program) => program.edit("web", { cores: 2, memory: "1536MiB" }),
+    expect: { cores: 2, memory: 1536 * MIB },
+    starts: 0,
+    // Taking it back is a restart.
+    revertible: false,
   },
   "several changes": {
     change: (program, { args }) =>

@@ -61,8 +61,9 @@ export async function sweep(
 ): Promise<Tally> {
   const { platform, args } = await withSite(open, async (site) => site);
   const baselines = new Map<string, Baseline>();
-  for (const [name, { needsTokens }] of Object.entries(OPERATIONS)) {
-    if (!needsTokens || args.token) baselines.set(name, await withSite(open, (site) => recordBaseline(site, name)));
+  for (const [name, { needsTokens, needsHeadroom }] of Object.entries(OPERATIONS)) {
+    if ((needsTokens && !args.token) || (needsHeadroom && platform === "hypercore")) continue;
+    baselines.set(name, await withSite(open, (site) => recordBaseline(site, name)));
   }
   const all = [...baselines]
     .flatMap(([name, baseline]) => casesOf(name, baseline, platform))

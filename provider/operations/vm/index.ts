@@ -51,7 +51,7 @@ export const vmKind: Kind<VmSpec, VmMemory> = {
 async function look(call: Call<VmSpec>, { memory }: PriorVm, forDiff = false): Promise<ObservedVm | undefined> {
   const hypervisor = await call.hypervisor();
   const vm = await (forDiff
-    ? hypervisor.observeCached(memory.vm, call.hidden.fleetSize)
+    ? hypervisor.observeCached(memory.vm, call.session.fleetOf(call.hidden))
     : hypervisor.driver.vms.observe(memory.vm));
   if (!vm) await hypervisor.confirmGone(memory.cluster);
   return vm && forDiff && (vm.busy ?? recordOn(vm)?.deleting) ? afterItsTask(call, vm) : vm;
