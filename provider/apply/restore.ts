@@ -44,7 +44,7 @@ class Restore {
   private readonly job: Job;
   private readonly tracker: Tracker;
   private record: OwnerRecord;
-  private hasRestored = false;
+  private stage: "untouched" | "begun" | "restored" = "untouched";
 
   constructor(
     context: Context,
@@ -66,8 +66,9 @@ class Restore {
     await this.step(async (vm) => {
       if (vm.power !== "stopped") await this.shutDown(vm);
       reporter.progress(`restoring ${snapshot.name}`);
+      if (this.stage === "untouched") this.stage = "begun";
       await snapshotsOf(vms).restore(tracker.vm, snapshot.name, reporter);
-      this.hasRestored = true;
+      this.stage = "restored";
     });
     for (const [key, { volume }] of disksMadeSince(this.record, snapshot)) {
       await this.step(async (vm) => {
@@ -78,8 +79,12 @@ class Restore {
     await this.write(restoredRecord(this.record, snapshot, await tracker.look()));
   }
 
+  /** What the restore has displaced is erased only once the VM has started without it. */
   async finish(): Promise<{ vm: ObservedVm; record: OwnerRecord }> {
-    const problem = await this.restorePower().then(() => undefined, explain);
+    await this.restorePower().catch((error: unknown) => {
+      const state = "THE VM IS STOPPED. It is restored, but did not start.";
+      throw new SteadyError("refused", `${state} ${explain(error)} Fix the cause, and run the same command again.`);
+    });
     try {
       const { trash = [], restoring: _restoring, ...rest } = this.record;
       // What was waiting before is for an `up` to erase, after a preview that names it.
@@ -88,24 +93,18 @@ class Restore {
       const left = trash.filter((each) => !isAmong(each, erased));
       const before = this.record;
       await this.write(withoutForgottenPast({ ...rest, trash: left.length > 0 ? left : undefined }));
-      const vm = await this.tracker.look();
-      if (!problem) return { vm, record: before };
+      return { vm: await this.tracker.look(), record: before };
     } catch (error) {
       const state = `The VM is restored, and was ${this.tracker.vm.power} when it was last seen.`;
-      throw new SteadyError("refused", `${problem ?? explain(error)} ${state} Run the same command again to finish.`);
+      throw new SteadyError("refused", `${explain(error)} ${state} Run the same command again to finish.`);
     }
-    throw new SteadyError(
-      "refused",
-      `THE VM IS STOPPED. It is restored, but did not start. ${problem} Fix the cause, and start it.`,
-    );
   }
 
   /** Puts back what it can, and gives the message. */
   async giveUp(cause: string): Promise<string> {
     const { job, tracker, found } = this;
     const isFirstTry = !found.record.restoring;
-    const isUntouched = !tracker.progress.wasDown && found.vm.power !== "stopped";
-    const mayCallOff = isUntouched || (snapshotsOf(job.vms).restoresAtOnce && !this.hasRestored);
+    const mayCallOff = this.stage === "untouched" || (this.stage === "begun" && snapshotsOf(job.vms).restoresAtOnce);
     try {
       if (isFirstTry && mayCallOff) {
         await this.restorePower();

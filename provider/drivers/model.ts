@@ -336,3 +336,7 @@ export function pathOf(change: Change): string {
 
 /** Data that a finished change left behind. For a swap, it is whichever of its two sides isn't attached. */
 export type Leftover = { disk: Disk } | { swap: Swap };
+
+export function volumeOf(leftover: Leftover): string | undefined {
+  return "disk" in leftover ? leftover.disk.volume : leftover.swap.previous;
+}

@@ -8,7 +8,13 @@ import { isApproved } from "../plan/approval";
 import type { Cost } from "../plan/forecast/forecast";
 import { stackIn } from "../schema/hidden";
 
-const hazard = z.object({ kind: z.string(), path: z.string(), unknown: z.boolean().optional() });
+const hazard = z.object({
+  kind: z.string(),
+  path: z.string(),
+  unknown: z.boolean().optional(),
+  disk: z.string().optional(),
+  kept: z.boolean().optional(),
+});
 const report = z.object({ rows: z.array(z.object({ urn: z.string(), hazards: z.array(hazard) })) });
 
 interface Approval {
@@ -47,7 +53,9 @@ export function requireApproval(session: Session, urn: string, costs: Cost[], st
   if (lacking.length === 0) return;
   const [other] = rows.some((row) => stackIn(row.urn) === stackIn(urn)) ? [] : rows;
   const why = flaw ?? (other ? `is the report of another stack, ${stackIn(other.urn)}` : "doesn't list that");
-  const what = lacking.map(({ kind, detail }) => `${kind} (${detail})`).join(", and ");
+  const unkept = (cost: Cost): string =>
+    isApproved({ ...cost, kept: true }, approved) ? ", with no snapshot to keep the disk" : "";
+  const what = lacking.map((cost) => `${cost.kind} (${cost.detail}${unkept(cost)})`).join(", and ");
   const remedy = "Make a new preview, and have its report approved";
   throw new SteadyError("refused", `Not approved: ${what}. STEADYVM_APPROVED ${why}. ${state} ${remedy}.`);
 }

@@ -5,7 +5,7 @@ import type { Driver, Reporter } from "../drivers/contract";
 import type { ObservedVm } from "../drivers/model";
 import { SteadyError } from "../errors";
 import { findProvenDisk } from "../plan/differences/disk-identity";
-import { announcingRestore, lossesOf } from "../plan/restore";
+import { announcingRestore, hasUnfinishedUpdate, lossesOf } from "../plan/restore";
 import { randomId } from "../record/digest";
 import { recordOn } from "../record/record-format";
 import { type OwnSnapshot, ownSnapshots } from "../record/snapshot-record";
@@ -45,13 +45,13 @@ export async function planRestore(driver: Driver, vm: ObservedVm, name: string):
   const obstacle = isNearlyDone ? undefined : await snapshotsOf(vms).validateRestore(vm, snapshot.name, ours);
   if (obstacle) refuse(obstacle);
 
-  const unfinished = record.pendingUpdate
+  const unfinished = hasUnfinishedUpdate(record, vm)
     ? ["An update of this VM is unfinished. Make sure that no `pulumi up` is running."]
     : [];
   return {
     snapshot,
     warnings: isNearlyDone
-      ? ["An earlier run has restored it already, so nothing more is lost."]
+      ? ["An earlier run has restored it already, and this one only finishes that. To go back once more, run it again."]
       : [...lossesOf(announced, snapshot, vm), "Its settings and devices go back too.", ...unfinished],
     ends: announced.restoring?.power ?? "stopped",
     async run({ clock, reporter }) {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { configsOf, type Disk, type Leftover } from "../drivers/model";
+import { configsOf, type Disk, type Leftover, volumeOf } from "../drivers/model";
 import { asJson, isWithin } from "../schema/paths";
 import type { Problem } from "../schema/problem";
 import type { Desired, Situation } from "./desired";
@@ -27,10 +27,6 @@ function holdsData(leftover: Leftover): boolean {
 
 export function isAmong(leftover: Leftover, others: Leftover[] = []): boolean {
   return others.some((other) => isDeepStrictEqual(asJson(other), asJson(leftover)));
-}
-
-export function volumeOf(leftover: Leftover): string | undefined {
-  return "disk" in leftover ? leftover.disk.volume : leftover.swap.previous;
 }
 
 function mayErase({ desired: { protect }, vm }: Situation, leftover: Leftover): boolean {

@@ -1,10 +1,9 @@
 // Going back to a snapshot can bring back an old boot disk or seed, and leave the record as it is. So the record notes
 // what each of them holds, and is checked against what is attached.
-import type { Leftover, ObservedVm } from "../drivers/model";
+import { type Leftover, type ObservedVm, volumeOf } from "../drivers/model";
 import { digest } from "../record/digest";
 import type { OwnerRecord } from "../record/record";
 import { placeOf } from "./differences/disk-identity";
-import { volumeOf } from "./erasure";
 import { withSource } from "./sources";
 
 /** More than a VM may keep snapshots of ours. */

@@ -20,7 +20,7 @@ import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";
 import { detachedDisks } from "./erasure";
 import { withoutForgottenPast, withSeed } from "./gone-back";
-import { declaredSource, isSameSource, withSource } from "./sources";
+import { declaredSource, isSameSource, NO_SOURCE, withSource } from "./sources";
 
 // The record notes each change before it is made, and drops these notes once the VM is as declared.
 
@@ -133,7 +133,7 @@ function withSwapAccepted(record: OwnerRecord, vm: ObservedVm, swap: OpenSwap): 
   const source = swap.source ?? { key: "", id: swap.target.slice(0, swap.target.lastIndexOf(" ")) };
   const boot = findDisk(vm.stored, record, "boot");
   const bootVolumes = { ...record.bootVolumes };
-  if (swap.previous && record.source) bootVolumes[swap.previous] = record.source;
+  if (swap.previous) bootVolumes[swap.previous] = record.source ?? NO_SOURCE;
   if (boot?.volume) bootVolumes[boot.volume] = source;
   const disks = boot ? { ...record.disks, boot: placeOf(boot) } : record.disks;
   return withSource({ ...accepted, disks, bootVolumes }, source);

@@ -7,7 +7,7 @@ import { findProvenDisk, placeOf } from "./differences/disk-identity";
 import { withoutLeftovers, withWhatIsAttached } from "./gone-back";
 import { leftoverOf } from "./pending-update";
 import { powerFound } from "./power";
-import { withSource } from "./sources";
+import { NO_SOURCE, withSource } from "./sources";
 
 function withPlaces(disks: OwnerRecord["disks"], find: (key: string) => Disk | undefined): OwnerRecord["disks"] {
   const places = Object.entries(disks).map(([key, place]): [string, DiskPlace] => {
@@ -15,6 +15,15 @@ function withPlaces(disks: OwnerRecord["disks"], find: (key: string) => Disk | u
     return [key, disk ? { ...placeOf(disk), source: place.source, device: place.device } : place];
   });
   return Object.fromEntries(places);
+}
+
+/** Someone's own revert has brought back the record of the update that took the snapshot, which is long over. */
+function isFromSnapshot({ pendingUpdate, snapshots }: OwnerRecord, { recordReverts }: ObservedVm): boolean {
+  return Boolean(recordReverts) && (pendingUpdate?.snapshot?.number ?? 0) > (snapshots?.taken ?? 0);
+}
+
+export function hasUnfinishedUpdate(record: OwnerRecord, vm: ObservedVm): boolean {
+  return record.pendingUpdate !== undefined && !isFromSnapshot(record, vm);
 }
 
 /** The record as it has to be on the VM before the restore begins. It keeps what a killed restore has noted. */
@@ -26,7 +35,7 @@ export function announcingRestore(stored: OwnerRecord, vm: ObservedVm, snapshot:
   const record = withWhatIsAttached(stored, vm);
   const disks = withPlaces(record.disks, (key) => findProvenDisk(vm.stored, record, key));
   // A killed run may still owe it power.
-  const isOwed = earlier?.power === "running" || record.pendingUpdate?.awaitsReady;
+  const isOwed = earlier?.power === "running" || (hasUnfinishedUpdate(record, vm) && record.pendingUpdate?.awaitsReady);
   return {
     ...record,
     disks,
@@ -39,12 +48,20 @@ export function disksMadeSince({ disks }: OwnerRecord, { volumes }: OwnSnapshot)
   return Object.entries(disks).filter(([, { id, volume = "", device }]) => id && !device && !volumes.includes(volume));
 }
 
+/** The keys, NICs, tags and seed that an earlier owner noted mean nothing to the resource that has the VM now. */
+function asOursNow(then: OwnerRecord, now: OwnerRecord): OwnerRecord {
+  if (then.claim === now.claim) return then;
+  const { nics, attachments, tags, seed } = now;
+  return { ...then, nics, attachments, tags, seed, disks: then.disks.boot ? { boot: then.disks.boot } : {} };
+}
+
 /** A later boot disk or seed goes to the trash. Any other later disk may hold data, so it stays until the VM goes. */
 export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: ObservedVm): OwnerRecord {
-  const { restoring, pendingUpdate, ...kept } = record;
-  const then = snapshot.record;
+  const { restoring, pendingUpdate, ...settled } = record;
+  const then = asOursNow(snapshot.record, record);
   // Pulumi's state still describes the VM of before. A higher generation shows that the record is the newer one.
-  const generation = record.generation + 1;
+  const isBehindState = isFromSnapshot(record, vm);
+  const generation = record.generation + (isBehindState ? 0 : 1);
   const trash = [...(record.trash ?? [])];
   const cutLoose = [...(record.cutLoose ?? [])];
   for (const [key, place] of disksMadeSince(record, snapshot)) {
@@ -56,20 +73,22 @@ export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: O
       accepted: true,
     } as const;
     if (key === "boot" && then.disks.boot) trash.push({ swap });
-    else cutLoose.push({ disk: { ...place, size: place.size ?? 0, settings: {} } });
+    else
+      cutLoose.push({ disk: { ...place, size: place.size ?? 0, settings: {} }, ...(!(key in then.disks) && { key }) });
   }
   if (restoring?.seed) trash.push({ swap: { part: "seed", generation, previous: restoring.seed, accepted: true } });
 
   const attached = (volume?: string): Disk | undefined => vm.stored.disks.find((disk) => disk.volume === volume);
   const places = { ...record.disks, ...then.disks };
   const disks = withPlaces(places, (key) => attached(places[key]?.volume));
-  const rest = withoutLeftovers({ ...kept, trash, cutLoose }, [...snapshot.volumes, vm.stored.seed]);
+  const rest = withoutLeftovers({ ...settled, trash, cutLoose }, [...snapshot.volumes, vm.stored.seed]);
   // Of a swap that a run left unfinished, the side that isn't attached goes.
   const unfinished: Leftover[] = pendingUpdate?.swaps.map((swap) => leftoverOf(swap)) ?? [];
-  const leftovers = [...(rest.trash ?? []), ...unfinished];
+  const [leftovers, kept] = [[...(rest.trash ?? [])], [...(rest.cutLoose ?? [])]];
+  (isBehindState ? kept : leftovers).push(...unfinished);
 
   const swapped = (part: Part): OpenSwap | undefined => then.pendingUpdate?.swaps.find((swap) => swap.part === part);
-  const source = swapped("boot")?.source ?? then.source;
+  const source = swapped("boot")?.source ?? then.source ?? (record.source && NO_SOURCE);
   const boots = [
     [record.disks.boot?.volume, record.source],
     [disks.boot?.volume, source],
@@ -80,6 +99,7 @@ export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: O
     generation,
     disks,
     trash: leftovers.length > 0 ? leftovers : undefined,
+    cutLoose: kept.length > 0 ? kept : undefined,
     bootVolumes: { ...record.bootVolumes, ...Object.fromEntries(noted) },
     seed: swapped("seed")?.target ?? then.seed,
     nics: then.nics,
@@ -90,15 +110,24 @@ export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: O
   return source ? withSource(restored, source) : restored;
 }
 
-/** One sentence for each of the VM's disks. */
+/** One sentence for each of the VM's disks, and for each that comes back. */
 export function lossesOf(record: OwnerRecord, snapshot: OwnSnapshot, { stored }: ObservedVm): string[] {
-  const later = disksMadeSince(record, snapshot);
-  return stored.disks.map((disk) => {
-    const [key] = Object.entries(record.disks).find(([, { volume }]) => volume === disk.volume) ?? [];
+  const keyIn = ({ disks }: OwnerRecord, volume?: string): string | undefined =>
+    Object.keys(disks).find((key) => disks[key]?.volume === volume);
+  const oldBoot = disksMadeSince(record, snapshot).some(([key]) => key === "boot") && snapshot.record.disks.boot;
+  const attached = stored.disks.map((disk) => {
+    const key = keyIn(record, disk.volume);
     const name = `${key ? `disks.${key}` : diskAddress(disk)} (${formatSize(disk.size)})`;
     if (snapshot.volumes.includes(disk.volume ?? "")) return `${name} loses all that has been written to it since.`;
-    if (key === "boot" && later.some(([each]) => each === key) && snapshot.record.disks.boot)
-      return `${name} is erased. The boot disk that it replaced comes back.`;
+    if (key === "boot" && oldBoot) return `${name} is erased. The boot disk that it replaced comes back.`;
     return `${name} is not in the snapshot. It keeps its data, and may be detached.`;
   });
+  const mentioned = [...stored.disks.map(({ volume }) => volume), oldBoot ? oldBoot.volume : undefined];
+  const returning = snapshot.volumes
+    .filter((volume) => !mentioned.includes(volume))
+    .map((volume) => {
+      const key = keyIn(snapshot.record, volume);
+      return `${key ? `disks.${key}` : volume} is attached again, and loses all that has been written to it since.`;
+    });
+  return [...attached, ...returning];
 }

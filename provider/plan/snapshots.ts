@@ -1,5 +1,5 @@
 // Whether an update takes a snapshot, and which of ours it deletes.
-import { type Change, isSwap } from "../drivers/model";
+import { type Change, isSwap, volumeOf } from "../drivers/model";
 import type { KnownSnapshot } from "../record/memory";
 import { mayHaveRun, type OwnerRecord } from "../record/record";
 import { overlaps } from "../schema/paths";
@@ -14,6 +14,8 @@ import { type Step, type StepHazard, stepIf } from "./steps";
 export type SnapshotStep = Extract<Step, { do: "snapshot" }>;
 
 const LONGEST_CAUSE = 200;
+/** The path of the hazards that come with deleting a snapshot. */
+export const PRUNING = "snapshot.keep";
 
 export function withSnapshotTaken(record: OwnerRecord, number: number): OwnerRecord {
   return { ...record, snapshots: { ...record.snapshots, taken: number } };
@@ -84,11 +86,12 @@ export function outdatedSnapshots(
   const policy = desired.snapshot;
   if (!policy) return [];
   const outdated: Outdated[] = [];
+  const staying = [...policy.attached, ...(record.cutLoose ?? []).map(volumeOf)];
   let left = policy.existing;
   for (const { name, own } of tooMany(policy, record, oneMore)) {
     const others = left.filter((each) => each.name !== name);
     const isKept = (volume: string): boolean =>
-      policy.attached.includes(volume) || others.some(({ volumes }) => volumes.includes(volume));
+      staying.includes(volume) || others.some(({ volumes }) => volumes.includes(volume));
     const lost = Object.entries(own?.disks ?? {}).filter(([, volume]) => !isKept(volume));
     if (desired.protect && lost.length > 0) continue;
     outdated.push({ name, lost: Object.fromEntries(lost) });
@@ -105,13 +108,14 @@ function tooMany({ existing, keep, next }: SnapshotPolicy, record: OwnerRecord, 
 }
 
 export function pruningHazards(outdated: Outdated[]): StepHazard[] {
-  const path = "snapshot.keep";
+  const path = PRUNING;
   return outdated.flatMap(({ name, lost }): StepHazard[] => [
     { kind: "delete snapshot", reason: { path, text: `${JSON.stringify(name)} is past ${path}` } },
     ...Object.keys(lost).map((key): StepHazard => {
       const disk = key === "boot" ? "boot disk" : `disks.${key}`;
       return {
         kind: "delete disk",
+        disk: key,
         reason: { path, text: `the old ${disk}, which goes with ${JSON.stringify(name)}` },
       };
     }),

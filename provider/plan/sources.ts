@@ -10,6 +10,9 @@ import type { SourceNames } from "./forecast/describe";
 /** How many former sources a record remembers. Its place on the hypervisor may be small. */
 const MAX_FORMER_SOURCES = 8;
 
+/** For a boot disk that was blank, or came with an adopted VM. It differs from every source. */
+export const NO_SOURCE: SourceRecord = { key: "", id: "" };
+
 export function splitSourceKey(key: string): [kind: string, name: string] {
   const colon = key.indexOf(":");
   return [key.slice(0, colon), key.slice(colon + 1)];

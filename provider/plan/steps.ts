@@ -31,6 +31,8 @@ export interface StepHazard {
   kind: HazardKind;
   change?: Change;
   reason?: { path: string; text: string };
+  /** The key that a disk had, which goes with a snapshot. */
+  disk?: string;
 }
 
 export type Action =

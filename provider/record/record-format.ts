@@ -82,7 +82,9 @@ const format1 = z.object({
     })
     .optional(),
   trash: leftovers.optional(),
-  cutLoose: leftovers.optional(),
+  cutLoose: z
+    .array(z.union([z.object({ disk: storedDisk, key: z.string().optional() }), z.object({ swap })]))
+    .optional(),
   powerNote: z.object({ ...stopping, run: z.string().optional(), restartedFor: digest }).optional(),
 });
 

@@ -67,9 +67,12 @@ export interface OwnerRecord {
   /** What finished updates left to erase. An entry stays for as long as something else needs it. */
   trash?: Leftover[];
   /** What we made after a snapshot that the VM has since gone back to. It may hold data, so it stays until the VM goes. */
-  cutLoose?: Leftover[];
+  cutLoose?: CutLoose[];
   powerNote?: PowerNote;
 }
+
+/** With `key`, a disk comes back when that key is declared. */
+export type CutLoose = Leftover & { key?: string };
 
 /** A `steadyvm restore` that is under way. */
 export interface Restoring {

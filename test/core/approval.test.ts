@@ -47,6 +47,25 @@ test("the approval of one disk is not the approval of another", async (t) => {
   assert.equal((await factsOf(site)).disks.length, 2);
 });
 
+test("the approval of a clean-up is not the approval of a disk in service", async (t) => {
+  const { site, program, approve, refusal } = await settled(t);
+  site.sim.vm("web").takeSnapshot("monday");
+  await program.edit("web", { disks: { data: { size: "1GiB" } }, deleteDisks: ["logs"] }).up();
+  site.sim.vm("web").deleteSnapshot("monday");
+  const env = await approve();
+  program.edit("web", { disks: {}, deleteDisks: ["logs", "data"] });
+  assert.match(await refusal(env), /Not approved: delete disk \(disks.data removed/);
+});
+
+test("an erasure that a snapshot was to make good is not approved without one", async (t) => {
+  const { site, program, approve, refusal } = await settled(t);
+  site.sim.vm("web").takeSnapshot("monday");
+  program.edit("web", { disks: { data: { size: "1GiB" } }, deleteDisks: ["logs"] });
+  const env = await approve();
+  site.sim.vm("web").deleteSnapshot("monday");
+  assert.match(await refusal(env), /Not approved: delete disk \(disks.logs .*with no snapshot to keep the disk/);
+});
+
 test("an unknown value is approved at its worst, and doing less is fine", async (t) => {
   const { site, program, approve } = await settled(t);
   program.edit("web", { nics: UNKNOWN, cores: UNKNOWN });

@@ -88,6 +88,45 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     await assertLeavesNothing();
   });
 
+  scenario("a disk that a restore has detached comes back with its data, whenever it is declared", async (t) => {
+    const { program, images, disks, write, restore, assertLeavesNothing } = await livedIn(t, open);
+    const [data, logs] = [{ size: "1GiB" }, { size: "2GiB" }];
+    await program.edit("web", { source: images.B }).up();
+    await program.edit("web", { disks: { data, logs } }).up();
+    await write(3, 4, 5);
+    await restore("steadyvm-1");
+    await program.edit("web", { source: images.A, disks: { data }, tags: ["later"] }).up();
+    await program.edit("web", { disks: { data, logs } }).up();
+    assert.deepEqual(disks().sort(), ["boot A 1", "data 2", "logs 5"]);
+    await program.assertSettled();
+    await assertLeavesNothing();
+  });
+
+  scenario("a restore names a disk that is detached now, and that it takes back too", async (t) => {
+    const { program, restore } = await livedIn(t, open);
+    await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();
+    assert.match((await restore("steadyvm-1")).messages, /disks.data is attached again, and loses all/);
+  });
+
+  scenario("a VM that had no source is reimaged again after a restore", async (t) => {
+    const blank = { source: undefined, disks: { boot: { size: "64MiB" }, data: { size: "1GiB" } } };
+    const { program, images, restore } = await livedIn(t, open, blank);
+    await program.edit("web", { source: images.B }).up();
+    await restore("steadyvm-1");
+    assert.match((await program.preview()).messages, /will reimage/);
+    assert.doesNotMatch((await program.edit("web", blank).preview()).messages, /will/);
+  });
+
+  scenario("a snapshot from an earlier owner doesn't hand its NICs and tags to the new one", async (t) => {
+    const { world, program, images, restore } = await livedIn(t, open, { onDelete: "keep", tags: ["old"] });
+    await program.edit("web", { source: images.B }).up();
+    await program.remove("web").up();
+    program.vm("again", { hypervisor: world.site.hypervisor, ...world.site.args.vm, adopt: "web" });
+    await program.up();
+    await restore("steadyvm-1");
+    assert.doesNotMatch((await program.preview()).messages, /will/);
+  });
+
   scenario("keep prunes only ours, oldest first, and an old disk and image go with their last snapshot", async (t) => {
     const { world, program, images, restore, disks, write, snapshots } = await livedIn(t, open, {
       snapshot: { keep: 2 },

@@ -18,8 +18,8 @@ import type { BlockDevice, Snapshot as Listed } from "./wire";
 
 /** These hold a disk for the length of a change, or of a copy. */
 const INTERNAL = /^steadyvm-(keeps-|for-|content$)/;
-/** The description has the record, and a rollback on another platform leaves it too. */
-const STAYS = ["description", "template"];
+/** The description has the record, and the old name may be another VM's by now. */
+const STAYS = ["description", "template", "name"];
 
 export class Snapshots implements SnapshotDriver<Vm> {
   readonly restoresAtOnce = false;

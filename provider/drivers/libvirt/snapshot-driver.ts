@@ -9,11 +9,13 @@ import { diskElements, sourceOf, targetOf } from "./devices";
 import type { Host } from "./host";
 import { note, notesOf, setRecord } from "./metadata";
 import type { Domain } from "./observe";
+import { snapshotsInside } from "./qcow2-snapshots";
 import { XmlFlag } from "./rpc/domains";
-import { Code, ignoring } from "./rpc/errors";
+import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
 import { SnapshotCalls } from "./rpc/snapshots";
 import { poolOf } from "./storage";
 import { historyOf } from "./usage";
+import { missingFile, missingForStart } from "./validate-stop";
 import { add, all, type Element, ensure, first, parseXml, read, remove, serialise, set } from "./xml";
 
 /** From this version on, a definition names its UEFI variables even if libvirt has chosen the firmware. */
@@ -21,7 +23,8 @@ const NAMES_FIRMWARE_SINCE = 9_002_000;
 const BEING_DELETED = "Being deleted.";
 
 export class Snapshots implements SnapshotDriver<Domain> {
-  readonly restoresAtOnce = true;
+  /** It goes back disk by disk. */
+  readonly restoresAtOnce = false;
   private readonly calls: SnapshotCalls;
 
   constructor(private readonly host: Host) {
@@ -109,18 +112,27 @@ export class Snapshots implements SnapshotDriver<Domain> {
     if ((await domains.checkpoints(vm.uuid)).length > 0)
       return "QEMU can't go back to a snapshot of a disk that has a checkpoint. Delete the VM's checkpoints first";
 
-    const [definition] = definitionsIn(await this.read(vm, name));
-    const [uses, pools] = [await usage.afresh(), await storage.pools()];
+    const snapshot = await this.read(vm, name);
+    const [definition] = definitionsIn(snapshot);
+    const [uses, pools] = [await usage.afresh(), await storage.pools(true)];
     for (const drive of all(definition, "devices/disk")) {
       const volume = sourceOf(drive, pools);
       if (volume && poolOf(volume) && (await storage.probe(volume)) === "missing")
         return `The snapshot needs ${volume}, which is gone. Put that back`;
     }
+    // A snapshot with memory is started even for a VM that stays off.
+    const starts = vm.power !== "stopped" || read(snapshot, "state") !== "shutoff";
+    const missing = definition && (await (starts ? missingForStart : missingFile)(this.host, vm, definition, pools));
+    if (missing) return `It can't go back to that snapshot: ${missing}`;
+
     const disks = definition ? diskElements(definition).filter((disk) => !first(disk, "readonly")) : [];
-    const others = uses.usersOf(
-      disks.flatMap((disk) => sourceOf(disk, pools) ?? []),
-      [vm.uuid, historyOf(vm.uuid)],
-    );
+    const volumes = disks.flatMap((disk) => sourceOf(disk, pools) ?? []);
+    for (const volume of volumes.filter(poolOf)) {
+      const inside = await snapshotsInside(storage, volume).catch(ignoringRefusal);
+      if (inside && !inside.includes(name))
+        return `${volume} no longer holds the snapshot, as happens when a disk is converted. Put the old file back`;
+    }
+    const others = uses.usersOf(volumes, [vm.uuid, historyOf(vm.uuid)]);
     return others.length > 0
       ? `That would change a disk that ${others.join(", ")} uses. Detach or delete that first`
       : undefined;

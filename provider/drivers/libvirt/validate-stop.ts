@@ -24,14 +24,26 @@ export async function validateStop(host: Host, vm: Domain, { restarts, changes }
   const domain = await withoutLeaving(host, vm, changes, pools);
   if (!restarts) return dataOnlyInOpenFile(host, vm, domain, pools);
 
+  if (changes.some((change) => pathOf(change) === "libvirt.machine"))
+    first(domain, "os/type")?.removeAttribute("machine");
+  const what = await missingForStart(host, vm, domain, pools);
+  return what && `It could not start again, so it is not stopped: ${what}.`;
+}
+
+/** Of all that a definition needs, one thing that is proven gone, with the remedy. */
+export async function missingForStart(
+  host: Host,
+  vm: Domain,
+  domain: Element,
+  pools: Pool[],
+): Promise<string | undefined> {
   const missing = await Promise.all([
     missingFile(host, vm, domain, pools),
     missingNetwork(host, domain),
-    changes.some((change) => pathOf(change) === "libvirt.machine") ? undefined : missingMachine(host, domain),
+    missingMachine(host, domain),
     missingHostDevice(host, domain),
   ]);
-  const what = missing.find(Boolean);
-  return what && `It could not start again, so it is not stopped: ${what}.`;
+  return missing.find(Boolean);
 }
 
 /** The stored definition, without the devices that the changes remove or replace. */
@@ -66,7 +78,7 @@ async function dataOnlyInOpenFile(host: Host, vm: Domain, domain: Element, pools
   return undefined;
 }
 
-async function missingFile(host: Host, vm: Domain, domain: Element, pools: Pool[]): Promise<string | undefined> {
+export async function missingFile(host: Host, vm: Domain, domain: Element, pools: Pool[]): Promise<string | undefined> {
   for (const drive of all(domain, "devices/disk").filter(isMandatory)) {
     const pool = pools.find(({ name }) => name === read(drive, "source@pool"));
     if (pool && !pool.active)

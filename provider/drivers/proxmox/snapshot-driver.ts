@@ -11,10 +11,11 @@ import { readDisks } from "./devices";
 import { Editor } from "./editor";
 import { ignoring } from "./failures";
 import { noteFirmwareLeaving } from "./firmware";
-import type { ProxmoxVm } from "./observe";
+import { modelOf, type ProxmoxVm, rawConfigs } from "./observe";
 import { writersPrivileges } from "./privileges";
 import { FEATURE } from "./replies";
 import { readSnapshots } from "./snapshots";
+import { validateStop } from "./validate-stop";
 
 /** On these, only a qcow2 volume can hold a snapshot. */
 const NEED_QCOW2 = ["dir", "nfs", "cifs", "glusterfs", "lvm"];
@@ -69,6 +70,12 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
       cluster.storagesOn(vm.node).recent(),
     ]);
     const { config = {}, snaptime = 0 } = all.find((each) => each.name === name) ?? {};
+    const then = { ...vm, stored: modelOf(config, vm) };
+    rawConfigs.set(then, { stored: config, current: config, digest: vm.digest });
+    const obstacle =
+      vm.power === "stopped" ? undefined : await validateStop(cluster, then, { restarts: true, changes: [] });
+    if (obstacle) return obstacle.replace(/\.$/, "");
+
     const onZfs = volumesIn(config, vm).filter((volume) =>
       storages.some(({ storage, type }) => storage === storageOf(volume) && type.startsWith("zfs")),
     );

@@ -84,9 +84,11 @@ export async function validateChanges(
 /** The forecast, with what its erasures take with them. Without `vms`, the hypervisor is not asked. */
 export async function withLossesOn(
   vms: VmDriver | undefined,
-  { vm, desired, plan, forecast }: Assessment & { vm: ObservedVm },
+  { vm, desired, record, plan, forecast }: Assessment & { vm: ObservedVm },
 ): Promise<Forecast> {
   if (!takesDisk(forecast)) return forecast;
   const existing = desired.snapshot?.existing ?? (vms ? await lookAtSnapshots(vms, vm) : []);
-  return withLosses(forecast, { vm, record: plan.record }, existing);
+  const pruned = plan.steps.flatMap((step) => (step.do === "prune" ? step.snapshots : []));
+  const staying = existing.filter(({ name }) => !pruned.includes(name));
+  return withLosses(forecast, { vm, record: plan.record, isResumed: record.pendingUpdate !== undefined }, staying);
 }

@@ -5,6 +5,7 @@ import type { ObservedVm } from "../../drivers/model";
 import { SteadyError } from "../../errors";
 import { explain } from "../../log";
 import { addressesOf, interfacesOf } from "../../plan/addresses";
+import type { Forecast } from "../../plan/forecast/forecast";
 import { pendingChanges } from "../../plan/resources/vm";
 import { vmIdOf } from "../../record/ids";
 import type { VmMemory } from "../../record/memory";
@@ -15,7 +16,7 @@ import type { VmSpec } from "../../schema/vm";
 import { contextOf, joinGroup, untouched, vmOutputs, withLastKnown } from "../common";
 import { eraseRetiredImages } from "../image/retirement";
 import { type Call, PartialFailure, type Result } from "../kind";
-import { assess, type HeldVm, validateChanges } from "./assess";
+import { assess, type HeldVm, validateChanges, withLossesOn } from "./assess";
 import { lookAtSnapshots } from "./snapshots";
 import { resolverFor } from "./sources";
 
@@ -29,6 +30,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
 
   let assessment: Awaited<ReturnType<typeof assess>>;
   let cluster: string;
+  let forecast: Forecast;
   try {
     [assessment, cluster] = await Promise.all([
       assess(call, subject, driver.vms, resolverFor(driver, false), driver.vms),
@@ -37,12 +39,13 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
     // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
     if (vm.power === "running" || !subject.record.pendingUpdate)
       await validateChanges(call, driver, subject, assessment);
+    forecast = await withLossesOn(driver.vms, assessment);
   } catch (error) {
     const message = `${explain(error)} ${untouched(vm)}`;
     throw isNew(subject.record) ? await recordFailure(call, message, subject) : new SteadyError("refused", message);
   }
 
-  const { desired, record, seedMemo, forecast } = assessment;
+  const { desired, record, seedMemo } = assessment;
   if (mayHaveRun(record, vm)) call.requireApproval(forecast.hazards ?? [], untouched(vm));
   if (isNew(record)) call.session.made.add(vm.uuid);
   const job = { ...context, vm: assessment.vm, desired, record };

@@ -7,8 +7,9 @@ import {
   type ObservedVm,
   SOME_KEY,
   type VmConfig,
+  volumeOf,
 } from "../../drivers/model";
-import type { DiskPlace, OwnerRecord } from "../../record/record";
+import type { CutLoose, DiskPlace, OwnerRecord } from "../../record/record";
 import { overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import { formatSize, MIB } from "../../schema/scalars";
@@ -246,9 +247,29 @@ function withKeyRenamed(record: OwnerRecord, from: string, to: string): OwnerRec
   return result;
 }
 
+/** A disk that a restore has detached gets its key back once that is declared, and is no leftover once it is attached. */
+function withCutLooseBound({ desired, record, vm }: Situation): OwnerRecord {
+  if (!record.cutLoose) return record;
+  const disks = { ...record.disks };
+  for (const { key, ...leftover } of record.cutLoose) {
+    if (!key || !(key in desired.disks) || !("disk" in leftover)) continue;
+    const { settings: _settings, ...place } = leftover.disk;
+    disks[key] ??= { ...place, size: place.size || undefined };
+  }
+  const isAttached = (leftover: CutLoose): boolean => {
+    const disk = leftover.key && findProvenDisk(vm.stored, record, leftover.key);
+    return Boolean(disk && disk.volume === volumeOf(leftover));
+  };
+  const cutLoose = record.cutLoose.filter((each) => !isAttached(each));
+  return { ...record, disks, cutLoose: cutLoose.length > 0 ? cutLoose : undefined };
+}
+
 /** The record, knowing each disk as it is now, and with keys given to the disks that came with the VM. */
 export function withDisksBound(observed: Situation): OwnerRecord {
-  const situation = { ...observed, record: withGrowthConfirmed({ ...observed, record: withHostDisksBound(observed) }) };
+  const situation = [withCutLooseBound, withHostDisksBound, withGrowthConfirmed].reduce(
+    (each, bind) => ({ ...each, record: bind(each) }),
+    observed,
+  );
   const { desired, record, vm } = situation;
   const disks = { ...record.disks };
   // A deleted disk that a snapshot has brought back is taken up again if its key is.

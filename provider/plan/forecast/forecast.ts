@@ -20,6 +20,10 @@ const hazard = reason.extend({
   /** For an erasure: the disk's size in bytes, and the snapshots that have it. */
   size: z.number().optional(),
   snapshots: z.array(z.string()).optional(),
+  /** For an erasure: whether a snapshot has the disk afterwards. */
+  kept: z.boolean().optional(),
+  /** For a disk that goes with a snapshot: the key that it had. */
+  disk: z.string().optional(),
 });
 
 export const forecastSchema = z.object({
@@ -49,7 +53,7 @@ export type Hazard = z.output<typeof hazard>;
 export type Forecast = z.output<typeof forecastSchema>;
 
 /** What takes approval. Only the engine decides on a deletion, so no forecast has one. */
-export type Cost = Reason & { kind: HazardKind | "delete" };
+export type Cost = Omit<Hazard, "kind"> & { kind: HazardKind | "delete" };
 
 export const DELETION: Cost = { kind: "delete", path: "", detail: "it is gone from the program, or is replaced" };
 

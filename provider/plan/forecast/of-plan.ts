@@ -33,9 +33,9 @@ export function forecastOf(plan: Plan, desired: Desired, view: Viewpoint): Forec
   const planned = plan.steps.flatMap(({ hazards = [] }) => hazards);
   const worst = worstCase(plan, desired, view);
 
-  const hazards = planned.flatMap(({ kind, change, reason }): Hazard[] => {
+  const hazards = planned.flatMap(({ kind, change, reason, disk }): Hazard[] => {
     if (change) return [{ kind, ...reasonFor(change), ...(kind === "restart" && { coldStart: true }) }];
-    if (reason) return [{ kind, ...because(reason.path, reason.text) }];
+    if (reason) return [{ kind, ...because(reason.path, reason.text), ...(disk && { disk }) }];
     const path = view.powerArgument;
     if (worst.hazards.some((each) => each.kind === kind && each.path === path)) return [];
     return [{ kind, ...because(path, `${path} ${plan.begins} -> ${plan.ends}`, view.isDrift(path)) }];

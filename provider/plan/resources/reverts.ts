@@ -1,8 +1,7 @@
-import { configsOf, type Leftover, type ObservedVm } from "../../drivers/model";
+import { configsOf, type Leftover, type ObservedVm, volumeOf } from "../../drivers/model";
 import type { OwnerRecord } from "../../record/record";
 import { beforeItsUpdate } from "../../record/snapshot-record";
 import { findProvenDisk, placeOf } from "../differences/disk-identity";
-import { volumeOf } from "../erasure";
 import { sourcesIn, withSource } from "../sources";
 
 /** A VM, and the record that it had at that time. */
