@@ -171,8 +171,8 @@ function lifecycle(power: string): Case[] {
   ];
 }
 
-function headroom(): Case[] {
-  const also = { "libvirt.maxCores": undefined, "libvirt.maxMemory": undefined };
+function headroom({ platform }: Site): Case[] {
+  const also = platform === "libvirt" ? { "libvirt.maxCores": undefined, "libvirt.maxMemory": undefined } : {};
   return [
     change("maxCores", 6, { also }),
     change("maxMemory", "2GiB", { also: { ...also, memory: "1GiB" } }),
@@ -204,13 +204,14 @@ export function vmCases(site: Site, spares: Spares): Case[] {
     vendorData: "#cloud-config\n",
   };
   return [
+    change("snapshot", { before: "restart", keep: 2 }, { undo: { snapshot: undefined } }),
     change("cdroms.disc", {}, { note: "add" }),
     change("cdroms.disc.source", spares.iso),
     change("cdroms.disc", undefined, { note: "drop" }),
     // The lab has no device to spare.
     ...hostDevices().map((one) => (site.platform === "libvirt" ? { ...one, untried: true } : one)),
     ...hardware(site, spares),
-    ...headroom(),
+    ...headroom(site),
     change("disks.extra", undefined, { note: "drop" }),
     change("deleteDisks", ["extra"], { also: { "disks.extra": undefined }, unplugs: true }),
     ...each("", { clone: "full", storage: "elsewhere", source: new Handle("other"), autostart: false, adopt: "other" }),
@@ -235,7 +236,6 @@ export function vmCases(site: Site, spares: Spares): Case[] {
       also: reorder,
       undo: { restart: "allow" },
     }),
-    change("snapshot", { before: "restart", keep: 2 }, { undo: { snapshot: undefined } }),
     change("onSourceChange", "ignore", { undo: { onSourceChange: undefined } }),
     change("onDelete", "keep"),
     ...lifecycle("power"),
