@@ -75,7 +75,7 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
       id: String(config.smbios1),
       running: vm.power === "running",
       starts: vm.starts,
-      cores: Number(now.cores ?? 1) * Number(now.sockets ?? 1),
+      cores: Number(now.vcpus ?? Number(now.cores ?? 1) * Number(now.sockets ?? 1)),
       disks: disksIn(config).map(({ slot, volid }) => {
         const { size = 0, content = "" } = volume(volid) ?? {};
         return { place: slot, size, ...readMarked(content) };
