@@ -9,3 +9,4 @@ export { LibvirtPool } from "./resources/libvirt-pool";
 export * from "./resources/lookups";
 export type * from "./resources/options.generated";
 export { PowerState } from "./resources/power-state";
+export { validateResource } from "./resources/validate";

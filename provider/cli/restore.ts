@@ -50,6 +50,8 @@ async function restoreVm({ driver, redact }: Connection, wanted: string, name: s
     return console.error(`Nothing was changed. To go ahead, answer "yes" or give --yes.`);
   }
 
+  // Its name may go back too.
+  console.log(`If this is cut short, run it again with --vm ${vm.vmId}.`);
   // The VM may be off from here on, so only a kill ends us before it is back.
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => say("finishing the restore first"));
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});

@@ -15,7 +15,6 @@ export interface ApprovedHazard {
 const REMAINDERS: [kind: string, path: string, of: string[]][] = [
   ["start", "", ["restart"]],
   ["restart", "power", ["restart"]],
-  ["delete disk", "disks", ["delete disk", "reimage"]],
 ];
 
 export function isApproved(hazard: ApprovedHazard, approved: ApprovedHazard[]): boolean {
@@ -27,7 +26,14 @@ function covers(approved: ApprovedHazard, hazard: ApprovedHazard): boolean {
   // A replacement is the worst that can happen to a resource.
   if (approved.kind === "replace") return true;
   if (approved.kind === kind && hasSameCause(approved, hazard) && !costsMore(approved, hazard)) return true;
+  if (kind === "delete disk" && path === "disks") return leavesToErase(approved, hazard.disk);
   return REMAINDERS.some(([rest, at, of]) => rest === kind && [path, ""].includes(at) && of.includes(approved.kind));
+}
+
+/** Whether a killed run may have left such a disk detached. The approval of a boot disk covers no other. */
+function leavesToErase(approved: ApprovedHazard, disk: string | undefined): boolean {
+  const isForBoot = approved.kind === "reimage" || approved.disk === "boot";
+  return isForBoot ? disk === "boot" : approved.kind === "delete disk";
 }
 
 function hasSameCause(approved: ApprovedHazard, { kind, path }: ApprovedHazard): boolean {

@@ -51,7 +51,9 @@ export function tidying(
     outdated.length > 0 && (!holdsData(leftover) || lost.includes(volumeOf(leftover) ?? ""));
   const unneeded = leftovers.filter((leftover) => !isAmong(leftover, situation.desired.keepLeftovers));
   const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
-  const hazards = due.some((each) => holdsData(each) && unneeded.includes(each)) ? [LEFT_EARLIER] : [];
+  const withData = due.filter((each) => holdsData(each) && unneeded.includes(each));
+  const disk = withData.every((each) => "swap" in each) ? "boot" : undefined;
+  const hazards = withData.length > 0 ? [{ ...LEFT_EARLIER, disk }] : [];
   const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];
   return steps.filter((step) => !done?.has(step.do));
 }

@@ -119,7 +119,8 @@ export function lossesOf(record: OwnerRecord, snapshot: OwnSnapshot, { stored }:
     const key = keyIn(record, disk.volume);
     const name = `${key ? `disks.${key}` : diskAddress(disk)} (${formatSize(disk.size)})`;
     if (snapshot.volumes.includes(disk.volume ?? "")) return `${name} loses all that has been written to it since.`;
-    if (key === "boot" && oldBoot) return `${name} is erased. The boot disk that it replaced comes back.`;
+    if (key === "boot" && oldBoot)
+      return `${name} is erased, unless another snapshot has it. The boot disk that it replaced comes back.`;
     return `${name} is not in the snapshot. It keeps its data, and may be detached.`;
   });
   const mentioned = [...stored.disks.map(({ volume }) => volume), oldBoot ? oldBoot.volume : undefined];

@@ -31,7 +31,7 @@ export interface StepHazard {
   kind: HazardKind;
   change?: Change;
   reason?: { path: string; text: string };
-  /** The key that a disk had, which goes with a snapshot. */
+  /** The key that a disk had, which is detached by now. */
   disk?: string;
 }
 

@@ -76,7 +76,7 @@ export class SimulatorServer {
   private crash?: { error: unknown };
 
   static async create(options: ServerOptions = {}): Promise<SimulatorServer> {
-    return new SimulatorServer(await loopbackCertificate(), options);
+    return new SimulatorServer(loopbackCertificate(), options);
   }
 
   private constructor(

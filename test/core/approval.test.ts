@@ -57,6 +57,17 @@ test("the approval of a clean-up is not the approval of a disk in service", asyn
   assert.match(await refusal(env), /Not approved: delete disk \(disks.data removed/);
 });
 
+test("the approval of a reimage doesn't cover a data disk whose snapshot has gone since", async (t) => {
+  const { site, program, approve, refusal } = await settled(t);
+  const source = program.image("next", { hypervisor: site.hypervisor, path: OTHER_IMAGE, ...site.args.image });
+  site.sim.vm("web").takeSnapshot("monday");
+  await program.edit("web", { disks: { data: { size: "1GiB" } }, deleteDisks: ["logs"] }).up();
+  program.edit("web", { source, snapshot: {} });
+  const env = await approve();
+  site.sim.vm("web").deleteSnapshot("monday");
+  assert.match(await refusal(env), /Not approved: delete disk \(what an earlier run had detached\)/);
+});
+
 test("an erasure that a snapshot was to make good is not approved without one", async (t) => {
   const { site, program, approve, refusal } = await settled(t);
   site.sim.vm("web").takeSnapshot("monday");

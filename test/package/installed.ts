@@ -44,7 +44,7 @@ export function install(tarball: string, project: string, others: string[] = [])
   mkdirSync(target, { recursive: true });
   execFileSync("tar", ["-xzf", tarball, "--strip-components=1", "-C", target]);
   if (existsSync(path.join(project, "node_modules/@pulumi"))) return; // an upgrade
-  for (const name of [...Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies }), ...others]) {
+  for (const name of [...Object.keys(manifest.dependencies), "@pulumi/pulumi", ...others]) {
     const link = path.join(project, "node_modules", name);
     mkdirSync(path.dirname(link), { recursive: true });
     symlinkSync(path.join(repoDir, "node_modules", name), link);

@@ -23,7 +23,7 @@ export async function proxmoxSite(
     const drives = entries(/^(scsi|virtio|sata|ide)\d+$/).filter(([, value]) => !value!.includes("media=cdrom"));
     const volumes = drives.map(([, value]) => sim.volumes().find(({ volid }) => volid === value!.split(",")[0]));
     return {
-      cores: Number(config.cores ?? 1) * Number(config.sockets ?? 1),
+      cores: Number(config.vcpus ?? Number(config.cores ?? 1) * Number(config.sockets ?? 1)),
       memory: Number(config.memory ?? 512) * MIB,
       macs: entries(/^net\d+$/).map(([, value]) => /=([0-9a-f:]{17})/i.exec(value!)![1].toLowerCase()),
       disks: volumes.map((volume) => ({ id: String(volume?.identity), size: volume?.size ?? 0 })),

@@ -102,6 +102,13 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     await assertLeavesNothing();
   });
 
+  scenario("a reimage that was rolled back leaves nothing to forecast", async (t) => {
+    const { program, images, disks } = await livedIn(t, open);
+    await program.edit("web", { source: images.B, memory: "9000GiB" }).up({ expectFailure: true });
+    assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+    assert.doesNotMatch((await program.edit("web", { source: images.A, memory: "128MiB" }).preview()).messages, /will/);
+  });
+
   scenario("a restore names a disk that is detached now, and that it takes back too", async (t) => {
     const { program, restore } = await livedIn(t, open);
     await program.edit("web", { disks: {}, deleteDisks: ["data"] }).up();

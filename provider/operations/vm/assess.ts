@@ -38,7 +38,7 @@ export async function assess(
   const vm = vms ? await withManagedSettings(vms, subject.vm, call.spec) : subject.vm;
   const needsSnapshots = declaresSnapshots(call) || subject.record.restoring;
   const snapshots = (needsSnapshots && (vms ? await lookAtSnapshots(vms, vm) : prior?.memory.snapshots)) || [];
-  const record = withKnownContent(call, withWhatIsAttached(withRestoreOver(subject.record, snapshots), vm));
+  const record = withKnownContent(call, withWhatIsAttached(withRestoreOver(subject.record, vm, snapshots), vm));
   // A VM that is still being made needs all its arguments, but keeps a boot disk that may hold data.
   const ignored = call.hidden.ignoreChanges.filter(
     (path) => !isNew(record) || (path === "source" && mayHaveRun(record, vm)),

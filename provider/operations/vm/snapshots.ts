@@ -40,10 +40,17 @@ export function policyFor(
 }
 
 /** A restore that was cut short may have left the disks of one time beside the record of another. */
-export function withRestoreOver({ restoring, ...record }: OwnerRecord, existing: KnownSnapshot[]): OwnerRecord {
+export function withRestoreOver(
+  { restoring, ...record }: OwnerRecord,
+  { vmId }: ObservedVm,
+  existing: KnownSnapshot[],
+): OwnerRecord {
   if (!restoring || restoring.done || !existing.some(({ name }) => name === restoring.snapshot)) return record;
   const problem = `Its restore to the snapshot "${restoring.snapshot}" is under way, or was cut short`;
-  throw new SteadyError("refused", `${problem}. Let that \`steadyvm restore\` finish, or run it again.`);
+  throw new SteadyError(
+    "refused",
+    `${problem}. Let that \`steadyvm restore\` finish, or run it again with \`--vm ${vmId}\`.`,
+  );
 }
 
 /** Refuses a snapshot that can't be taken: this update's, or a later one's if this update is what rules it out. */

@@ -22,7 +22,7 @@ const hazard = reason.extend({
   snapshots: z.array(z.string()).optional(),
   /** For an erasure: whether a snapshot has the disk afterwards. */
   kept: z.boolean().optional(),
-  /** For a disk that goes with a snapshot: the key that it had. */
+  /** For a disk that is detached by now: the key that it had, where that is known. */
   disk: z.string().optional(),
 });
 
