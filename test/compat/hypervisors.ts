@@ -55,9 +55,10 @@ async function hypercore(): Promise<Keeper> {
       cluster: sim.clusterUUID,
       vms: sim.vms().map(({ uuid, stored, state }) => ({ uuid, stored, state })),
       images: sim.images(),
+      isos: [...sim["state"].isos.values()],
       users: sim.users().filter(({ username }) => username !== sim.username),
     }),
-    async restore({ cluster, vms, images, users }) {
+    async restore({ cluster, vms, images, isos = [], users }) {
       sim.clusterUUID = cluster;
       const all = sim["state"].vms;
       for (const { uuid, stored, state } of vms) {
@@ -67,6 +68,7 @@ async function hypercore(): Promise<Keeper> {
         if (state === "RUNNING") sim.vm(uuid).start();
       }
       for (const image of images) sim["state"].images.set(image.uuid, image);
+      for (const iso of isos) sim["state"].isos.set(iso.uuid, iso);
       for (const user of users) sim.addUser(user);
     },
   };
@@ -80,7 +82,7 @@ async function libvirt(): Promise<Keeper> {
   const secrets = async () => (await listed("secret-list")).map((row) => row.trim().split(" ")[0]);
   const define = (verb: string, xml: string) => {
     writeFileSync(path.join(lab.dir, "saved.xml"), xml);
-    return virsh(verb, path.join(lab.dir, "saved.xml"));
+    return virsh(`${verb} ${path.join(lab.dir, "saved.xml")}`);
   };
   return {
     site: await libvirtSite(),
@@ -94,6 +96,9 @@ async function libvirt(): Promise<Keeper> {
           autostart: (await listed("list", "--all", "--name", "--autostart")).includes(name),
         })),
       ),
+      network: await virsh("net-dumpxml", "compat", "--inactive"),
+      pool: await virsh("pool-dumpxml", "compat", "--inactive"),
+      snapshots: [await virsh("snapshot-dumpxml", "kept", "steadyvm-1")],
       secrets: await Promise.all((await secrets()).map((uuid) => virsh("secret-dumpxml", uuid))),
       files: Object.fromEntries(readdirSync(pool).map((name) => [name, readFileSync(path.join(pool, name))])),
     }),
@@ -101,10 +106,15 @@ async function libvirt(): Promise<Keeper> {
       for (const name in saved.files) writeFileSync(path.join(pool, name), saved.files[name]);
       await virsh("pool-refresh", "default");
       for (const xml of saved.secrets) await define("secret-define", xml);
+      if (saved.network)
+        await define("net-define", saved.network).then(() => virsh("net-autostart compat; net-start compat"));
+      if (saved.pool)
+        await define("pool-define", saved.pool).then(() => virsh("pool-autostart compat; pool-start compat --build"));
       for (const { name, xml, autostart } of saved.domains) {
         await define("define", xml);
         await virsh(`autostart ${name} ${autostart ? "" : "--disable"}; start ${name}`);
       }
+      for (const xml of saved.snapshots ?? []) await define("snapshot-create kept --redefine --current", xml);
     },
   };
 }
