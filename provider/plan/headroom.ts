@@ -20,7 +20,7 @@ export function withHeadroom(desired: Desired, vm: ObservedVm, rules: VmRules, e
   const needed = rules.forHeadroom?.(declared, vm) ?? {};
   const undeclared = Object.keys(needed).filter((key) => !(key in declared));
   const implied = Object.fromEntries(undeclared.map((key) => [key, ARGUMENTS]));
-  if (maxCores === earlier?.maxCores) implied.maxCores = ["cores"];
+  if (maxCores && maxCores === earlier?.maxCores) implied.maxCores = ["cores"];
   return { ...desired, settings: { ...declared, ...needed }, implied };
 }
 

@@ -63,9 +63,21 @@ test("headroom that can't boot is taken off again, with its NUMA cell", lib, asy
   assert.doesNotMatch(await storedXml(), /<maxMemory|<numa|current='|memoryLimit/);
 });
 
+test("maxMemory takes the place of a balloon", lib, async (t) => {
+  const { program } = await idleVm(t, { memory: "256MiB", libvirt: { type: "qemu", maxMemory: "768MiB" } });
+  await program.up();
+  await program.edit("web", { maxMemory: "512MiB", libvirt: { type: "qemu" } }).up();
+  assert.equal(await live(), "1 cores, 256 MiB");
+  assert.match((await program.edit("web", { memory: "384MiB" }).up()).messages, /^will change live/);
+  assert.equal(await live(), "1 cores, 384 MiB");
+});
+
 test("sizes that a guest can't bring online, and two maximums for one thing, are refused", lib, async (t) => {
   const { program } = await idleVm(t, { ...headroom, memory: "300MiB" });
   assert.match(await program.refusal(), /memory: .*Set it to 256MiB or 384MiB/);
   program.edit("web", { memory: "256MiB", libvirt: { type: "qemu", maxCores: 2 } });
   assert.match(await program.refusal(), /libvirt.maxCores: can't be combined with maxCores/);
+  await program.edit("web", { maxMemory: "896GiB", libvirt: { type: "qemu", machine: "q35" } }).up();
+  assert.equal(await stateOf(), "running");
+  assert.match(await program.edit("web", { maxMemory: "1TiB" }).refusal(), /maxMemory: must be at most 896GiB/);
 });

@@ -57,7 +57,27 @@ test("what Proxmox would round, or could not start, is refused in preview", asyn
   assert.match(await program.edit("web", { memory: "1GiB", maxCores: 4096 }).refusal(), /maxCores: 4096 is more than/);
   program.edit("web", { maxCores: 7, proxmox: { sockets: 2 } });
   assert.match(await program.refusal(), /maxCores: 7 cores can't be spread over 2 sockets/);
+  program.edit("web", { maxCores: 8, proxmox: { config: { numa0: "cpus=0-7,memory=1024" } } });
+  assert.match(await program.refusal(), /can't start a VM that has numa0/);
   assert.deepEqual(writes(), []);
+});
+
+test("a maximum that someone has staged by hand makes a rise a restart", async (t) => {
+  const { sim, program, deploy } = await setUp(t);
+  const vm = await deploy(headroom);
+  await sim.api("PUT", `/nodes/${vm.node}/qemu/${vm.vmid}/config`, { cores: 3 });
+  assert.match((await program.edit("web", { cores: 4 }).up()).messages, /^will restart/);
+  assert.deepEqual([vm.running?.vcpus, vm.running?.cores, vm.pending], ["4", "8", {}]);
+});
+
+test("headroom works though the proxmox block is ignored", async (t) => {
+  const { sim, program, hypervisor } = await setUp(t);
+  program.vm("web", { hypervisor, source: sim.template, cores: 2, memory: "1GiB" }, { ignoreChanges: ["proxmox"] });
+  await program.up();
+  await program.edit("web", headroom).up();
+  await program.edit("web", { cores: 3, memory: "2GiB" }).up();
+  const { running, starts } = sim.vm("web");
+  assert.deepEqual([running?.vcpus, running?.memory, starts], ["3", "2048", 2]);
 });
 
 test("a guest that leaves them offline is told to use them, also by the run after a killed one", async (t) => {

@@ -33,8 +33,11 @@ export const rules: VmRules<RuledVm> = {
     return typeof effect === "function" ? effect(change, vm, all) : effect;
   },
 
-  // The table's own entries make the slots and the NUMA cell.
-  forHeadroom: () => ({}),
+  // Slots begin where the installed memory ends, so what a balloon holds back has to go.
+  forHeadroom({ maxMemory, memory }, { stored: { settings } }) {
+    const hasBalloon = Number(settings["libvirt.maxMemory"]) > Number(settings.memory);
+    return maxMemory && hasBalloon ? { "libvirt.maxMemory": memory ?? settings.memory } : {};
+  },
 
   equivalent: (key, declared, observed) => vmSetting(key).equivalent?.(declared, observed) ?? false,
 

@@ -1,4 +1,5 @@
 import type { Problem } from "../../schema/problem";
+import { formatSize, GIB } from "../../schema/scalars";
 import {
   type Change,
   type Effect,
@@ -73,6 +74,9 @@ interface Entry {
   /** It is the user's own XML, which libvirt has to validate. */
   isXml?: true;
 }
+
+/** An emulated CPU addresses 1 TiB, of which the slots' alignment and PCI take some. */
+const MOST_EMULATED = 896 * GIB;
 
 /** The two arguments that say the same. */
 const MAX_CORES = ["libvirt.maxCores", "maxCores"];
@@ -159,7 +163,12 @@ const VM_SETTINGS = {
   maxMemory: {
     read: limitOf,
     effect: STAGED,
-    check: (bytes, { arch }) => bytes !== undefined && arch !== "x86_64" && "needs an x86 host. Leave it out",
+    check(bytes, { arch, type }) {
+      if (bytes !== undefined && arch !== "x86_64") return "needs an x86 host. Leave it out";
+      return (
+        type === "qemu" && Number(bytes) > MOST_EMULATED && `must be at most ${formatSize(MOST_EMULATED)} without KVM`
+      );
+    },
     write: (domain, bytes) => setLimit(domain, bytes === undefined ? undefined : Number(bytes)),
     sizes: "memory",
   },

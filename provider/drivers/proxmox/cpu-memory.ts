@@ -17,6 +17,8 @@ import { type After, asList, asText, hotplugs } from "./setting";
 /** Proxmox keeps no maximum for a VM's memory, and plugs in up to this much. */
 export const MOST_MEMORY = 4096 * GIB;
 
+const NUMA_NODES = Array.from({ length: 8 }, (_, index) => `numa${index}`);
+
 export function topology(config: Config): { sockets: number; max: number; total: number } {
   const sockets = Number(config.sockets ?? 1);
   const max = sockets * Number(config.cores ?? 1);
@@ -51,7 +53,9 @@ export function coresEffect({ from, to }: SettingChange, vm: ObservedVm): Effect
   // State from release 0.1.0 has it under the second name.
   const room = settings.maxCores ?? settings["proxmox.maxCores"];
   if (!hotplugs(vm, "cpu") || room === undefined) return STAGED;
-  return Number(to) > Number(from) && Number(to) <= Number(room) ? LIVE : OFFLINE;
+  // A write goes by the stored maximum, which someone may have staged a change to.
+  const fits = Number(to) <= Number(room) && settings.maxCores === vm.stored.settings.maxCores;
+  return Number(to) > Number(from) && fits ? LIVE : OFFLINE;
 }
 
 /** Proxmox would apply the `vcpus` that comes with it at once. */
@@ -92,6 +96,8 @@ export function memoryProblem(to: Value, after: After): string | undefined {
 export function pluggableMemoryProblem(after: After): string | undefined {
   if (!asList(after("proxmox.hotplug")).includes("memory")) return undefined;
   if (!isOn(asText(after(`${RAW}numa`) ?? false))) return `with memory hot-plug, the VM needs ${RAW}numa: true`;
+  const node = NUMA_NODES.find((key) => after(RAW + key) !== undefined);
+  if (node) return `with memory hot-plug, Proxmox can't start a VM that has ${node}. Remove that, or do without`;
   const wanted = Number(after("memory") ?? 0);
   // The first GiB is fixed. The rest comes in modules, whose size doubles after every 32.
   let [below, above] = [0, GIB];

@@ -195,7 +195,7 @@ const TABLE = {
   "proxmox.firewall.rules": OUTSIDE,
   "proxmox.config.*": (key: string): VmSetting => ({
     ...rawSetting(key, argumentFor(key)),
-    problem: (_to, after) => (key === "numa" ? pluggableMemoryProblem(after) : undefined),
+    problem: (_to, after) => (key.startsWith("numa") ? pluggableMemoryProblem(after) : undefined),
   }),
 } satisfies Record<VmSettingKey<"proxmox", typeof vmOptions>, VmSetting | ((key: string) => VmSetting)>;
 

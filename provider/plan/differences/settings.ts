@@ -33,7 +33,9 @@ export function settingChanges(
   const changes = Object.entries(wanted)
     .map(([key, to]): SettingChange => ({ kind: "setting", key, from: config.settings[key], to }))
     .filter(({ key, from, to }) => {
-      if (isWithinAny(key, desired.untouched) || isDeepStrictEqual(from, to)) return false;
+      // What an argument takes is managed along with that argument.
+      const isIgnored = isWithinAny(key, desired.untouched) && !desired.implied?.[key];
+      if (isIgnored || isDeepStrictEqual(from, to)) return false;
       if (key === "tags") return !sameTags(tagsOf(vm.stored), (to as string[] | undefined) ?? []);
       // A value goes back exactly as it was, though the newer one may pass for it.
       if (isDeepStrictEqual(record.pendingUpdate?.settings[key], to)) return true;

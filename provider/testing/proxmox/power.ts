@@ -96,6 +96,8 @@ export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeNam
 function checkPluggableMemory(config: Values): void {
   const memory = memoryMib(config);
   if (config.numa !== "1") fail("NUMA needs to be enabled for memory hotplug");
+  if (Object.keys(config).some((key) => /^numa\d$/.test(key)))
+    fail("cannot enable memory hotplugging with custom NUMA topology");
   if (memory < 1024) fail("minimum memory must be 1024MB");
   const { total, last } = memoryModules(memory);
   if (total !== memory) fail(`memory size (${memory}) must be aligned to ${last} for hotplugging`);
