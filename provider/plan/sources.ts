@@ -83,8 +83,9 @@ export function sourcesIn({
 }
 
 /** What a diff says of a boot disk that someone has put in the place of ours. */
-export function bootDiskNotes({ source }: Desired, record: OwnerRecord, { stored }: ObservedVm): string[] {
-  const isReplaced = source && findDisk(stored, record, "boot") && !findProvenDisk(stored, record, "boot");
+export function bootDiskNotes({ source, untouched }: Desired, record: OwnerRecord, { stored }: ObservedVm): string[] {
+  const hasSource = source ?? untouched.includes("source");
+  const isReplaced = hasSource && findDisk(stored, record, "boot") && !findProvenDisk(stored, record, "boot");
   return isReplaced ? ["its boot disk has been replaced by hand, so it may not hold source. It is left as it is."] : [];
 }
 

@@ -1,6 +1,16 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
-import { appendFileSync, copyFileSync, existsSync, readdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  copyFileSync,
+  existsSync,
+  readdirSync,
+  realpathSync,
+  rmSync,
+  statfsSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import path from "node:path";
 import { createPool, define, lab, restartDaemon, virsh } from "../../lab/libvirt";
 import { libvirtSite } from "../../sites/libvirt";
@@ -29,13 +39,18 @@ const disksIn = (xml: string) => drivesIn(xml).filter(({ isDisk }) => isDisk);
 const withoutChains = (xml: string) => xml.replace(/^( *)<backingStore [^]*?^\1<\/backingStore>/gm, "");
 
 const BIOS = "/usr/share/seabios/bios-256k.bin";
+const OVMF = "/usr/share/OVMF";
 let quickStarts: Promise<void> | undefined;
 
 /** Takes out of each start, for as long as the lab lasts, the two things that cost most and that no history looks at. */
 async function makeStartsQuick() {
-  const rom = path.join(lab.dir, "bios");
-  writeFileSync(rom, tinyBios());
-  run("mount", "--bind", rom, BIOS);
+  // UEFI's firmware is replaced too, or such a guest would never let go of a device.
+  const uefi = readdirSync(OVMF).flatMap((name) => (name.includes("CODE") ? realpathSync(path.join(OVMF, name)) : []));
+  for (const firmware of new Set([BIOS, ...uefi])) {
+    const [rom, code] = [path.join(lab.dir, path.basename(firmware)), tinyBios()];
+    writeFileSync(rom, Buffer.concat([Buffer.alloc(statSync(firmware).size - code.length), code]));
+    run("mount", "--bind", rom, firmware);
+  }
   // libvirt then asks QEMU for the CPU's features in two calls, and not in hundreds.
   appendFileSync(path.join(lab.dir, "etc/qemu.conf"), 'capability_filters = ["cpu-unavailable-features"]\n');
   await restartDaemon();
