@@ -82,11 +82,18 @@ export function sourcesIn({
   return [...new Set(keys.flatMap((key) => key ?? []))];
 }
 
-/** What a diff says of a boot disk that someone has put in the place of ours. */
-export function bootDiskNotes({ source, untouched }: Desired, record: OwnerRecord, { stored }: ObservedVm): string[] {
-  const hasSource = source ?? untouched.includes("source");
-  const isReplaced = hasSource && findDisk(stored, record, "boot") && !findProvenDisk(stored, record, "boot");
-  return isReplaced ? ["its boot disk has been replaced by hand, so it may not hold source. It is left as it is."] : [];
+/** What a diff says of a boot disk that someone has taken away, or put in the place of ours. */
+export function bootDiskNotes(
+  { source, disks, untouched }: Desired,
+  record: OwnerRecord,
+  { stored }: ObservedVm,
+): string[] {
+  if (!(source ?? untouched.includes("source")) || findProvenDisk(stored, record, "boot")) return [];
+  if (findDisk(stored, record, "boot"))
+    return ["its boot disk has been replaced by hand, so it may not hold source. It is left as it is."];
+  // One that is declared under its key is attached again.
+  const isGone = record.disks.boot?.id && !disks.boot && !record.pendingUpdate?.swaps.length;
+  return isGone ? ["its boot disk has been removed by hand. Put it back, or replace the VM."] : [];
 }
 
 /** What people call the source that a key stands for. */

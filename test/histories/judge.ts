@@ -156,8 +156,8 @@ export class Judge {
     if (roles.some((role) => count(roles, role) > Math.max(1, count(had, role))))
       throw fault("with a duplicate disk", `has ${roles.join(", ")}`);
     const { content } = now.disks.find((disk) => this.roleOf(disk) === "boot") ?? {};
-    // Nothing on the hypervisor says what a disk holds that the neighbour has put in, and the preview owns up to that.
-    if (preview.saidOf[name]?.some((text) => text.includes("boot disk has been replaced by hand"))) return;
+    // Nothing on the hypervisor says what a disk holds that the neighbour has put in or disowned, and the preview owns up to that.
+    if (preview.saidOf[name]?.some((text) => /boot disk has been (replaced|removed) by hand/.test(text))) return;
     if (wish.image && (!content || (!keepsBoot(wish) && content !== wishes.images[wish.image].content)))
       throw fault("on the wrong image", `boots ${content ?? "no whole image"}`);
   }

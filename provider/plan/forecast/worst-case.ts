@@ -20,6 +20,8 @@ export function worstCase(
     : desired.onSeedChange;
   const hasNewSeed = desired.seed && desired.seed.digest !== plan.record.seed;
   const sourceMatters = desired.onSourceChange !== "ignore" || (hasNewSeed && onChange === "reimage");
+  // A fresh boot disk always gets the declared seed.
+  const seedMatters = onChange !== "ignore" || plan.differences.some(({ change }) => change.kind === "reimage");
   // A source fills a disk once, when it is made.
   const filled = Object.entries(plan.record.disks).flatMap(([key, { id }]) =>
     id && !plan.differences.some(({ change }) => change.kind === "disk" && change.key === key && !change.from)
@@ -31,7 +33,7 @@ export function worstCase(
       !isWithinAny(path, [...POLICY_ARGUMENTS, powerArgument]) &&
       (sourceMatters || !isWithin(path, "source")) &&
       !filled.includes(path) &&
-      (onChange !== "ignore" || !isOnlyInSeed(path)),
+      (seedMatters || !isOnlyInSeed(path)),
   );
   const reimaging = onVm.filter((path) => isWithin(path, "source") || (affectsSeed(path) && onChange === "reimage"));
   const erases = overlaps("deleteDisks", unknown) || (unknown.includes("disks") && desired.deleteDisks.length > 0);
