@@ -109,7 +109,13 @@ function withoutSwaps(record: OwnerRecord, dropped: (swap: OpenSwap) => boolean)
   const disk = swaps.filter(dropped).find(({ part }) => part === "boot")?.disk;
   // The old boot disk may come back under a new id.
   const disks = disk ? { ...record.disks, boot: { ...placeOf(disk), id: undefined } } : record.disks;
-  const kept = withPending({ ...record, disks }, { swaps: swaps.filter((swap) => !dropped(swap)) });
+  // A snapshot may keep the disk that was swapped in, which then still needs its image.
+  const formerSources = [
+    ...(record.formerSources ?? []),
+    ...swaps.filter(dropped).flatMap((swap) => swap.source?.key ?? []),
+  ];
+  const sourced = record.source && record.snapshots ? withSource({ ...record, formerSources }, record.source) : record;
+  const kept = withPending({ ...sourced, disks }, { swaps: swaps.filter((swap) => !dropped(swap)) });
   return withTrash(
     kept,
     swaps.filter(dropped).map((swap) => leftoverOf(swap)),

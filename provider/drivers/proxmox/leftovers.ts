@@ -1,31 +1,27 @@
 // What finished changes leave behind: detached disks and replaced seeds.
-import { MIB } from "../../schema/scalars";
-import type { Leftover } from "../model";
+import { type Leftover, volumeOf } from "../model";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { DRIVE_KEY, isOn, keyOf, ownerOf, storageOf, VOLUME_KEY } from "./config";
-import { cancelDelivery, eraseNotedVolume, stagingSlotFor } from "./delivery";
+import { cancelDelivery, eraseNotedVolume, hasSize, notedVolume, stagingSlotFor } from "./delivery";
 import { Editor } from "./editor";
-import { sizeOf } from "./files";
 import type { ProxmoxVm } from "./observe";
 import { VOLUMES } from "./replies";
 import { removeUnusedSeeds, seedsOf } from "./seeds";
 import { usersOfVolumes } from "./usage";
 
-/** A storage rounds a size up by less than this. */
-const ROUNDING = 64 * MIB;
-
 /** The disk volumes that a leftover names, and that are in no drive. */
-function disksOf({ current, stored, notes }: Editor, leftover: Leftover): string[] {
+function disksOf(editor: Editor, leftover: Leftover): string[] {
+  const { current, stored } = editor;
   if ("swap" in leftover && leftover.swap.part === "seed") return [];
-  const named = "disk" in leftover ? [leftover.disk.volume] : [leftover.swap.previous, notes.toErase];
+  const undone = "swap" in leftover && !leftover.swap.accepted ? notedVolume(editor).volume : undefined;
+  const named = [volumeOf(leftover), undone];
   const isAttached = (volume: string): boolean => [current, stored].some((config) => keyOf(config, volume, DRIVE_KEY));
   return named.filter((volume) => volume !== undefined).filter((volume) => !isAttached(volume));
 }
 
-/** The volumes that erasing these would remove. The name of one that was erased by hand may be another disk's now. */
+/** The volumes that erasing these would remove. */
 export async function provenDisksOf(editor: Editor, leftovers: Leftover[]): Promise<string[]> {
-  const { cluster, vm } = editor;
   const proven: string[] = [];
   for (const leftover of leftovers) {
     const known =
@@ -33,9 +29,8 @@ export async function provenDisksOf(editor: Editor, leftovers: Leftover[]): Prom
         ? leftover.disk
         : { volume: leftover.swap.previous, size: leftover.swap.previousSize ?? leftover.swap.disk?.size ?? 0 };
     for (const volume of disksOf(editor, leftover)) {
-      const expected = volume === known.volume && ownerOf(volume) === vm.vmId ? known.size : 0;
-      const found = expected ? await sizeOf(cluster, vm.node, volume) : undefined;
-      if (found === undefined || Math.abs(found - expected) < ROUNDING) proven.push(volume);
+      const { size } = volume === known.volume ? known : notedVolume(editor);
+      if (await hasSize(editor, volume, size)) proven.push(volume);
     }
   }
   return proven;

@@ -90,5 +90,7 @@ export async function withLossesOn(
   const existing = desired.snapshot?.existing ?? (vms ? await lookAtSnapshots(vms, vm) : []);
   const pruned = plan.steps.flatMap((step) => (step.do === "prune" ? step.snapshots : []));
   const staying = existing.filter(({ name }) => !pruned.includes(name));
-  return withLosses(forecast, { vm, record: plan.record, isResumed: record.pendingUpdate !== undefined }, staying);
+  // An earlier run may have got past the point where it shows that a snapshot has the disk.
+  const isCertain = vms !== undefined && !record.pendingUpdate;
+  return withLosses(forecast, { vm, record: plan.record, isCertain }, staying);
 }

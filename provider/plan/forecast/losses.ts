@@ -23,7 +23,7 @@ export function listSnapshots(names: string[]): string {
 /** Adds what each erasure takes with it: the disk's size, and the snapshots that have it. */
 export function withLosses(
   forecast: Forecast,
-  { vm, record, isResumed }: { vm: ObservedVm; record: OwnerRecord; isResumed: boolean },
+  { vm, record, isCertain }: { vm: ObservedVm; record: OwnerRecord; isCertain: boolean },
   existing: { name: string; volumes: string[] }[],
 ): Forecast {
   const notes = new Set(forecast.notes);
@@ -36,8 +36,7 @@ export function withLosses(
     if (snapshots.length > 0) notes.add(`${subject} stays in ${listSnapshots(snapshots)}.`);
     else if (key === "boot") notes.add(`${subject} ${forecast.snapshot ? "stays in that snapshot" : "is erased"}.`);
     const isKept = snapshots.length > 0 || forecast.snapshot !== undefined;
-    // An earlier run may have got past the point where that shows.
-    return { ...hazard, size: disk.size, snapshots, kept: isKept || (isResumed ? undefined : false) };
+    return { ...hazard, size: disk.size, snapshots, kept: isKept || (isCertain ? false : undefined) };
   });
   return { ...forecast, hazards, notes: [...notes] };
 }
