@@ -52,7 +52,9 @@ export function contractSuite(title: string, open: () => Promise<Site>, { skip, 
 
       const seen = site.calls().length;
       const { messages } = await program.edit("web", { cores: 2 }).preview();
-      assert.equal(messages, "will restart: cores 1 -> 2 needs the VM off. Ends running.");
+      const advice = " With headroom in maxCores, the next rise needs no restart.";
+      const hasHeadroom = ["proxmox", "libvirt"].includes(site.platform);
+      assert.equal(messages, `will restart: cores 1 -> 2 needs the VM off. Ends running.${hasHeadroom ? advice : ""}`);
       const writes = site
         .calls()
         .slice(seen)

@@ -10,8 +10,8 @@ import { newRecord } from "../../provider/record/record";
 import { perform, rulesOf, type When } from "./model";
 
 // The model keeps no record on its VM.
-const plan = (situation: Situation) => {
-  const planned = planUpdate(situation, { now: 0 });
+const plan = (situation: Situation, done: string[] = []) => {
+  const planned = planUpdate(situation, { now: 0, done: new Set(done.filter((step) => step === "bringOnline")) });
   return { ...planned, steps: planned.steps.filter((step) => step.do !== "writeRecord") };
 };
 
@@ -93,7 +93,7 @@ function carryOut(first: Situation) {
   let { vm, record } = first;
   const done: string[] = [];
   while (done.length < 30) {
-    const next = plan({ ...first, vm, record });
+    const next = plan({ ...first, vm, record }, done);
     assert.deepEqual(next.problems, []);
     record = next.record;
     const step = next.steps.find((each) => !["prepare", "checkStop"].includes(each.do));

@@ -47,7 +47,9 @@ export function reference(all: Export[]): Promise<string> {
       .flatMap(({ name, doc, signature }) => {
         const entry = /\w+Info/.exec(signature!)?.[0];
         const result = entry ? [`\`${name}Output()\` takes the same. Each entry has:`, list(named(entry), "")] : [];
-        return [`## ${name}()`, doc, list(named(/\w+Args/.exec(signature!)![0])), ...result];
+        // The arguments of `validateResource` are Pulumi's own type.
+        const args = all.filter((each) => each.name === /\w+Args/.exec(signature!)?.[0]);
+        return [`## ${name}()`, doc, ...args.map((each) => list(each)), ...result];
       }),
     "## Nested types",
   ];

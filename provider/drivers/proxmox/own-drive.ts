@@ -15,7 +15,7 @@ export function hasOwnDrive(config: Config): boolean {
 
 /** The API doesn't give out the drive's password, so a seed of ours couldn't carry a template's login over. */
 export function usesOwnDrive(
-  { instanceId: _id, rerun: _rerun, hostname, nics, ...declared }: Seed,
+  { instanceId: _id, rerun: _rerun, hasHeadroom: _headroom, hostname, nics, ...declared }: Seed,
   config: Config,
 ): boolean {
   if (declared.via) return declared.via === "platform";
