@@ -1,13 +1,18 @@
 // Previews with no change against a hypervisor that is far away, each against the same with no latency.
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
+import path from "node:path";
+import { tinyBios } from "../test/histories/worlds/libvirt-guest";
 import { createPool, lab } from "../test/lab/libvirt";
 import { IMAGE } from "../test/sites/site";
 import { createStack } from "../test/support/stack";
+import { command } from "../tools/command";
 import { removeDomains } from "./lab";
 import { type Bench, printRatio, time } from "./measure";
 import { fleet, NO_CHANGE, QUICK_SET_UP, simulatedProxmox } from "./stacks";
 
+const BIOS = "/usr/share/seabios/bios-256k.bin";
 const LATENCY = 50;
 const [OURS, OTHERS, OVER_SSH] = [60, 300, 100];
 
@@ -51,8 +56,12 @@ async function distantSshd(bench: Bench) {
   return Object.assign(link, { port: (server.address() as AddressInfo).port });
 }
 
-/** Their guests have nothing to boot. */
+/** A hundred emulated guests would take both cores, so these get a BIOS that only idles. */
 async function overSsh(bench: Bench): Promise<void> {
+  const rom = path.join(lab.dir, "bios");
+  writeFileSync(rom, tinyBios());
+  await command("mount", ["--bind", rom, BIOS]);
+  bench.after(() => command("umount", ["--lazy", BIOS]));
   const link = await distantSshd(bench);
   const { privateKey, hostKey } = lab.ssh;
   const connection = { uri: lab.ssh.uri.replace(`:${lab.ssh.port}`, `:${link.port}`), ssh: { privateKey, hostKey } };

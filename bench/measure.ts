@@ -42,7 +42,7 @@ export function duration(ms: number): string {
 }
 
 export function print(work: string, result: string, target: string, met: boolean): void {
-  console.log(`${met ? "met   " : "MISSED"}  ${work.padEnd(64)}${result} (target: ${target})`);
+  console.log(`${met ? "met   " : "MISSED"}  ${work.padEnd(71)} ${result} (target: ${target})`);
 }
 
 export function printRatio(work: string, ours: number, baseline: number, atMost: number): void {
