@@ -22,7 +22,7 @@ export async function eraseUnneeded(
         `kept ${describe(leftover)} for ${users.join(", ")}. The first \`pulumi up\` after that has gone erases it.`,
       );
   }
-  if (unneeded.length > 0) await vms.erase(vm, unneeded);
+  if (unneeded.length > 0) await vms.erase(vm, unneeded, reporter);
   return unneeded;
 }
 

@@ -61,7 +61,7 @@ export async function perform(job: Job, tracker: Tracker, step: Step): Promise<v
     }
     case "destroy":
       reporter.progress("deleting");
-      if (step.leftovers.length > 0) await vms.erase(vm, step.leftovers);
+      if (step.leftovers.length > 0) await vms.erase(vm, step.leftovers, reporter);
       return vms.destroy(vm, step.disks, reporter, step.leftovers);
   }
 }

@@ -227,8 +227,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * Only with `toErase` may it write or wait, as to have a storage list its files anew. A preview never says that.
    */
   usersOf?(vm: Vm, leftover: Leftover, options?: { toErase: boolean }): Promise<string[]>;
-  /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
-  erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
+  /**
+   * Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM.
+   * `reporter` hears of a disk that stays for want of proof.
+   */
+  erase(vm: Vm, leftovers: Leftover[], reporter?: Reporter): Promise<void>;
 
   /**
    * What a running VM would lose by a stop, or what would keep it from starting again, with the remedy. It asks afresh,

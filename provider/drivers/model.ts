@@ -158,6 +158,8 @@ export interface Swap {
   previousSize?: number;
   /** On a leftover: the new side went into service, so only `previous` is left over. */
   accepted?: true;
+  /** On a leftover: `previous` stayed in service or was put back, so only the new side is left over. */
+  undone?: true;
 }
 
 /** With no `to`, the setting goes back to being unset. */

@@ -88,8 +88,11 @@ function withTrash(record: OwnerRecord, leftovers: Leftover[]): OwnerRecord {
   return { ...record, trash: trash.length > 0 ? trash : undefined };
 }
 
-export function leftoverOf({ part, generation, previous, disk }: Swap, accepted?: true): Leftover {
-  return { swap: { part, generation, previous, ...(disk && { previousSize: disk.size }), accepted } };
+export function leftoverOf(
+  { part, generation, previous, disk }: Swap,
+  outcome: Pick<Swap, "accepted" | "undone"> = {},
+): Leftover {
+  return { swap: { part, generation, previous, ...(disk && { previousSize: disk.size }), ...outcome } };
 }
 
 export function withPending(record: OwnerRecord, update: Partial<PendingUpdate>): OwnerRecord {
@@ -118,7 +121,7 @@ function withoutSwaps(record: OwnerRecord, dropped: (swap: OpenSwap) => boolean)
   const kept = withPending({ ...sourced, disks }, { swaps: swaps.filter((swap) => !dropped(swap)) });
   return withTrash(
     kept,
-    swaps.filter(dropped).map((swap) => leftoverOf(swap)),
+    swaps.filter(dropped).map((swap) => leftoverOf(swap, { undone: true })),
   );
 }
 
@@ -131,7 +134,7 @@ export function withoutIdleSwaps(situation: Situation): OwnerRecord {
 /** The record once a swap stands for good. What it replaced goes to the trash. */
 function withSwapAccepted(record: OwnerRecord, vm: ObservedVm, swap: OpenSwap): OwnerRecord {
   const swaps = record.pendingUpdate?.swaps.filter(({ generation }) => generation !== swap.generation);
-  const accepted = withTrash(withPending(record, { swaps }), [leftoverOf(swap, swap.done)]);
+  const accepted = withTrash(withPending(record, { swaps }), [leftoverOf(swap, { accepted: swap.done })]);
   if (!swap.done) return accepted;
   if (swap.part === "seed") return withSeed(accepted, swap.previous, { name: vm.stored.seed, digest: swap.target });
 

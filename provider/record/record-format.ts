@@ -23,6 +23,7 @@ const swap = z.object({
   disk: storedDisk.optional(),
   previousSize: z.number().optional(),
   accepted: flag,
+  undone: flag,
 });
 
 const leftovers = z.array(z.union([z.object({ disk: storedDisk }), z.object({ swap })]));

@@ -15,7 +15,7 @@ import { settingsIn } from "../setting-table";
 import { printAttachment } from "./attachments";
 import type { Cluster } from "./cluster";
 import { type Config, DRIVE_KEY, isBase, isOn, keyOf, ownerOf, storageOf, volumeIn } from "./config";
-import { deliver, reimage, restoreBootDisk, stagingSlotFor } from "./delivery";
+import { deliver, reimage, stagingSlotFor } from "./delivery";
 import { bootKeys, newDiskId, printBoot, printDisk, printNic, readDisks } from "./devices";
 import { Editor } from "./editor";
 import { HOTPLUG_FAILED, refusal, says } from "./failures";
@@ -27,6 +27,7 @@ import { type ProxmoxVm, readConfigs } from "./observe";
 import { EMPTY_CD, reseed, restoreSeed, writeDrive } from "./seeds";
 import { liftsProtection, writeSettings } from "./settings";
 import { formatForCopy, type ProxmoxSource } from "./sources";
+import { restoreBootDisk } from "./undone-disks";
 
 export async function apply(
   cluster: Cluster,

@@ -1,15 +1,12 @@
-import { MIB } from "../../schema/scalars";
 import type { Reporter } from "../contract";
 import { type Disk, diskAddress, type ReimageChange, type Swap } from "../model";
 import { finishClone, makeClone } from "./allocate";
 import { vmPath } from "./cluster";
-import { DRIVE_KEY, keyOf, ownerOf, parseProperties, UNUSED_KEY, volumeIn } from "./config";
+import { DRIVE_KEY, keyOf, ownerOf, UNUSED_KEY, volumeIn } from "./config";
 import { printDisk, readDisks, SLOTS } from "./devices";
 import { Editor } from "./editor";
 import { refusal } from "./failures";
 import { find, observe } from "./observe";
-import { sizeOf } from "./files";
-import { joinNotes } from "./notes";
 import { type CloneRequest, type ProxmoxSource, routeFor } from "./sources";
 
 /*
@@ -112,11 +109,8 @@ export async function cancelDelivery(editor: Editor, stagingSlot: string): Promi
   await editor.write({ [stagingSlot]: undefined });
 }
 
-/** A storage rounds a size up by less than this. */
-const ROUNDING = 64 * MIB;
-
 /** Proxmox lists a detached volume as unused only if the VM owns it. */
-function isDetached({ current, vm }: Editor, volume: string | undefined): boolean {
+export function isDetached({ current, vm }: Editor, volume: string | undefined): boolean {
   return ownerOf(volume) === vm.vmId ? Boolean(keyOf(current, volume, UNUSED_KEY)) : !keyOf(current, volume, DRIVE_KEY);
 }
 
@@ -137,37 +131,4 @@ export async function reimage(editor: Editor, change: ReimageChange<ProxmoxSourc
   const old = readDisks(editor.current, editor.vm).find((disk) => disk.volume === previous);
   if (!old) throw refusal(`source: the boot disk, ${previous}, was moved or removed during the swap.`);
   await editor.write({ [diskAddress(old)]: printDisk(old, volume) });
-}
-
-export async function restoreBootDisk(editor: Editor, { disk, previous }: Swap): Promise<void> {
-  if (disk && previous && isDetached(editor, previous)) {
-    const key = diskAddress(disk);
-    const made = readDisks(editor.current, editor.vm).find((each) => diskAddress(each) === key);
-    const description = joinNotes({ ...editor.notes, toErase: made && `${made.volume},size=${made.size}` });
-    await editor.write({ [key]: printDisk(disk, previous), description });
-  }
-  await eraseNotedVolume(editor);
-}
-
-/** The volume that the notes say is to be erased. Release 0.1.0 noted no size. */
-export function notedVolume({ notes }: Editor): { volume?: string; size: number } {
-  const { "": volume, size = 0 } = parseProperties(notes.toErase);
-  return { volume: volume || undefined, size: Number(size) };
-}
-
-/** The note stays for as long as a snapshot holds the volume. */
-export async function eraseNotedVolume(editor: Editor): Promise<void> {
-  const { volume, size } = notedVolume(editor);
-  if (!volume) return;
-  if (await hasSize(editor, volume, size)) {
-    await editor.erase(volume);
-    if (keyOf(editor.current, volume, UNUSED_KEY)) return;
-  }
-  await editor.write({ description: joinNotes({ ...editor.notes, toErase: undefined }) });
-}
-
-/** The name of a volume that was erased by hand may be another disk's now. A size of 0 stands for any. */
-export async function hasSize({ cluster, vm }: Editor, volume: string, size: number): Promise<boolean> {
-  const found = size && ownerOf(volume) === vm.vmId ? await sizeOf(cluster, vm.node, volume) : undefined;
-  return found === undefined || Math.abs(found - size) < ROUNDING;
 }

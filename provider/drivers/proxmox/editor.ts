@@ -5,7 +5,16 @@ import type { Reporter } from "../contract";
 import type { VmRef } from "../model";
 import type { Method, Params } from "./api";
 import { type Cluster, type Place, vmPath } from "./cluster";
-import { type Config, keyOf, parseProperties, printProperties, sameMeaning, UNUSED_KEY, VOLUME_KEY } from "./config";
+import {
+  type Config,
+  DRIVE_KEY,
+  keyOf,
+  parseProperties,
+  printProperties,
+  sameMeaning,
+  UNUSED_KEY,
+  VOLUME_KEY,
+} from "./config";
 import { ignoring, LOCK_TIMEOUT, NO_SUCH_VM, says } from "./failures";
 import { type Configs, rawConfigs, observe, type ProxmoxVm, readConfigs, uuidOf } from "./observe";
 import { joinNotes, type Notes, splitNotes } from "./notes";
@@ -43,6 +52,11 @@ export class Editor {
 
   get notes(): Notes {
     return splitNotes(this.stored.description);
+  }
+
+  /** Whether a drive has the volume, or is staged to have it. */
+  isAttached(volume: string): boolean {
+    return [this.current, this.stored].some((config) => keyOf(config, volume, DRIVE_KEY));
   }
 
   async reload(): Promise<void> {

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { Readable } from "node:stream";
 import type { Reporter } from "../contract";
 import { route } from "./api";
-import type { Cluster } from "./cluster";
+import type { Cluster, Place } from "./cluster";
 import { storageOf } from "./config";
 import { ignoring, refusal } from "./failures";
 import { type StorageRow, VOLUME, VOLUMES } from "./replies";
@@ -97,4 +97,17 @@ export async function removeFiles({ tasks }: Cluster, node: string, volumes: str
 export async function sizeOf({ api }: Cluster, node: string, volume: string): Promise<number | undefined> {
   const path = route`/nodes/${node}/storage/${storageOf(volume) ?? ""}/content/${volume}`;
   return (await api.get(path, VOLUME).catch(ignoring(/volume_size_info|not exist|no such|Failed to find/i)))?.size;
+}
+
+/** A VM's disk as its storage lists it. `undefined` if it isn't listed, or if the node has no such storage. */
+export async function listedVolume(
+  cluster: Cluster,
+  { node, vmId }: Place,
+  volume: string,
+): Promise<{ ctime?: number } | undefined> {
+  const storage = (await cluster.storagesOn(node).recent()).find((row) => row.storage === storageOf(volume));
+  if (!storage) return undefined;
+  const path = route`/nodes/${node}/storage/${storage.storage}/content`;
+  const volumes = await cluster.api.get(path, VOLUMES, { content: "images", vmid: vmId });
+  return volumes.find(({ volid }) => volid === volume);
 }

@@ -13,7 +13,7 @@ import { Images } from "./images";
 import { inventoryOf } from "./inventory";
 import { Isos } from "./isos";
 import { erase, usersOf } from "./leftovers";
-import { crowdedNotes } from "./notes";
+import { crowdedNotes } from "./notes-room";
 import { find, list, observe, type ProxmoxVm } from "./observe";
 import { withOutsideSettings } from "./outside-settings";
 import { Power } from "./power";
@@ -65,7 +65,7 @@ function vmDriver(cluster: Cluster): VmDriver<ProxmoxVm, ProxmoxSource> {
     },
     apply: (vm, changes, when, reporter) => apply(cluster, vm, changes, when, reporter),
     usersOf: (vm, leftover) => retryWhileBusy(cluster, () => usersOf(cluster, vm, leftover)),
-    erase: (vm, leftovers) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers)),
+    erase: (vm, leftovers, reporter) => retryWhileBusy(cluster, () => erase(cluster, vm, leftovers, reporter)),
 
     validateStop: (vm, stop) => validateStop(cluster, vm, stop),
     start: (vm, reporter) => power.start(vm, reporter),

@@ -58,7 +58,9 @@ export const STORAGES = z.array(
   }),
 );
 export const STORAGE_PATHS = z.array(z.object({ storage: text, path: optional(text) }));
-export const VOLUMES = z.array(z.object({ volid: text, vmid: optional(number), size: optional(number) }));
+export const VOLUMES = z.array(
+  z.object({ volid: text, vmid: optional(number), size: optional(number), ctime: optional(number) }),
+);
 export const VOLUME = z.object({ size: number });
 
 /** `/cluster/resources`. A name there lags, and may be that of an earlier VM with the same id. */

@@ -19,7 +19,7 @@ import { HA, HaEntry } from "./ha-settings";
 import { nodeIn, preferredNodes } from "./ha-nodes";
 import { hostDiskTaken, pciDeviceTaken } from "./host-devices";
 import { migrationObstacle } from "./migration-checks";
-import { crowdedNotes } from "./notes";
+import { crowdedNotes } from "./notes-room";
 import type { ProxmoxVm } from "./observe";
 import { missingPrivileges, writersPrivileges } from "./privileges";
 import { CHECKED_UP_TO, rawProblem } from "./raw-checks";
