@@ -77,6 +77,18 @@ test("an erasure that a snapshot was to make good is not approved without one", 
   assert.match(await refusal(env), /Not approved: delete disk \(disks.logs .*with no snapshot to keep the disk/);
 });
 
+test("a diff that could not ask the hypervisor doesn't claim that no snapshot keeps a disk", async (t) => {
+  const { site, program, approve } = await settled(t);
+  const vm = site.sim.vm("web");
+  const { identity } = vm.volumes.scsi2!;
+  vm.takeSnapshot("monday");
+  program.edit("web", { disks: { data: { size: "1GiB" } }, deleteDisks: ["logs"] });
+  const env = await approve();
+  await program.preview({ env: { ...env, STEADYVM_OFFLINE: "1" } });
+  await program.up({ env });
+  assert.deepEqual([vm.volumes.scsi2, vm.volumes.unused0?.identity], [undefined, identity]);
+});
+
 test("an unknown value is approved at its worst, and doing less is fine", async (t) => {
   const { site, program, approve } = await settled(t);
   program.edit("web", { nics: UNKNOWN, cores: UNKNOWN });

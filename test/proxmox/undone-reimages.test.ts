@@ -1,13 +1,14 @@
 // The disk of a reimage that was undone, while a snapshot keeps it from being erased.
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
-import { setUp, strays } from "./setup";
+import { IMAGE, OTHER_IMAGE } from "../sites/site";
+import { names, setUp, strays } from "./setup";
 
-async function lived(t: TestContext) {
+async function lived(t: TestContext, args = {}) {
   const scene = await setUp(t, { virtual: true });
   const { sim, program } = scene;
   sim.addVm({ name: "next", template: true });
-  const vm = await scene.deploy();
+  const vm = await scene.deploy(args);
   const write = (params: Record<string, string>) => sim.api("POST", `/nodes/pve1/qemu/${vm.vmid}/config`, params);
   const exists = ({ identity }: { identity: string }) => sim.volumes().some((each) => each.identity === identity);
 
@@ -146,4 +147,32 @@ test("the marks of undone reimages count against the room in the notes", async (
   fill(8190 - Number(/Shorten them there by (\d+)/.exec(refusal)![1]));
   await undoUnder("friday");
   assert.equal(vm.volumes.scsi0?.content, "os:template");
+});
+
+test("a restore doesn't forget the disk of an undone reimage", async (t) => {
+  const { sim, program, hypervisor, vm, undoUnder } = await lived(t, { snapshot: {} });
+  await undoUnder("monday");
+  await program.restore(hypervisor, "web", "steadyvm-1");
+  vm.deleteSnapshot("monday");
+  await program.up();
+  assert.deepEqual(strays(sim), []);
+});
+
+test("a dropped image stays for the disk of an undone reimage, and goes with it", async (t) => {
+  const storages = [{ name: "files", type: "dir" as const, content: ["images", "import"] }];
+  const { sim, program, hypervisor } = await setUp(t, { storages, template: false, virtual: true });
+  const source = program.image("old", { hypervisor, path: IMAGE });
+  const next = program.image("next", { hypervisor, path: OTHER_IMAGE });
+  program.vm("web", { hypervisor, source, cores: 1, memory: "1GiB", snapshot: {} });
+  await program.up();
+  const [vm, image] = [sim.vm("web"), program.outputs("next").name];
+  sim.faults.before({ path: "/status/start" }, () => vm.takeSnapshot("monday"));
+  vm.failNextStart();
+  await program.edit("web", { source: next }).up({ expectFailure: true });
+
+  await program.edit("web", { source }).remove("next").up();
+  assert.ok(names(sim).includes(image));
+  vm.deleteSnapshot("monday");
+  await program.up();
+  assert.deepEqual([names(sim).includes(image), strays(sim)], [false, []]);
 });
