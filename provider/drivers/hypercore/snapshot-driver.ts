@@ -10,6 +10,7 @@ import { isoFor } from "./cdroms";
 import { dataDisks, diskAt, diskWithId, idOf, nameStandingFor, toDisk } from "./devices";
 import { Disks } from "./disks";
 import { Hardware } from "./hardware";
+import { memoryProblem } from "./memory";
 import type { Vm } from "./observe";
 import { settingEffect } from "./settings";
 import type { Site } from "./site";
@@ -57,7 +58,7 @@ export class Snapshots implements SnapshotDriver<Vm> {
   }
 
   async validateRestore(vm: Vm, name: string, ours: Disk[]): Promise<string | undefined> {
-    const { attachments = [], disks } = await this.configIn(vm, await this.named(vm, name));
+    const { attachments = [], disks, settings } = await this.configIn(vm, await this.named(vm, name));
     const strangers = vm.stored.disks.filter(({ id }) => ![...ours, ...disks].some((disk) => disk.id === id));
     const taken = strangers.map(diskAddress).find((address) => disks.map(diskAddress).includes(address));
     if (taken) return `The snapshot needs ${taken}, where someone has put another disk. Move or delete that first`;
@@ -69,7 +70,8 @@ export class Snapshots implements SnapshotDriver<Vm> {
       if (!isThere)
         return `The snapshot needs the ISO ${JSON.stringify(cd.settings.source)}, which is gone. Upload it again`;
     }
-    return undefined;
+    const lack = await memoryProblem(this.site, vm, settings);
+    return lack && `The snapshot ${lack}. Free some, or stop the VM first to have it restored and left off`;
   }
 
   async restore(vm: Vm, name: string): Promise<void> {
