@@ -79,3 +79,27 @@ test("an empty drive and a disk of the host are on no storage, and keep no VM fr
   await program.edit("web", { cores: 2 }).up();
   assert.equal(vm.running?.cores, "2");
 });
+
+test("a VM isn't stopped for a restore to a snapshot that could not start", async (t) => {
+  const { sim, program, hypervisor, vm } = await running(t, { snapshot: { before: "restart" } });
+  const hook = "local:snippets/hook.sh";
+  vm.edit({ hookscript: hook });
+  sim.addFile(hook, Buffer.from("#"));
+  await program.edit("web", { cores: 2 }).up();
+  vm.edit({ hookscript: null });
+  await sim.api("DELETE", `/nodes/pve1/storage/local/content/${encodeURIComponent(hook)}`);
+  const { error } = await program.restore(hypervisor, "web", "steadyvm-1", { expectFailure: true });
+  assert.match(error, /not stopped: local:snippets\/hook.sh is missing/);
+  assert.deepEqual([vm.power, vm.stops], ["running", 1]);
+});
+
+test("a protected VM whose new drive stops the boot is said to be off, and runs once protection is lifted", async (t) => {
+  const { sim, program, vm } = await running(t, { proxmox: { protection: true } });
+  sim.faults.before({ path: "/status/start" }, () => sim.api("PUT", "/storage/second", { disable: 1 }));
+  const disks = { data: { size: "1GiB", bus: "sata", storage: "second" } };
+  const { error } = await program.edit("web", { disks }).up({ expectFailure: true });
+  assert.match(error, /THE VM IS STOPPED.*This could not be undone: disks.data/);
+  assert.deepEqual([vm.power, vm.config.protection], ["stopped", "1"]);
+  await program.edit("web", { disks: {}, proxmox: { protection: false } }).up();
+  assert.deepEqual([vm.power, vm.config.sata0], ["running", undefined]);
+});

@@ -277,7 +277,7 @@ export function writeSettings(settings: Settings, config: Config): Config {
   return edits;
 }
 
-export function valuesAfter({ stored }: ObservedVm, all: Change[]): After {
+export function valuesAfter({ stored }: Pick<ObservedVm, "stored">, all: Change[]): After {
   const changed = settingsIn(all);
   return (name) => (name in changed ? changed : stored.settings)[name];
 }

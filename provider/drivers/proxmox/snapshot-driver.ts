@@ -11,7 +11,7 @@ import { readDisks } from "./devices";
 import { Editor } from "./editor";
 import { ignoring } from "./failures";
 import { noteFirmwareLeaving } from "./firmware";
-import { modelOf, type ProxmoxVm, rawConfigs } from "./observe";
+import type { ProxmoxVm } from "./observe";
 import { writersPrivileges } from "./privileges";
 import { FEATURE } from "./replies";
 import { readSnapshots } from "./snapshots";
@@ -70,10 +70,8 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
       cluster.storagesOn(vm.node).recent(),
     ]);
     const { config = {}, snaptime = 0 } = all.find((each) => each.name === name) ?? {};
-    const then = { ...vm, stored: modelOf(config, vm) };
-    rawConfigs.set(then, { stored: config, current: config, digest: vm.digest });
     const obstacle =
-      vm.power === "stopped" ? undefined : await validateStop(cluster, then, { restarts: true, changes: [] });
+      vm.power === "stopped" ? undefined : await validateStop(cluster, vm, { restarts: true, changes: [] }, config);
     if (obstacle) return obstacle.replace(/\.$/, "");
 
     const onZfs = volumesIn(config, vm).filter((volume) =>

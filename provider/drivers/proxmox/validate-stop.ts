@@ -1,12 +1,12 @@
 import type { Stop } from "../contract";
-import { type Attachment, type Change, diskAddress, isAttachmentChange, isSwap, pathOf } from "../model";
+import { type Attachment, type Change, diskAddress, isAttachmentChange, isSwap, pathOf, type VmConfig } from "../model";
 import { settingsIn } from "../setting-table";
 import { route } from "./api";
 import type { Cluster } from "./cluster";
 import { type Config, keysLike, parseProperties, storageOf, UNUSED_KEY, VOLUME_KEY, volumeIn } from "./config";
 import { isCloudInitDrive, seedKey } from "./devices";
 import { says } from "./failures";
-import { type ProxmoxVm, rawConfigs, readConfigs } from "./observe";
+import { modelOf, type ProxmoxVm, rawConfigs, readConfigs } from "./observe";
 import { hasOwnDrive } from "./own-drive";
 import { writersPrivileges } from "./privileges";
 import { ANYTHING } from "./replies";
@@ -22,7 +22,13 @@ const FILE_STORAGES = ["dir", "nfs", "cifs", "cephfs"];
 const NO_SUCH_FILE = /volume_size_info on .* failed - no format/;
 const NO_SUCH_BLOCK_VOLUME = /Failed to find logical volume|dataset does not exist/;
 
-export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop): Promise<string | undefined> {
+/** `config` is what it is to start from, if that is not what is stored: a snapshot's. */
+export async function validateStop(
+  cluster: Cluster,
+  vm: ProxmoxVm,
+  stop: Stop,
+  config?: Config,
+): Promise<string | undefined> {
   const path = `/vms/${vm.vmId}`;
   if ((await writersPrivileges(cluster)) && !(await cluster.may(path, "VM.PowerMgmt")))
     return `Stopping it takes VM.PowerMgmt on ${path}, which this login lacks. Grant it.`;
@@ -31,36 +37,37 @@ export async function validateStop(cluster: Cluster, vm: ProxmoxVm, stop: Stop):
     (change) => (change.kind === "setting" && configKeyOf(change.key)) || pathOf(change),
   );
   if (!stop.restarts) return undefined;
-  const { stored } = rawConfigs.get(vm) ?? (await readConfigs(cluster, vm));
+  const stored = config ?? (rawConfigs.get(vm) ?? (await readConfigs(cluster, vm))).stored;
+  const model = modelOf(stored, vm);
   const node = String(settingsIn(stop.changes).node ?? vm.node);
-  const after = valuesAfter(vm, stop.changes);
+  const after = valuesAfter({ stored: model }, stop.changes);
   // A move has checks of its own for networks and storages.
   const stays = node === vm.node;
   const problems = await Promise.all([
     changed.includes("machine") ? undefined : machineProblem(cluster, node, stored.machine ?? ""),
     coresProblem(cluster, node, Math.max(Number(after("cores")), Number(after("maxCores") ?? 0))),
-    ...(stays ? keptBridges(vm, stop.changes) : []).map((bridge) => missingBridge(cluster, node, bridge)),
+    ...(stays ? keptBridges(model, stop.changes) : []).map((bridge) => missingBridge(cluster, node, bridge)),
     ...(stays ? keptVolumes(stored, stop.changes) : []).map((volume) => missingVolume(cluster, vm, volume)),
-    ...(stays ? keptHostDevices(vm, stop.changes) : []).map((device) => hostDeviceProblem(cluster, node, device)),
+    ...(stays ? keptHostDevices(model, stop.changes) : []).map((device) => hostDeviceProblem(cluster, node, device)),
   ]);
   const problem = problems.find(Boolean);
   return problem && `It could not start again, so it is not stopped: ${problem}.`;
 }
 
-function keptBridges({ stored }: ProxmoxVm, changes: Change[]): string[] {
+function keptBridges({ nics }: VmConfig, changes: Change[]): string[] {
   const leaving = changes
     .filter((change) => change.kind === "nic")
     .filter(({ from, to }) => from?.settings.network !== to?.settings.network)
     .map(({ from }) => from?.mac);
-  const kept = stored.nics.filter(({ mac, settings }) => settings.network && !leaving.includes(mac));
+  const kept = nics.filter(({ mac, settings }) => settings.network && !leaving.includes(mac));
   return [...new Set(kept.map(({ settings }) => String(settings.network)))];
 }
 
-function keptHostDevices({ stored }: ProxmoxVm, changes: Change[]): Attachment[] {
+function keptHostDevices({ attachments = [] }: VmConfig, changes: Change[]): Attachment[] {
   const edited = changes.map((change) =>
     isAttachmentChange(change) ? change.from?.place : change.kind === "setting" && configKeyOf(change.key),
   );
-  return (stored.attachments ?? []).filter(({ kind, place }) => kind !== "cdrom" && !edited.includes(place));
+  return attachments.filter(({ kind, place }) => kind !== "cdrom" && !edited.includes(place));
 }
 
 async function missingBridge(cluster: Cluster, node: string, bridge: string): Promise<string | undefined> {
