@@ -1,12 +1,19 @@
 // Proxmox's own cloud-init drive, which it builds from config keys at each cold start.
 
 import type { Seed, SeedNic } from "../../cloud-init/seed";
+import { cloudInitBlock } from "../../schema/cloud-init";
+import { namesIn } from "../../schema/declare";
 import { asJson } from "../../schema/paths";
 import { type Config, keysLike, parseProperties, printProperties, volumeIn } from "./config";
 import { isCloudInitDrive, readNics, seedKey } from "./devices";
 
 const ADDRESS_KEY = /^ipconfig\d+$/;
 const OTHER_KEYS = ["ciuser", "cipassword", "sshkeys", "nameserver", "searchdomain"];
+/** What a program can put in a seed beside addresses. Every seed has a host name, and fields that we add ourselves. */
+const CONTENT: (keyof Seed)[] = [
+  ...namesIn(cloudInitBlock.shape).filter((name) => name !== "hostname" && name !== "onChange"),
+  "ignition",
+];
 
 export function hasOwnDrive(config: Config): boolean {
   const key = seedKey(config);
@@ -14,13 +21,10 @@ export function hasOwnDrive(config: Config): boolean {
 }
 
 /** The API doesn't give out the drive's password, so a seed of ours couldn't carry a template's login over. */
-export function usesOwnDrive(
-  { instanceId: _id, rerun: _rerun, hasHeadroom: _headroom, hostname, nics, ...declared }: Seed,
-  config: Config,
-): boolean {
-  if (declared.via) return declared.via === "platform";
+export function usesOwnDrive(seed: Seed, config: Config): boolean {
+  if (seed.via) return seed.via === "platform";
   const addressesAlone =
-    nics.length > 0 && hostname === config.name && Object.values(declared).every((value) => value === undefined);
+    seed.nics.length > 0 && seed.hostname === config.name && CONTENT.every((name) => seed[name] === undefined);
   return hasOwnDrive(config) && !parseProperties(config.cicustom).network && addressesAlone;
 }
 
