@@ -43,7 +43,7 @@ function read(typed: string): Approval {
 
 /** Throws unless the report lists each of these for the resource. With no report asked for, anything goes. */
 export function requireApproval(session: Session, urn: string, costs: Cost[], state: string): void {
-  const typed = session.env.STEADYVM_APPROVED?.trim();
+  const typed = session.approvedReport;
   if (typed === undefined || costs.length === 0) return;
   const { rows, flaw } = approvals.get(session) ?? read(typed);
   approvals.set(session, { rows, flaw });

@@ -76,6 +76,11 @@ export class Session {
     this.schemas = schemasFor(options.platforms);
   }
 
+  /** The file with the report that this run is held to, if it is held to one. */
+  get approvedReport(): string | undefined {
+    return this.env.STEADYVM_APPROVED?.trim();
+  }
+
   /** The schema has made sure that there is one. */
   platformOf(spec: HypervisorSpec): Platform {
     return this.platforms.find(({ name }) => name === spec.platform)!;

@@ -89,6 +89,24 @@ test("a diff that could not ask the hypervisor doesn't claim that no snapshot ke
   assert.deepEqual([vm.volumes.scsi2, vm.volumes.unused0?.identity], [undefined, identity]);
 });
 
+test("the update's own look also finds that the snapshot which was to keep a disk has gone", async (t) => {
+  const { site, program, approve } = await settled(t);
+  const vm = site.sim.vm("web");
+  vm.takeSnapshot("monday");
+  program.edit("web", { disks: { data: { size: "1GiB" } }, deleteDisks: ["logs"] });
+  const [env, before] = [await approve(), vm.volumes.scsi2!.identity];
+  // The diff's last act is to list the snapshots.
+  program.options.wrap = (driver) => {
+    const snapshots = driver.vms.snapshots!;
+    const list = snapshots.list.bind(snapshots);
+    snapshots.list = (seen) => list(seen).finally(() => vm.snapshots.length > 0 && vm.deleteSnapshot("monday"));
+    return driver;
+  };
+  const { error } = await program.up({ env, expectFailure: true });
+  assert.match(error, /Could not update .*with no snapshot to keep the disk/);
+  assert.equal(vm.volumes.scsi2?.identity, before);
+});
+
 test("an unknown value is approved at its worst, and doing less is fine", async (t) => {
   const { site, program, approve } = await settled(t);
   program.edit("web", { nics: UNKNOWN, cores: UNKNOWN });

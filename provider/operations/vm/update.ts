@@ -39,7 +39,9 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
     // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
     if (vm.power === "running" || !subject.record.pendingUpdate)
       await validateChanges(call, driver, subject, assessment);
-    forecast = await withLossesOn(driver.vms, assessment);
+    // Only an approval asks which snapshots keep a disk.
+    const isHeldToReport = call.session.approvedReport !== undefined;
+    forecast = isHeldToReport ? await withLossesOn(driver.vms, assessment) : assessment.forecast;
   } catch (error) {
     const message = `${explain(error)} ${untouched(vm)}`;
     throw isNew(subject.record) ? await recordFailure(call, message, subject) : new SteadyError("refused", message);
