@@ -94,7 +94,7 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   classify(change: Change, vm: Vm, all: Change[]): Effect;
   /** The other settings that the platform changes along with this one, whatever the program says. */
   sideEffects?(change: Change, vm: Vm): Settings;
-  /** The other settings that the headroom among the `wanted` ones takes. */
+  /** The other settings that the headroom among the `wanted` ones takes. Missing on a platform with no headroom. */
   forHeadroom?(wanted: Settings, vm: Vm): Settings;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;

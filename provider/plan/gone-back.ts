@@ -44,12 +44,12 @@ export function withoutForgottenPast(record: OwnerRecord): OwnerRecord {
 /** The record, without the leftovers that are attached again. */
 export function withoutLeftovers(record: OwnerRecord, attached: (string | undefined)[]): OwnerRecord {
   // What a swap that was undone leaves over is its new side, whatever has become of the old one.
-  const isBack = (each: Leftover): boolean =>
+  const isAttachedAgain = (each: Leftover): boolean =>
     ("disk" in each || each.swap.accepted === true) &&
     volumeOf(each) !== undefined &&
     attached.includes(volumeOf(each));
   const rest = (leftovers: Leftover[] = []): Leftover[] | undefined => {
-    const kept = leftovers.filter((each) => !isBack(each));
+    const kept = leftovers.filter((each) => !isAttachedAgain(each));
     return kept.length > 0 ? kept : undefined;
   };
   return { ...record, trash: rest(record.trash), cutLoose: rest(record.cutLoose) };

@@ -1,7 +1,7 @@
 // What `steadyvm restore` does to a VM's record, and what it costs.
 import { type Disk, diskAddress, type Leftover, type ObservedVm, type Part } from "../drivers/model";
 import type { DiskPlace, OpenSwap, OwnerRecord } from "../record/record";
-import type { OwnSnapshot } from "../record/snapshot-record";
+import { awaitedSnapshot, type OwnSnapshot } from "../record/snapshot-record";
 import { formatSize } from "../schema/scalars";
 import { findProvenDisk, placeOf } from "./differences/disk-identity";
 import { withoutLeftovers, withWhatIsAttached } from "./gone-back";
@@ -18,8 +18,8 @@ function withPlaces(disks: OwnerRecord["disks"], find: (key: string) => Disk | u
 }
 
 /** Someone's own revert has brought back the record of the update that took the snapshot, which is long over. */
-function isFromSnapshot({ pendingUpdate, snapshots }: OwnerRecord, { recordReverts }: ObservedVm): boolean {
-  return Boolean(recordReverts) && (pendingUpdate?.snapshot?.number ?? 0) > (snapshots?.taken ?? 0);
+function isFromSnapshot(record: OwnerRecord, { recordReverts }: ObservedVm): boolean {
+  return Boolean(recordReverts) && awaitedSnapshot(record) !== undefined;
 }
 
 export function hasUnfinishedUpdate(record: OwnerRecord, vm: ObservedVm): boolean {
@@ -84,8 +84,8 @@ export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: O
   const rest = withoutLeftovers({ ...settled, trash, cutLoose }, [...snapshot.volumes, vm.stored.seed]);
   // Of a swap that a run left unfinished, the side that isn't attached goes.
   const unfinished: Leftover[] = pendingUpdate?.swaps.map((swap) => leftoverOf(swap)) ?? [];
-  const [leftovers, kept] = [[...(rest.trash ?? [])], [...(rest.cutLoose ?? [])]];
-  (isBehindState ? kept : leftovers).push(...unfinished);
+  const leftovers = [...(rest.trash ?? []), ...(isBehindState ? [] : unfinished)];
+  const kept = [...(rest.cutLoose ?? []), ...(isBehindState ? unfinished : [])];
 
   const swapped = (part: Part): OpenSwap | undefined => then.pendingUpdate?.swaps.find((swap) => swap.part === part);
   const source = swapped("boot")?.source ?? then.source ?? (record.source && NO_SOURCE);

@@ -24,6 +24,12 @@ export function nextSnapshotNumber({ snapshots }: OwnerRecord, existing: { name:
   return Math.max(snapshots?.taken ?? 0, ...numbers) + 1;
 }
 
+/** The number of the snapshot that a record announces and hasn't counted as taken. The record inside a snapshot has one. */
+export function awaitedSnapshot({ pendingUpdate, snapshots }: OwnerRecord): number | undefined {
+  const announced = pendingUpdate?.snapshot?.number ?? 0;
+  return announced > (snapshots?.taken ?? 0) ? announced : undefined;
+}
+
 /** Newest first. */
 export function ownSnapshots({ uuid }: VmRef, all: Snapshot[]): OwnSnapshot[] {
   const own = all.flatMap((snapshot): OwnSnapshot[] => {

@@ -115,6 +115,7 @@ export class Snapshots implements SnapshotDriver<Domain> {
     const snapshot = await this.read(vm, name);
     const [definition] = definitionsIn(snapshot);
     const [uses, pools] = [await usage.afresh(), await storage.pools(true)];
+    // The check for a start, below, passes over an optional drive. A revert may still need its file.
     for (const drive of all(definition, "devices/disk")) {
       const volume = sourceOf(drive, pools);
       if (volume && poolOf(volume) && (await storage.probe(volume)) === "missing")

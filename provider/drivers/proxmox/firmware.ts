@@ -22,23 +22,23 @@ async function keyOfDetached(
 }
 
 /** A mark is a volume, or a drive's whole value. */
-function volumeOf(mark: string): string | undefined {
+function markedVolume(mark: string): string | undefined {
   return parseProperties(mark)[""];
 }
 
 function withMark(marks: string[] = [], mark: string | undefined): string[] {
-  return mark ? [...marks.filter((each) => volumeOf(each) !== volumeOf(mark)), mark] : marks;
+  return mark ? [...marks.filter((each) => markedVolume(each) !== markedVolume(mark)), mark] : marks;
 }
 
 async function lastDetached(editor: Editor, marks: string[] = []): Promise<string | undefined> {
-  for (const mark of [...marks].reverse()) if (await keyOfDetached(editor, volumeOf(mark))) return mark;
+  for (const mark of [...marks].reverse()) if (await keyOfDetached(editor, markedVolume(mark))) return mark;
   return undefined;
 }
 
 /** The keys under which the VM lists those that we have detached. */
 export async function detachedFirmwareVolumes(editor: Editor): Promise<(string | undefined)[]> {
   const { tpm = [], efi = [] } = editor.notes;
-  return Promise.all([...tpm, ...efi].map((mark) => keyOfDetached(editor, volumeOf(mark))));
+  return Promise.all([...tpm, ...efi].map((mark) => keyOfDetached(editor, markedVolume(mark))));
 }
 
 /** Notes those that going back to `snapshot` detaches, so that they still go with the VM. */

@@ -1,6 +1,6 @@
 import { configsOf, type Leftover, type ObservedVm, volumeOf } from "../../drivers/model";
 import type { OwnerRecord } from "../../record/record";
-import { beforeItsUpdate } from "../../record/snapshot-record";
+import { awaitedSnapshot, beforeItsUpdate } from "../../record/snapshot-record";
 import { findProvenDisk, placeOf } from "../differences/disk-identity";
 import { sourcesIn, withSource } from "../sources";
 
@@ -42,9 +42,9 @@ export function withWhatCameLater({ vm, record: stored }: Moment, last: Moment):
 
 /** A snapshot of ours has the record of an update that was under way. If state knows that snapshot, the update is over. */
 function withoutFinishedUpdate(record: OwnerRecord, { snapshots }: OwnerRecord): OwnerRecord {
-  const announced = record.pendingUpdate?.snapshot?.number ?? 0;
-  const isFromSnapshot = announced > (record.snapshots?.taken ?? 0) && announced <= (snapshots?.taken ?? 0);
-  return isFromSnapshot ? { ...beforeItsUpdate(record), snapshots } : record;
+  const awaited = awaitedSnapshot(record);
+  const isOver = awaited !== undefined && awaited <= (snapshots?.taken ?? 0);
+  return isOver ? { ...beforeItsUpdate(record), snapshots } : record;
 }
 
 function keysMadeSince({ disks, trash = [] }: OwnerRecord, last: OwnerRecord): OwnerRecord["disks"] {
