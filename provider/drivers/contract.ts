@@ -94,7 +94,7 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   classify(change: Change, vm: Vm, all: Change[]): Effect;
   /** The other settings that the platform changes along with this one, whatever the program says. */
   sideEffects?(change: Change, vm: Vm): Settings;
-  /** The other settings that the headroom among the `wanted` ones takes. */
+  /** The other settings that the headroom among the `wanted` ones takes. Missing on a platform with no headroom. */
   forHeadroom?(wanted: Settings, vm: Vm): Settings;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */
   equivalent?(key: string, declared: Value, observed: Value | undefined): boolean;
@@ -227,8 +227,11 @@ export interface VmDriver<Vm extends ObservedVm = ObservedVm, From extends Sourc
    * Only with `toErase` may it write or wait, as to have a storage list its files anew. A preview never says that.
    */
   usersOf?(vm: Vm, leftover: Leftover, options?: { toErase: boolean }): Promise<string[]>;
-  /** Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM. */
-  erase(vm: Vm, leftovers: Leftover[]): Promise<void>;
+  /**
+   * Erases leftovers. It passes over what is gone, what is attached, and what wasn't made for this VM.
+   * `reporter` hears of a disk that stays for want of proof.
+   */
+  erase(vm: Vm, leftovers: Leftover[], reporter?: Reporter): Promise<void>;
 
   /**
    * What a running VM would lose by a stop, or what would keep it from starting again, with the remedy. It asks afresh,
