@@ -26,11 +26,20 @@ export interface SnapshotRequest {
   changes: Change[];
 }
 
+/** Where a snapshot lives inside each disk, it stays there when the disk is copied or its VM is deleted. */
+export interface InsideDisks {
+  names: string[];
+  /** Whether there is a disk that we can't look into. */
+  unread: boolean;
+}
+
 export interface SnapshotDriver<Vm extends ObservedVm = ObservedVm> {
   /** Whether a restore that fails leaves the VM as it was. */
   readonly restoresAtOnce: boolean;
   /** All that the VM has, whoever took them, by a fresh look. */
   list(vm: Vm): Promise<Snapshot[]>;
+  /** What its disks hold, listed or not. A second snapshot with one of these names would restore as the first. */
+  insideDisks?(vm: Vm): Promise<InsideDisks>;
   /** Why there can be no such snapshot, and what would make it possible. `vm` may be a draft. */
   validate(vm: Vm, request: SnapshotRequest): Promise<string | undefined>;
   /** The snapshot carries `vm.record`. It fails if the name is taken, or else passes over it. */

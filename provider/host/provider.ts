@@ -1,7 +1,7 @@
 import { messageOf, SteadyError } from "../errors";
 import { type BaseSpec, type Call, type Kind, PartialFailure, type Result } from "../operations/kind";
 import type { Session } from "../operations/session";
-import { decodeState, type Properties } from "../record/state";
+import { decodeState, type Properties, type State } from "../record/state";
 import { argumentsIn, type Hidden, HIDDEN_KEY, hiddenIn, isOffline } from "../schema/hidden";
 import { fileProblems } from "./file-contents";
 import { diffResource, type DiffResult, isSilence, validateNew } from "./preview";
@@ -24,9 +24,9 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
   const open = (inputs: Properties, earlier?: Properties): EngineRequest<Spec, Memory> =>
     new EngineRequest(kind, session(), inputs, earlier);
 
-  function appliedIn(stored: Properties): Properties {
+  function stateIn(stored: Properties): State {
     try {
-      return decodeState(stored).inputs;
+      return decodeState(stored);
     } catch (error) {
       throw failure(`Could not read a ${kind.noun}`, messageOf(error));
     }
@@ -72,9 +72,9 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
     },
 
     async diff(id, olds, news) {
-      const earlier = appliedIn(olds);
-      const request = open(news, earlier);
-      return request.run("plan", () => diffResource(kind, request, request.prior(id, olds), decodeState(olds)));
+      const state = stateIn(olds);
+      const request = open(news, state.inputs);
+      return request.run("plan", () => diffResource(kind, request, request.prior(id, state), state));
     },
 
     create(inputs) {
@@ -84,19 +84,22 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
     },
 
     async update(id, olds, news) {
-      const earlier = appliedIn(olds);
-      const request = open(news, earlier);
+      const state = stateIn(olds);
+      const request = open(news, state.inputs);
       const call = (): Call<Spec> => online(request.call(request.known(), [], request.hidden.timeouts.update));
       // These two say how to reach it and how to delete it, which holds whether or not the update does.
-      const onFailure = { ...earlier, hypervisor: news.hypervisor, onDelete: news.onDelete };
-      return request.run("update", async () => write(request, onFailure, kind.update(call(), request.prior(id, olds))));
+      const onFailure = { ...state.inputs, hypervisor: news.hypervisor, onDelete: news.onDelete };
+      return request.run("update", async () =>
+        write(request, onFailure, kind.update(call(), request.prior(id, state))),
+      );
     },
 
     async read(id, stored) {
-      const request = open(appliedIn(stored));
+      const state = stateIn(stored);
+      const request = open(state.inputs);
       return request.run("refresh", async () => {
-        const prior = request.prior(id, stored);
-        const { failed } = decodeState(stored);
+        const prior = request.prior(id, state);
+        const { failed } = state;
         try {
           const result = await kind.read(online(request.call(prior.spec)), prior);
           return result ? { id, props: request.stateOf(result, request.inputs, failed) } : {};
@@ -109,9 +112,10 @@ export function providerFor<Spec extends BaseSpec, Memory>(kind: Kind<Spec, Memo
     },
 
     async delete(id, stored) {
-      const request = open(appliedIn(stored));
+      const state = stateIn(stored);
+      const request = open(state.inputs);
       return request.run("delete", async () => {
-        const prior = request.prior(id, stored);
+        const prior = request.prior(id, state);
         await kind.delete(online(request.call(prior.spec, [], request.hidden.timeouts.delete)), prior);
       });
     },

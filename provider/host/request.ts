@@ -6,7 +6,7 @@ import type { Session } from "../operations/session";
 import type { Forecast } from "../plan/forecast/forecast";
 import { forecastText } from "../plan/forecast/text";
 import { digest } from "../record/digest";
-import { decodeState, encodeState, type Properties } from "../record/state";
+import { encodeState, type Properties, type State } from "../record/state";
 import { argumentsIn, type Hidden, hiddenIn, nameIn } from "../schema/hidden";
 import type { Parsed } from "../schema/parse";
 import { asJson } from "../schema/paths";
@@ -43,8 +43,7 @@ export class EngineRequest<Spec extends BaseSpec, Memory> {
     return this.kind.schema(this.session.schemas).parse(argumentsIn(inputs));
   }
 
-  prior(id: string, stored: Properties): Prior<Spec, Memory> {
-    const { inputs, memory, outputs } = decodeState(stored);
+  prior(id: string, { inputs, memory, outputs }: State): Prior<Spec, Memory> {
     const spec = this.known(inputs);
     return { id, outputs, spec, memory: this.kind.memory(this.session.platformOf(spec.hypervisor)).parse(memory) };
   }

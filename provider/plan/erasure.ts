@@ -29,6 +29,12 @@ export function isAmong(leftover: Leftover, others: Leftover[] = []): boolean {
   return others.some((other) => isDeepStrictEqual(asJson(other), asJson(leftover)));
 }
 
+/** A replaced boot disk that someone has attached again is struck off the trash, and stays. */
+function isReattached({ vm }: Situation, leftover: Leftover): boolean {
+  const isReplaced = "swap" in leftover && leftover.swap.accepted;
+  return Boolean(isReplaced) && vm.stored.disks.some(({ volume }) => volume && volume === volumeOf(leftover));
+}
+
 function mayErase({ desired: { protect }, vm }: Situation, leftover: Leftover): boolean {
   // A disk that is back stays in the trash, which is the only proof that it goes with the VM.
   if (vm.stored.disks.some((disk) => isBack(leftover, disk))) return false;
@@ -51,7 +57,7 @@ export function tidying(
     outdated.length > 0 && (!holdsData(leftover) || lost.includes(volumeOf(leftover) ?? ""));
   const unneeded = leftovers.filter((leftover) => !isAmong(leftover, situation.desired.keepLeftovers));
   const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
-  const withData = due.filter((each) => holdsData(each) && unneeded.includes(each));
+  const withData = due.filter((each) => holdsData(each) && unneeded.includes(each) && !isReattached(situation, each));
   const disk = withData.every((each) => "swap" in each) ? "boot" : undefined;
   const hazards = withData.length > 0 ? [{ ...LEFT_EARLIER, disk }] : [];
   const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];

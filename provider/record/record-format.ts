@@ -109,9 +109,13 @@ function toFormat1({ pendingUpdate, ...rest }: OwnerRecord): Format1 {
 const FORMATS: Record<string, z.ZodType<OwnerRecord>> = { 1: format1.transform(fromFormat1) };
 const LATEST = 1;
 
+function asStored(record: OwnerRecord): Format1 {
+  return format1.parse(asJson(toFormat1(record)));
+}
+
 /** Deflated, because some platforms keep it in a description of a few KiB. */
 export function encodeRecord(record: OwnerRecord): string {
-  const json = JSON.stringify(format1.parse(asJson(toFormat1(record))));
+  const json = JSON.stringify(asStored(record));
   return `${LATEST}.${deflateRawSync(json).toString("base64url")}`;
 }
 
@@ -151,5 +155,5 @@ export function encodeWithPowerNote(vm: ObservedVm, powerNote: PowerNote | undef
 }
 
 export function isStored(record: OwnerRecord, vm: ObservedVm): boolean {
-  return isDeepStrictEqual(decodeRecord(encodeRecord(record)), recordOn(vm));
+  return isDeepStrictEqual(fromFormat1(asStored(record)), recordOn(vm));
 }

@@ -1,6 +1,7 @@
 // A snapshot of ours carries the record that its VM had, which announces that very snapshot. That is what proves it ours.
 import type { VmRef } from "../drivers/model";
 import type { Snapshot } from "../drivers/snapshot-contract";
+import { digest } from "./digest";
 import type { KnownSnapshot } from "./memory";
 import { editedDevices, type OwnerRecord } from "./record";
 import { decodeRecord } from "./record-format";
@@ -19,8 +20,8 @@ export function snapshotName(number: number): string {
 }
 
 /** Higher than any that the VM has or has had, whoever gave that name. */
-export function nextSnapshotNumber({ snapshots }: OwnerRecord, existing: { name: string }[]): number {
-  const numbers = existing.map(({ name }) => (/^steadyvm-\d{1,9}$/.test(name) ? Number(name.slice(PREFIX.length)) : 0));
+export function nextSnapshotNumber({ snapshots }: OwnerRecord, used: string[]): number {
+  const numbers = used.map((name) => (/^steadyvm-\d{1,9}$/.test(name) ? Number(name.slice(PREFIX.length)) : 0));
   return Math.max(snapshots?.taken ?? 0, ...numbers) + 1;
 }
 
@@ -28,6 +29,11 @@ export function nextSnapshotNumber({ snapshots }: OwnerRecord, existing: { name:
 export function awaitedSnapshot({ pendingUpdate, snapshots }: OwnerRecord): number | undefined {
   const announced = pendingUpdate?.snapshot?.number ?? 0;
   return announced > (snapshots?.taken ?? 0) ? announced : undefined;
+}
+
+/** A name that another VM is unlikely to have come to, since its number is drawn from the UUID. */
+export function nameApartFor({ uuid }: VmRef): string {
+  return snapshotName((parseInt(digest(uuid).slice(0, 4), 16) + 1) * 1000);
 }
 
 /** Newest first. */

@@ -19,6 +19,7 @@ const format1 = z.object({
 });
 
 export type Applied = z.output<typeof format1>;
+export type State = Applied & { outputs: Properties };
 
 /** Each format that was ever released, with its migration to the state of today. The last one is written. */
 const FORMATS: Record<number, z.ZodType<Applied>> = { 1: format1 };
@@ -34,7 +35,7 @@ export function encodeState(kind: KindName, outputs: Properties, { inputs, ...re
   return asJson({ ...outputs, ...guarded, format: LATEST, [APPLIED_KEY]: applied, __provider: loaderFor(kind) });
 }
 
-export function decodeState(stored: Properties): Applied & { outputs: Properties } {
+export function decodeState(stored: Properties): State {
   const { format, [APPLIED_KEY]: applied, __provider: _loader, ...outputs } = stored;
   if (Number(format) > LATEST) {
     const versions = `format ${Number(format)}, and this release reads up to ${LATEST}`;

@@ -127,3 +127,15 @@ test("a detached volume that is as small as a TPM's state is neither used as one
   const left = sim.volumes().map(({ identity }) => identity);
   assert.deepEqual([left.includes(foreign), left.includes(state)], [true, false]);
 });
+
+test("an adoption is not forecast to reimage for a source that isn't known yet", async (t) => {
+  const { site, hypervisor, program, facts } = await on(t, proxmox);
+  await site.byHand.make("old");
+  const before = await facts("old");
+  const source = program.image("base", { hypervisor, path: IMAGE, ...site.args.image });
+  program.vm("web", { hypervisor, adopt: "old", source });
+  assert.doesNotMatch((await program.preview()).messages, /will (reimage|restart)/);
+  await program.up();
+  const { disks, starts } = await facts("old");
+  assert.deepEqual([disks, starts], [before.disks, before.starts]);
+});

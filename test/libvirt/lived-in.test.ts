@@ -378,3 +378,15 @@ test("after a blockcopy, the stale disk isn't attached again, and a reimage is r
   await program.destroy();
   assert.deepEqual(copies.filter(existsSync), copies);
 });
+
+test("the forecast of a restart names a disk that only the running guest has", lib, async (t) => {
+  const { program, pool } = await idleVm(t);
+  await program.up();
+  const file = await pool.add(otherImage(t), "mine.raw");
+  await virsh("attach-disk", "web", file, "vdc", "--live");
+  await program.assertSettled();
+  assert.match((await program.edit("web", { cores: 2 }).preview()).messages, /The stop detaches \S+mine\.raw/);
+  await program.up();
+  assert.doesNotMatch(await virsh("domblklist", "web"), /mine/);
+  assert.ok(existsSync(file));
+});

@@ -1,10 +1,10 @@
 // Ours are libvirt's internal snapshots, so its own tools list them and revert to them.
 import { SteadyError } from "../../errors";
 import { SECOND } from "../../time";
-import type { Change, Disk } from "../model";
+import { type Change, configsOf, type Disk } from "../model";
 import { settingsIn } from "../setting-table";
 import { joinDescription, splitDescription } from "../shared-text";
-import type { NewSnapshot, Snapshot, SnapshotDriver, SnapshotRequest } from "../snapshot-contract";
+import type { InsideDisks, NewSnapshot, Snapshot, SnapshotDriver, SnapshotRequest } from "../snapshot-contract";
 import { diskElements, sourceOf, targetOf } from "./devices";
 import type { Host } from "./host";
 import { note, notesOf, setRecord } from "./metadata";
@@ -13,6 +13,7 @@ import { snapshotsInside } from "./qcow2-snapshots";
 import { XmlFlag } from "./rpc/domains";
 import { Code, ignoring, ignoringRefusal } from "./rpc/errors";
 import { SnapshotCalls } from "./rpc/snapshots";
+import { forgetMemory, putSpareInPlace, withoutSpares } from "./snapshot-memory";
 import { poolOf } from "./storage";
 import { historyOf } from "./usage";
 import { missingFile, missingForStart } from "./validate-stop";
@@ -32,8 +33,8 @@ export class Snapshots implements SnapshotDriver<Domain> {
   }
 
   async list({ uuid }: Domain): Promise<Snapshot[]> {
-    const [found, pools] = await Promise.all([this.host.domains.snapshots(uuid), this.host.storage.pools()]);
-    return found.map(parseXml).map((snapshot) => {
+    const [found, pools] = await Promise.all([this.readAll(uuid), this.host.storage.pools()]);
+    return found.map((snapshot) => {
       const disks = definitionsIn(snapshot).slice(0, 1).flatMap(diskElements);
       return {
         name: read(snapshot, "name") ?? "",
@@ -43,6 +44,12 @@ export class Snapshots implements SnapshotDriver<Domain> {
         partial: read(snapshot, "description")?.startsWith(BEING_DELETED),
       };
     });
+  }
+
+  async insideDisks(vm: Domain): Promise<InsideDisks> {
+    const volumes = new Set(configsOf(vm).flatMap(({ disks }) => disks.flatMap(({ volume }) => volume ?? [])));
+    const tables = await Promise.all([...volumes].map((volume) => this.namesIn(volume)));
+    return { names: tables.flatMap((names) => names ?? []), unread: tables.includes(undefined) };
   }
 
   async validate(vm: Domain, { when, changes }: SnapshotRequest): Promise<string | undefined> {
@@ -85,6 +92,7 @@ export class Snapshots implements SnapshotDriver<Domain> {
    * snapshot, and is then told of one with only the disks that are.
    */
   async delete({ uuid, stored, running }: Domain, name: string): Promise<void> {
+    await putSpareInPlace(this.calls, uuid, name);
     const xml = await this.calls.xml(uuid, name);
     if (!xml) return;
     const [snapshot, pools] = [parseXml(xml), await this.host.storage.pools()];
@@ -121,17 +129,20 @@ export class Snapshots implements SnapshotDriver<Domain> {
       if (volume && poolOf(volume) && (await storage.probe(volume)) === "missing")
         return `The snapshot needs ${volume}, which is gone. Put that back`;
     }
-    // A snapshot with memory is started even for a VM that stays off.
-    const starts = vm.power !== "stopped" || read(snapshot, "state") !== "shutoff";
+    const starts = vm.power !== "stopped";
     const missing = definition && (await (starts ? missingForStart : missingFile)(this.host, vm, definition, pools));
     if (missing) return `It can't go back to that snapshot: ${missing}`;
 
     const disks = definition ? diskElements(definition).filter((disk) => !first(disk, "readonly")) : [];
     const volumes = disks.flatMap((disk) => sourceOf(disk, pools) ?? []);
-    for (const volume of volumes.filter(poolOf)) {
-      const inside = await snapshotsInside(storage, volume).catch(ignoringRefusal);
-      if (inside && !inside.includes(name))
+    for (const volume of volumes) {
+      const copies = (await this.namesIn(volume))?.filter((each) => each === name).length ?? 1;
+      if (copies === 0)
         return `${volume} no longer holds the snapshot, as happens when a disk is converted. Put the old file back`;
+      if (copies > 1) {
+        const remedy = `Stop the VM, and delete the older one with \`qemu-img snapshot -d ${name} FILE\``;
+        return `${volume} also holds an older snapshot of that name, and QEMU would go back to that. ${remedy}`;
+      }
     }
     const others = uses.usersOf(volumes, [vm.uuid, historyOf(vm.uuid)]);
     return others.length > 0
@@ -141,9 +152,10 @@ export class Snapshots implements SnapshotDriver<Domain> {
 
   /** A revert brings back the whole definition. So for that moment, the snapshot is given the record of today. */
   async restore(vm: Domain, name: string): Promise<void> {
-    const { domains, usage, storage } = this.host;
+    const { usage, storage } = this.host;
     const { uuid } = vm;
     const snapshot = await this.read(vm, name);
+    await forgetMemory(this.calls, uuid, snapshot);
     const withRecord = (record = ""): string => {
       for (const definition of definitionsIn(snapshot)) setRecord(definition, record);
       return serialise(snapshot);
@@ -156,10 +168,8 @@ export class Snapshots implements SnapshotDriver<Domain> {
     }
 
     await this.calls.redefine(uuid, withRecord(vm.record));
-    const hasMemory = read(snapshot, "state") !== "shutoff";
     try {
-      await this.calls.revert(uuid, name, { paused: hasMemory });
-      if (hasMemory) await domains.destroy(uuid);
+      await this.calls.revert(uuid, name);
     } finally {
       usage.changed();
       await this.calls.redefine(uuid, original, { current: true });
@@ -168,10 +178,19 @@ export class Snapshots implements SnapshotDriver<Domain> {
     await storage.refreshAll();
   }
 
+  /** libvirt reads only the volumes of its pools for us. */
+  private async namesIn(volume: string): Promise<string[] | undefined> {
+    return poolOf(volume) ? snapshotsInside(this.host.storage, volume).catch(ignoringRefusal) : undefined;
+  }
+
   private async read({ uuid }: Domain, name: string): Promise<Element> {
-    const xml = await this.calls.xml(uuid, name);
-    if (!xml) throw new SteadyError("refused", `The snapshot "${name}" is gone.`);
-    return parseXml(xml);
+    const found = (await this.readAll(uuid)).find((snapshot) => read(snapshot, "name") === name);
+    if (!found) throw new SteadyError("refused", `The snapshot "${name}" is gone.`);
+    return found;
+  }
+
+  private async readAll(uuid: string): Promise<Element[]> {
+    return withoutSpares((await this.host.domains.snapshots(uuid)).map(parseXml));
   }
 }
 

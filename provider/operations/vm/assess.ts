@@ -17,7 +17,14 @@ import type { VmSpec } from "../../schema/vm";
 import { withManagedSettings } from "../common";
 import type { Call, Prior } from "../kind";
 import { withNodeChosen } from "./placement";
-import { declaresSnapshots, lookAtSnapshots, policyFor, validateSnapshots, withRestoreOver } from "./snapshots";
+import {
+  declaresSnapshots,
+  lookAtSnapshots,
+  namesInDisks,
+  policyFor,
+  validateSnapshots,
+  withRestoreOver,
+} from "./snapshots";
 import { type Resolver, withSources } from "./sources";
 
 export type PriorVm = Prior<VmSpec, VmMemory>;
@@ -49,9 +56,16 @@ export async function assess(
     vms ? stillNeeded(vms, vm, record.trash) : record.trash,
   ]);
   const mayMove = vms && (isNew(record) || !isDeepStrictEqual(prior?.spec.node, call.spec.node));
-  const snapshot = declaresSnapshots(call) ? policyFor(call, { vm, record }, snapshots) : undefined;
-  const wanted = { ...(mayMove ? await withNodeChosen(call, resolved, vm) : resolved), keepLeftovers, snapshot };
-  return { ...planVm(call, { vm, record, prior }, wanted, rules, call.session.clock.now()), vm, seedMemo };
+  const placed = mayMove ? await withNodeChosen(call, resolved, vm) : resolved;
+  const planWith = (unlisted: string[]): Assessment => {
+    const snapshot = declaresSnapshots(call) ? policyFor(call, { vm, record }, snapshots, unlisted) : undefined;
+    const wanted = { ...placed, keepLeftovers, snapshot };
+    return planVm(call, { vm, record, prior }, wanted, rules, call.session.clock.now());
+  };
+  const first = planWith([]);
+  // Looking into each disk is slow, so it is left to the runs that have work to do.
+  const maySnapshot = vms && declaresSnapshots(call) && first.plan.steps.length > 0;
+  return { ...(maySnapshot ? planWith(await namesInDisks(vms, vm)) : first), vm, seedMemo };
 }
 
 /** Only for a source that is being replaced, so that a VM that nothing happens to needs no write. */

@@ -9,7 +9,7 @@ import type { Forecast } from "../../plan/forecast/forecast";
 import type { Plan } from "../../plan/steps";
 import type { KnownSnapshot } from "../../record/memory";
 import type { OwnerRecord } from "../../record/record";
-import { knownSnapshots, nextSnapshotNumber } from "../../record/snapshot-record";
+import { knownSnapshots, nameApartFor, nextSnapshotNumber } from "../../record/snapshot-record";
 import { overlaps } from "../../schema/paths";
 import { refuseIfAny } from "../../schema/problem";
 import type { VmSpec } from "../../schema/vm";
@@ -17,6 +17,12 @@ import type { Call } from "../kind";
 
 export async function lookAtSnapshots({ snapshots }: VmDriver, vm: ObservedVm): Promise<KnownSnapshot[]> {
   return knownSnapshots(vm, (await snapshots?.list(vm)) ?? []);
+}
+
+/** The names that a new snapshot has to be numbered after, though the VM may list none of them. */
+export async function namesInDisks({ snapshots }: VmDriver, vm: ObservedVm): Promise<string[]> {
+  const { names = [], unread = false } = (await snapshots?.insideDisks?.(vm)) ?? {};
+  return unread ? [...names, nameApartFor(vm)] : names;
 }
 
 export function declaresSnapshots({ spec, unknown }: Call<VmSpec>): boolean {
@@ -28,6 +34,7 @@ export function policyFor(
   { spec, unknown }: Call<VmSpec>,
   { vm, record }: { vm: ObservedVm; record: OwnerRecord },
   existing: KnownSnapshot[],
+  unlisted: string[],
 ): SnapshotPolicy {
   const { before = "erase", keep = Infinity } = spec.snapshot ?? {};
   return {
@@ -35,7 +42,7 @@ export function policyFor(
     keep: overlaps("snapshot.keep", unknown) ? Infinity : keep,
     existing,
     attached: vm.stored.disks.flatMap(({ volume }) => volume ?? []),
-    next: nextSnapshotNumber(record, existing),
+    next: nextSnapshotNumber(record, [...existing.map(({ name }) => name), ...unlisted]),
   };
 }
 

@@ -1,4 +1,4 @@
-import type { ObservedVm } from "../../drivers/model";
+import { type Disk, diskAddress, type ObservedVm } from "../../drivers/model";
 import type { OwnerRecord } from "../../record/record";
 import { splitPath } from "../../schema/paths";
 import { formatSize } from "../../schema/scalars";
@@ -39,4 +39,20 @@ export function withLosses(
     return { ...hazard, size: disk.size, snapshots, kept: isKept || (isCertain ? false : undefined) };
   });
   return { ...forecast, hazards, notes: [...notes] };
+}
+
+/** Someone else's disks that only the running guest has, as after `virsh attach-disk` without `--persistent`. */
+export function droppedByStop(
+  { hazards = [] }: Forecast,
+  { running, stored }: ObservedVm,
+  record: OwnerRecord,
+): string[] {
+  if (!running || !hazards.some(({ kind }) => kind === "restart" || kind === "stop")) return [];
+  const keyed = Object.keys(record.disks).map((key) => findDisk(running, record, key));
+  const isStored = ({ volume }: Disk): boolean => stored.disks.some((each) => each.volume === volume);
+  const dropped = running.disks.filter((disk) => !keyed.includes(disk) && !isStored(disk));
+  return dropped.map(
+    (disk) =>
+      `The stop detaches ${disk.volume ?? diskAddress(disk)}, which is not in the VM's stored settings. Its data stays.`,
+  );
 }

@@ -12,6 +12,7 @@ import { nicsAsAttached } from "../differences/nics";
 import { SOURCE_DENIED, swapTargets } from "../differences/swaps";
 import { protectionProblems } from "../erasure";
 import type { Forecast } from "../forecast/forecast";
+import { droppedByStop } from "../forecast/losses";
 import { forecastOf } from "../forecast/of-plan";
 import { headroomAdvice, withHeadroom, withoutImplied } from "../headroom";
 import { withInitialSettings } from "../new-vm";
@@ -56,7 +57,8 @@ export function planVm(
     delete desired.settings.node;
 
   // An adopted VM is taken to come from the declared source, so that only a later change of it reimages.
-  const source = (subject.record.adopted && !prior && declaredSource(desired)) || subject.record.source;
+  const isAdopting = subject.record.adopted && !prior;
+  const source = (isAdopting && declaredSource(desired)) || subject.record.source;
   const nics = nicsAsAttached(desired, subject.record, vm.stored);
   const current = { ...stamped(declaration, subject.record), source, nics, deleting: undefined };
   const swapped = withEarlierSwapsAccepted({ desired, record: current, vm, rules });
@@ -66,9 +68,10 @@ export function planVm(
   if (autostart === false) record.autostartWithdrawn = true;
 
   const plan = planUpdate({ desired, record, vm, rules }, { now });
-  const forecast = forecastOf(plan, desired, viewpoint(declaration, prior?.spec));
-  const advice = headroomAdvice(plan, desired, rules);
-  if (advice.length > 0) forecast.notes = advice;
+  const foreseen: Desired = isAdopting ? { ...desired, onSourceChange: "ignore" } : desired;
+  const forecast = forecastOf(plan, foreseen, viewpoint(declaration, prior?.spec));
+  const notes = [...droppedByStop(forecast, vm, record), ...headroomAdvice(plan, desired, rules)];
+  if (notes.length > 0) forecast.notes = notes;
   const { hazards = [] } = mayHaveRun(record, vm) ? forecast : {};
   refuseIfAny([
     ...(prior ? ineffectiveEdits(declaration.spec, prior.spec, vm, desired, plan) : []),

@@ -6,7 +6,7 @@ import { Procedure } from "./procedures";
 import { text, u32 } from "./xdr";
 
 const Create = { redefine: 1, current: 2, atomic: 1 << 7 } as const;
-const Revert = { paused: 2, force: 4 } as const;
+const FORCE_REVERT = 4;
 const WITH_PASSWORDS = 1;
 const METADATA_ONLY = 2;
 
@@ -29,10 +29,8 @@ export class SnapshotCalls {
     await this.client.call(Procedure.createSnapshot, domain(id), text(xml), u32(flags));
   }
 
-  /** With `paused`, a guest whose memory is in the snapshot doesn't run. */
-  async revert(id: string, name: string, { paused }: { paused: boolean }): Promise<void> {
-    const flags = Revert.force | (paused ? Revert.paused : 0);
-    await this.client.slowCall(HOUR, Procedure.revertToSnapshot, text(name), domain(id), u32(flags));
+  async revert(id: string, name: string): Promise<void> {
+    await this.client.slowCall(HOUR, Procedure.revertToSnapshot, text(name), domain(id), u32(FORCE_REVERT));
   }
 
   async delete(id: string, name: string, { metadataOnly }: { metadataOnly: boolean }): Promise<void> {
