@@ -87,7 +87,7 @@ test("a VM isn't stopped for a restore to a snapshot that could not start", asyn
   sim.addFile(hook, Buffer.from("#"));
   await program.edit("web", { cores: 2 }).up();
   vm.edit({ hookscript: null });
-  await sim.api("DELETE", `/nodes/pve1/storage/local/content/${encodeURIComponent(hook)}`);
+  await sim.api("DELETE", `/nodes/pve1/storage/local/content/${hook}`);
   const { error } = await program.restore(hypervisor, "web", "steadyvm-1", { expectFailure: true });
   assert.match(error, /not stopped: local:snippets\/hook.sh is missing/);
   assert.deepEqual([vm.power, vm.stops], ["running", 1]);
