@@ -21,4 +21,11 @@ export async function letGo(job: Job): Promise<void> {
     );
   }
   await job.vms.writeRecord(tracker.vm, undefined);
+  const detached = (tracker.record.cutLoose ?? []).flatMap((each) => ("disk" in each && each.disk.volume) || []);
+  if (detached.length > 0) {
+    const remedy = "Attach them by hand if you need their data";
+    job.reporter.warn(
+      `disks that a restore had detached stay, and no adoption finds them: ${detached.join(", ")}. ${remedy}.`,
+    );
+  }
 }

@@ -51,6 +51,29 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
   const scenario = (name: string, body: (t: TestContext) => Promise<void>) =>
     void test(`${name}, on ${title}`, options, body);
 
+  scenario("a data disk that boots first keeps its key through a restore and an adoption", async (t) => {
+    const args = { bootOrder: ["data", "boot"], onDelete: "keep" };
+    const { world, program, images, disks, restore } = await livedIn(t, open, args);
+    await program.edit("web", { source: images.B }).up();
+    await restore("steadyvm-1");
+    await program.remove("web").up();
+
+    const { hypervisor, args: own } = world.site;
+    const adoption = { hypervisor, ...own.vm, adopt: "web", source: images.A, disks: { data: { size: "1GiB" } } };
+    program.vm("web", { ...adoption, ...args });
+    assert.doesNotMatch((await program.preview()).messages, /will /);
+    await program.up();
+    await program.edit("web", { source: images.C }).up();
+    assert.deepEqual(disks().sort(), ["boot C", "data 2"]);
+  });
+
+  scenario("letting a VM go names the disks that a restore had detached", async (t) => {
+    const { program, images, restore } = await livedIn(t, open, { onDelete: "keep" });
+    await program.edit("web", { source: images.B, disks: { data: { size: "1GiB" }, logs: { size: "2GiB" } } }).up();
+    await restore("steadyvm-1");
+    assert.match((await program.remove("web").up()).messages, /disks that a restore had detached stay/);
+  });
+
   scenario("a reimage is taken back, and the preview tells the truth afterwards", async (t) => {
     const { program, images, vm, disks, write, restore, snapshots, assertLeavesNothing } = await livedIn(t, open);
     const { starts } = vm();

@@ -8,6 +8,7 @@ export const DISK_TYPES: Record<string, string> = { virtio: "VIRTIO_DISK", ide: 
 
 /** A disk that comes back from a snapshot has a new UUID, so its name says which disk it stands for. */
 const STANDS_FOR = "steadyvm-was-";
+const FOR_KEY = "-key-";
 
 export function placeOfCd({ slot }: Pick<BlockDevice, "slot">): string {
   return `cdrom${slot}`;
@@ -23,8 +24,8 @@ export function cdromsOf({ blockDevs }: Domain): Attachment[] {
   }));
 }
 
-export function nameStandingFor(id: string): string {
-  return STANDS_FOR + id;
+export function nameStandingFor({ id, madeFor }: Disk): string {
+  return `${STANDS_FOR}${id}${madeFor ? FOR_KEY + madeFor : ""}`;
 }
 
 const MADE_FOR = "steadyvm-key-";
@@ -41,11 +42,11 @@ export function newBootName({ generation }: Swap): string {
 
 function keyTagIn(name = ""): string | undefined {
   if (name.startsWith(NEW_BOOT)) return keyTag("boot");
-  return name.startsWith(MADE_FOR) ? name.slice(MADE_FOR.length) : undefined;
+  return name.startsWith(MADE_FOR) || name.startsWith(STANDS_FOR) ? name.split(FOR_KEY)[1] : undefined;
 }
 
 export function idOf({ uuid, name }: BlockDevice): string {
-  return name?.startsWith(STANDS_FOR) ? name.slice(STANDS_FOR.length) : uuid;
+  return name?.startsWith(STANDS_FOR) ? name.slice(STANDS_FOR.length).split(FOR_KEY)[0]! : uuid;
 }
 
 export function toDisk(device: BlockDevice): Disk {

@@ -8,7 +8,7 @@ import {
   type Swap,
   type VmRef,
 } from "../model";
-import { dataDisks, diskAt, diskWithId, idOf, nameForKey, nameStandingFor, newBootName } from "./devices";
+import { dataDisks, diskAt, diskWithId, idOf, nameForKey, nameStandingFor, newBootName, toDisk } from "./devices";
 import { type Filling, Hardware } from "./hardware";
 import type { Site } from "./site";
 import { Snapshots } from "./snapshots";
@@ -37,9 +37,10 @@ export class Disks {
     const kept = disk.id ? await this.kept(disk.id) : undefined;
     // An image's content never changes, so one snapshot of it serves every disk, and goes when the image does.
     const filling = kept?.filling ?? (source && (await this.copyOf(source, "steadyvm-content")));
+    const name = disk.id ? nameStandingFor(kept ? toDisk(kept.device) : disk) : nameForKey(key);
     const unordered = (await this.site.current(this.vm)).bootDevices.length === 0;
     if (unordered) await this.hardware.ensureBootOrder();
-    await this.hardware.addDisk(disk, disk.id ? nameStandingFor(disk.id) : nameForKey(key), filling);
+    await this.hardware.addDisk(disk, name, filling);
     if (unordered) await this.hardware.ensureBootOrder();
     if (kept) await this.snapshots.delete(keeping(disk.id), this.vm.uuid);
   }
@@ -90,7 +91,7 @@ export class Disks {
     if (made.name !== interim) throw slotTaken(old);
     await this.bootFrom(made, kept);
     // Last, because from here on the planner sees the old disk, and takes the swap for undone.
-    await this.hardware.edit("the old boot disk", made, { name: nameStandingFor(old.id) });
+    await this.hardware.edit("the old boot disk", made, { name: nameStandingFor(toDisk(kept.device)) });
   }
 
   async erase(leftover: Leftover): Promise<void> {

@@ -99,7 +99,7 @@ export class Snapshots implements SnapshotDriver<Vm> {
     if (present) await hardware.remove(`the disk ${diskAddress(disk)}`, present);
     const holder = diskAt(await site.current(vm), disk);
     if (holder) await new Disks(site, vm).setAside(toDisk(holder));
-    await hardware.addDisk(disk, nameStandingFor(idOf(device)), { snapshot: snapshot.uuid, disk: device.uuid });
+    await hardware.addDisk(disk, nameStandingFor(disk), { snapshot: snapshot.uuid, disk: device.uuid });
   }
 
   private async configIn(vm: Vm, { domain }: Listed): Promise<VmConfig> {

@@ -165,22 +165,31 @@ export function lookalikes(situation: Situation, key: string): Disk[] {
   return unkeyedDisks(situation).filter((disk) => disk.madeFor === SOME_KEY && disk.size === size);
 }
 
+/** Where volumes are named after their keys, one that an earlier owner made is still known by its name. */
+function isNamedAfter({ rules, vm }: Situation, key: string, { volume, size, settings }: Disk): boolean {
+  return volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
+}
+
+/** A data disk of an earlier owner is not the boot disk, even if it comes first in the boot order. */
+function isDeclaredDataDisk(situation: Situation, disk: Disk): boolean {
+  const isFor = (key: string): boolean => disk.madeFor === keyTag(key) || isNamedAfter(situation, key, disk);
+  return Object.keys(situation.desired.disks).some((key) => key !== "boot" && isFor(key));
+}
+
 /** Those that a new key may mean, with the likeliest first. */
 function candidatesFor(situation: Situation, key: string): Disk[] {
-  const { desired, record, vm, rules } = situation;
+  const { desired, record, vm } = situation;
   const { disks } = vm.stored;
   const device = desired.disks[key]?.settings.device;
   if (device) return disks.filter(({ settings }) => settings.device === device);
-  if (key === "boot") return disks.slice(0, 1);
+  const isAdopting = record.adopted && record.creation !== "finished";
+  if (key === "boot") return disks.filter((disk) => !(isAdopting && isDeclaredDataDisk(situation, disk))).slice(0, 1);
   const { bus = disks[0]?.bus, slot } = desired.disks[key] ?? {};
-  // Where volumes are named after their keys, one that an earlier owner made is still known by its name.
-  const namedAfterKey = ({ volume, size, settings }: Disk): boolean =>
-    volume !== undefined && volume === rules.placeDisk(key, { size, settings }, vm, []).volume;
   const alike = Object.keys(desired.disks).flatMap((each) => lookalikes(situation, each));
   const own = lookalikes(situation, key);
   const isOnlyChoice = own.length === 1 && alike.filter((disk) => disk === own[0]).length === 1;
   return [
-    ...disks.filter(namedAfterKey),
+    ...disks.filter((disk) => isNamedAfter(situation, key, disk)),
     ...disks.filter((disk) => disk.slot === slot && disk.bus === bus),
     ...disks.filter((disk) => (record.adopted ?? isInTrash(disk, record)) && disk.madeFor === keyTag(key)),
     ...(isOnlyChoice ? own : []),
