@@ -11,6 +11,8 @@ import { type Bench, duration, peakMemory, print, printRatio, time } from "./mea
 import { bareEngine, fleet, NO_CHANGE, QUICK_SET_UP, simulatedHypercore, simulatedProxmox } from "./stacks";
 
 const LOGIN = /\/access\/ticket$|\/login$|^open$/;
+/** A VM of these fleets has 16 properties, and a resource of the bare engine has two. */
+const FURTHER_PROPERTIES = 14;
 
 interface Platform {
   name: string;
@@ -103,11 +105,23 @@ async function costsOn(bench: Bench, size: number, platform: Platform, engine: S
   };
 }
 
+/** The SDK's own cost for each property is what no provider can go below. */
+async function printFloor(bench: Bench, size: number, engine: Stack): Promise<void> {
+  const wide = await bareEngine(bench, size, FURTHER_PROPERTIES);
+  await wide.up(QUICK_SET_UP);
+  const { floor, bare } = await bench.medians(async () => ({
+    floor: await time(() => wide.run(NO_CHANGE)),
+    bare: await time(() => engine.run(NO_CHANGE)),
+  }));
+  printRatio(`Preview of ${size} that do nothing, with as many properties as a VM`, floor, bare, 1.5);
+}
+
 export async function previews(bench: Bench): Promise<void> {
   const smaller = new Map<string, { size: number; costs: Costs }>();
   for (const size of bench.sizes) {
     const engine = await bareEngine(bench, size);
     await engine.up(QUICK_SET_UP);
+    await printFloor(bench, size, engine);
     const platforms = [real(bench, size), simulated(bench, size, "Proxmox"), simulated(bench, size, "HyperCore")];
     for (const platform of await Promise.all(platforms)) {
       const costs = await costsOn(bench, size, platform, engine);

@@ -6,8 +6,8 @@ export const NO_CHANGE = ["preview", "--expect-no-changes"];
 /** Only for making the fleets: the engine would write the whole state after each resource. */
 export const QUICK_SET_UP = { env: { PULUMI_SKIP_CHECKPOINTS: "true", PULUMI_EXPERIMENTAL: "true" } };
 
-/** Dynamic resources whose provider does nothing. */
-export function bareEngine(bench: Bench, count: number): Promise<Stack> {
+/** Dynamic resources whose provider does nothing. Each has a name, and `outputs` further properties that stay empty. */
+export function bareEngine(bench: Bench, count: number, outputs = 0): Promise<Stack> {
   const program = `
     const { dynamic } = require("@pulumi/pulumi");
     const provider = {
@@ -15,7 +15,8 @@ export function bareEngine(bench: Bench, count: number): Promise<Stack> {
       diff: async () => ({ changes: false }),
       create: async (inputs) => ({ id: inputs.name, outs: inputs }),
     };
-    for (let i = 0; i < ${count}; i++) new dynamic.Resource(provider, "vm" + i, { name: "vm" + i });`;
+    const outputs = Object.fromEntries(Array.from({ length: ${outputs} }, (_, index) => ["out" + index, undefined]));
+    for (let i = 0; i < ${count}; i++) new dynamic.Resource(provider, "vm" + i, { name: "vm" + i, ...outputs });`;
   return createStack(bench, { program });
 }
 
