@@ -19,7 +19,7 @@ export const connectionBlock = block(
     oidc: optional(z.boolean(), "Log in through the cluster's OpenID Connect provider. Default: `false`."),
     auth: optional(
       oneOf("session", "basic"),
-      '`"basic"` sends the password with each request, and `"session"` logs in once. Default: `"basic"`, or `"session"` with `oidc`.',
+      '`"basic"` sends the password with each request, and `"session"` logs in once. Default: `"basic"`, or `"session"` with `oidc` or a colon in the user name.',
     ),
     tls: tlsArgument,
     ...hypervisorBlock.shape,
