@@ -35,6 +35,12 @@ function isReattached({ vm }: Situation, leftover: Leftover): boolean {
   return Boolean(isReplaced) && vm.stored.disks.some(({ volume }) => volume && volume === volumeOf(leftover));
 }
 
+/** What an unfinished update has detached is not in the trash yet, so nobody has asked what needs it. */
+function isInSnapshot({ desired, record }: Situation, leftover: Leftover): boolean {
+  const isHeld = desired.snapshot?.existing.some(({ volumes }) => volumes.includes(volumeOf(leftover) ?? ""));
+  return Boolean(isHeld) && !isAmong(leftover, record.trash);
+}
+
 function mayErase({ desired: { protect }, vm }: Situation, leftover: Leftover): boolean {
   // A disk that is back stays in the trash, which is the only proof that it goes with the VM.
   if (vm.stored.disks.some((disk) => isBack(leftover, disk))) return false;
@@ -57,7 +63,8 @@ export function tidying(
     outdated.length > 0 && (!holdsData(leftover) || lost.includes(volumeOf(leftover) ?? ""));
   const unneeded = leftovers.filter((leftover) => !isAmong(leftover, situation.desired.keepLeftovers));
   const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
-  const withData = due.filter((each) => holdsData(each) && unneeded.includes(each) && !isReattached(situation, each));
+  const stays = (each: Leftover): boolean => isReattached(situation, each) || isInSnapshot(situation, each);
+  const withData = due.filter((each) => holdsData(each) && unneeded.includes(each) && !stays(each));
   const disk = withData.every((each) => "swap" in each) ? "boot" : undefined;
   const hazards = withData.length > 0 ? [{ ...LEFT_EARLIER, disk }] : [];
   const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];

@@ -4,9 +4,11 @@ import {
   type Device,
   DEVICE_KIND_NAMES,
   type DeviceChange,
+  diskAddress,
   isDeviceChange,
   type Leftover,
   type ObservedVm,
+  type Part,
   pathOf,
   type Swap,
 } from "../drivers/model";
@@ -103,7 +105,23 @@ export function withPending(record: OwnerRecord, update: Partial<PendingUpdate>)
 export function withSwapDone(record: OwnerRecord, change: Change): OwnerRecord {
   if (!("swap" in change)) return record;
   if (change.kind === "restore") return withoutSwaps(record, ({ part }) => part === change.swap.part);
-  const mark = (swap: OpenSwap): OpenSwap => (swap.part === change.swap.part ? { ...swap, done: true } : swap);
+  return withPartDone(record, change.swap.part);
+}
+
+/** A run may have been killed between a reimage and its next write, and the guest may have been started since. */
+export function withReimageFound(situation: Situation): OwnerRecord {
+  const { record, rules, vm } = situation;
+  const swap = record.pendingUpdate?.swaps.find(({ part, done }) => part === "boot" && !done);
+  if (!swap?.disk || vm.power === "stopped" || isUntouched(situation, swap)) return record;
+  const slot = diskAddress(swap.disk);
+  const disk = (vm.running ?? vm.stored).disks.find(
+    (each) => diskAddress(each) === slot && each.volume !== swap.previous,
+  );
+  return disk && rules.isSwappedIn?.(disk, swap, vm) ? withPartDone(record, "boot") : record;
+}
+
+function withPartDone(record: OwnerRecord, part: Part): OwnerRecord {
+  const mark = (swap: OpenSwap): OpenSwap => (swap.part === part ? { ...swap, done: true } : swap);
   return withPending(record, { swaps: record.pendingUpdate?.swaps.map(mark) });
 }
 

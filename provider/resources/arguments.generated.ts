@@ -688,7 +688,7 @@ export interface HypercoreArgs extends HypervisorArgs {
   oidc?: Input<boolean>;
   /**
    * `"basic"` sends the password with each request, and `"session"` logs in once. Default: `"basic"`, or `"session"`
-   * with `oidc`.
+   * with `oidc` or a colon in the user name.
    */
   auth?: Input<"session" | "basic">;
   /** How to trust its certificate. Default: the system's authorities. */

@@ -235,6 +235,26 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     await program.assertSettled();
   });
 
+  scenario("a reimage that was killed at its last write, and has been booted, is not made again", async (t) => {
+    const { world, program, images, vm, disks, write, restore, snapshots } = await livedIn(t, open, {
+      snapshot: { keep: 1 },
+    });
+    program.edit("web", { source: images.B });
+    // HyperCore's swap ends with a write of the boot order.
+    const nth = world.site.platform === "hypercore" ? 2 : 1;
+    const label = ({ writes }: Call) => writes && disks().includes("boot B");
+    await upWithFault(world.site, program, { label, nth, fault: "die before" }, "web");
+    await world.site.settle();
+    await world.site.byHand.start("web");
+    await write(3, 4);
+
+    assert.doesNotMatch((await program.preview()).messages, /will (reimage|delete)/);
+    await program.up();
+    assert.deepEqual([disks(), vm().running, await snapshots()], [["boot B 3", "data 4"], true, ["steadyvm-1"]]);
+    await restore("steadyvm-1");
+    assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+  });
+
   scenario("an up waits for a restore that was killed, and a second restore finishes it", async (t) => {
     const { world, program, images, vm, disks, restore, assertLeavesNothing } = await livedIn(t, open);
     await program.edit("web", { source: images.B }).up();

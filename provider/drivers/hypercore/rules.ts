@@ -2,8 +2,10 @@ import type { VmRules } from "../contract";
 import {
   type Change,
   type Disk,
+  diskAddress,
   type DiskChange,
   type Effect,
+  keyTag,
   LIVE,
   never,
   type NicChange,
@@ -27,6 +29,10 @@ export const rules: VmRules<Vm> = {
   macPrefix: "7c:4c:58",
   initialSettings: {},
   seedsAtCreation: true,
+
+  // Its place in the boot order is the swap's last write.
+  isSwappedIn: (disk, _swap, { stored }) =>
+    disk.madeFor === keyTag("boot") && (stored.settings.bootOrder as string[]).includes(diskAddress(disk)),
 
   classify(change, vm, all) {
     switch (change.kind) {

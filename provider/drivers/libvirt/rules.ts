@@ -18,11 +18,14 @@ import type { RuledVm } from "./platform";
 import { RESERVE } from "./reservations";
 import { vmSetting } from "./settings";
 import { DEFAULT_POOL, poolOf } from "./storage";
+import { isNamedForSwap } from "./volume-names";
 
 export const rules: VmRules<RuledVm> = {
   macPrefix: "52:54:00",
   initialSettings: {},
   seedsAtCreation: false,
+
+  isSwappedIn: ({ volume = "" }, swap, { stem }) => isNamedForSwap(stem, swap, volume),
 
   classify(change, vm, all) {
     if (change.kind === "nic") return classifyNic(change, vm, all);

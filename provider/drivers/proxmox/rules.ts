@@ -56,6 +56,9 @@ export const rules: VmRules<ObservedVm & VmFacts> = {
 
   forHeadroom,
 
+  // One write puts the new disk in and lists the old one as unused.
+  isSwappedIn: (_disk, { previous = "" }, { stored }) => stored.detached?.includes(previous) ?? false,
+
   equivalent(key, declared, observed) {
     if (key === "maxMemory") return Number(declared) <= Number(observed);
     if (key.startsWith(RAW)) return sameMeaning(key.slice(RAW.length), asText(declared), observed?.toString());
