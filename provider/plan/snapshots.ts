@@ -5,7 +5,7 @@ import { mayHaveRun, type OwnerRecord } from "../record/record";
 import { overlaps } from "../schema/paths";
 import type { Situation, SnapshotPolicy } from "./desired";
 import { type Difference, erasesData, needsRestart } from "./differences";
-import { takesNewSource } from "./differences/swaps";
+import { isUntouched, takesNewSource } from "./differences/swaps";
 import { describeChange } from "./forecast/describe";
 import { isOff, type PowerPlan } from "./power";
 import { sourceNames } from "./sources";
@@ -45,9 +45,9 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
   const policy = desired.snapshot;
   if (!policy || !mayHaveRun(record, vm) || takenFor(record) === policy.next) return undefined;
 
-  // The snapshot of a killed run still holds, for as long as the guest has stayed off.
+  // The guest may have run since a killed run's snapshot, so that one serves only for a disk that is gone already.
   const isCovered = ({ change }: Difference): boolean =>
-    isOff(vm) && takenFor(record) !== undefined && isJournalled(record, change);
+    takenFor(record) !== undefined && isUnderWay(situation, change);
   const restarts = policy.before === "restart" && power.stops && power.starts;
   const causes = handled.filter((each) =>
     erasesData(each.change) ? !isCovered(each) : restarts && needsRestart(each),
@@ -66,10 +66,10 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
   return { do: "snapshot", number: policy.next, before, live: (!isOff(vm) || power.resumes) && !power.stops };
 }
 
-function isJournalled({ pendingUpdate }: OwnerRecord, change: Change): boolean {
-  if (isSwap(change))
-    return pendingUpdate?.swaps.some(({ generation }) => generation === change.swap.generation) ?? false;
-  return "key" in change && (pendingUpdate?.erasable.includes(change.key) ?? false);
+function isUnderWay(situation: Situation, change: Change): boolean {
+  const swaps = situation.record.pendingUpdate?.swaps ?? [];
+  const open = isSwap(change) && swaps.find(({ generation }) => generation === change.swap.generation);
+  return open ? !isUntouched(situation, open) : false;
 }
 
 /** A snapshot of ours that is one too many, with the disks that no other snapshot has, by key. */

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
 import { SteadyError } from "../../provider/errors";
+import { snapshotsIn } from "../histories/judge";
 import { CONTENTS, roleOf, type World } from "../histories/world";
 import type { Call } from "../sites/site";
 import { Program } from "../support/program";
@@ -253,6 +254,22 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     assert.deepEqual([disks(), vm().running, await snapshots()], [["boot B 3", "data 4"], true, ["steadyvm-1"]]);
     await restore("steadyvm-1");
     assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+  });
+
+  scenario("what a guest wrote after a killed run's snapshot is in a fresh one", async (t) => {
+    const { world, program, images, disks, write, restore } = await livedIn(t, open);
+    program.edit("web", { source: images.B });
+    const label = ({ writes }: Call) => writes && snapshotsIn(world.look(), "web").length > 0;
+    await upWithFault(world.site, program, { label, nth: 1, fault: "die before" }, "web");
+    await world.site.settle();
+    await world.site.byHand.start("web");
+    await write(3, 4);
+    await world.site.byHand.stop("web");
+
+    assert.match((await program.preview()).messages, /Takes the snapshot "steadyvm-2"/);
+    await program.up();
+    await restore("steadyvm-2");
+    assert.deepEqual(disks(), ["boot A 3", "data 4"]);
   });
 
   scenario("an up waits for a restore that was killed, and a second restore finishes it", async (t) => {
