@@ -41,6 +41,7 @@ export async function resizes(bench: Bench): Promise<void> {
     await stack.up();
     const [address, boot] = [await guestAddress("vm0"), await virsh("domid", "vm0")];
     await guestExec(address, `setsid nc -ll -p ${ECHO_PORT} -e cat </dev/null >/dev/null 2>&1 &`);
+    await eventually(() => longestGap(address, async () => {}));
     await eventually(() => virsh("guestvcpus", "vm0"));
 
     stack.write(fleet(place, 1, size(2)));
