@@ -3,7 +3,7 @@ import { explain } from "../log";
 import type { Desired } from "../plan/desired";
 import { withPending } from "../plan/pending-update";
 import { isOff, NOT_STOPPING } from "../plan/power";
-import { notUndone, previousTarget, withDevicesLeftAlone, withStagedSettingsUndone } from "../plan/rollback";
+import { notUndone, previousTarget, takenBack, withDevicesLeftAlone, withStagedSettingsUndone } from "../plan/rollback";
 import type { Plan } from "../plan/steps";
 import { planUpdate } from "../plan/update";
 import { Executor, type Persistence } from "./executor";
@@ -56,7 +56,11 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
   const keepsSwaps = Boolean(job.desired.keepSwaps?.length);
   if (keepsSwaps)
     notes.push("An earlier run made that change, and the guest may have used it. Revert the program to go back.");
-  return { settings: !keepsSwaps && last?.differences.length === 0 ? " on its old settings" : "", notes };
+  const isOnOlderDisk = takenBack(found, tracker.record).some(({ swap }) => swap.part === "boot");
+  if (isOnOlderDisk)
+    notes.push("It is on the boot disk from before a killed reimage. The newer disk stays until the next `pulumi up`.");
+  const isAsFound = !keepsSwaps && !isOnOlderDisk && last?.differences.length === 0;
+  return { settings: isAsFound ? " on its old settings" : "", notes };
 }
 
 /** The old settings worked a moment ago, so any failure may pass. It is tried again for as long as power is owed. */

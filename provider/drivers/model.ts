@@ -235,6 +235,8 @@ export interface ReseedChange {
 export interface RestoreChange {
   kind: "restore";
   swap: Swap;
+  /** The guest may have used what was swapped in, so that stays until `erase`. */
+  mayHoldData?: boolean;
 }
 
 export type SwapChange<From extends Source = Source> = ReimageChange<From> | ReseedChange | RestoreChange;

@@ -108,15 +108,13 @@ export function withSwapDone(record: OwnerRecord, change: Change): OwnerRecord {
   return withPartDone(record, change.swap.part);
 }
 
-/** A run may have been killed between a reimage and its next write, and the guest may have been started since. */
+/** A run may have been killed between a reimage and its next write, and the guest may have run since. */
 export function withReimageFound(situation: Situation): OwnerRecord {
   const { record, rules, vm } = situation;
   const swap = record.pendingUpdate?.swaps.find(({ part, done }) => part === "boot" && !done);
-  if (!swap?.disk || vm.power === "stopped" || isUntouched(situation, swap)) return record;
+  if (!swap?.disk || isUntouched(situation, swap)) return record;
   const slot = diskAddress(swap.disk);
-  const disk = (vm.running ?? vm.stored).disks.find(
-    (each) => diskAddress(each) === slot && each.volume !== swap.previous,
-  );
+  const disk = vm.stored.disks.find((each) => diskAddress(each) === slot && each.volume !== swap.previous);
   return disk && rules.isSwappedIn?.(disk, swap, vm) ? withPartDone(record, "boot") : record;
 }
 

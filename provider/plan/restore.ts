@@ -55,6 +55,22 @@ function asOursNow(then: OwnerRecord, now: OwnerRecord): OwnerRecord {
   return { ...then, nics, attachments, tags, seed, disks: then.disks.boot ? { boot: then.disks.boot } : {} };
 }
 
+/** An earlier owner's disks that have come back count as having come with the VM, so the program can give them keys. */
+function withInheritance(record: OwnerRecord, snapshot: OwnSnapshot, { stored }: ObservedVm): OwnerRecord {
+  if (snapshot.record.claim === record.claim) return record;
+  const volumesIn = (places: DiskPlace[]): unknown[] => places.map(({ volume }) => volume);
+  const known = volumesIn([...Object.values(record.disks), ...(record.unkeyed ?? [])]);
+  const theirs = volumesIn(Object.values(snapshot.record.disks));
+  const back = stored.disks.filter(({ volume }) => theirs.includes(volume) && !known.includes(volume));
+  const ids = back.flatMap(({ id, home }) => (id && !home ? id : []));
+  const unkeyed = [...(record.unkeyed ?? []), ...back.filter(({ home }) => home).map(placeOf)];
+  return {
+    ...record,
+    inherited: record.inherited && [...new Set([...record.inherited, ...ids])],
+    unkeyed: unkeyed.length > 0 ? unkeyed : undefined,
+  };
+}
+
 /** A later boot disk or seed goes to the trash. Any other later disk may hold data, so it stays until the VM goes. */
 export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: ObservedVm): OwnerRecord {
   const { restoring, pendingUpdate, ...settled } = record;
@@ -107,7 +123,7 @@ export function restoredRecord(record: OwnerRecord, snapshot: OwnSnapshot, vm: O
     tags: then.tags,
     restoring: restoring && { ...restoring, done: true },
   };
-  return source ? withSource(restored, source) : restored;
+  return withInheritance(source ? withSource(restored, source) : restored, snapshot, vm);
 }
 
 /** One sentence for each of the VM's disks, and for each that comes back. */

@@ -6,6 +6,7 @@ import {
   type ObservedVm,
   pathOf,
   type Settings,
+  type Swap,
   traitsOf,
   type VmConfig,
 } from "../drivers/model";
@@ -36,25 +37,30 @@ export function previousTarget(found: Situation, record: OwnerRecord, wentDown: 
     noted.map(([key, value]) => [key, guest ? guest.settings[key] : (value ?? undefined)]),
   );
 
-  const madeEarlier = (found.record.pendingUpdate?.swaps ?? [])
-    .filter(({ done }) => done)
-    .map(({ generation }) => generation);
-
   const target: Desired = {
     ...onlyPower(desired.power, desired.lifecycle),
     settings,
     tags: Array.isArray(tags) ? tags.filter((tag) => record.tags.includes(tag.toLowerCase())) : undefined,
     untouched: tags ? [] : ["tags"],
-    keepSwaps: record.pendingUpdate?.swaps.filter(({ generation }) => madeEarlier.includes(generation)),
+    keepSwaps: record.pendingUpdate?.swaps.filter((swap) => isMadeEarlier(found, swap)),
     // A guest that never went down is not restarted to undo what it has lived with.
     restart: wentDown ? "allow" : "defer",
     bestEffort: true,
     secrets: desired.secrets,
     // It erases only what this run has made.
-    keepLeftovers: leftoversSoFar(found),
+    keepLeftovers: [...leftoversSoFar(found), ...takenBack(found, record)],
   };
   for (const kind of DEVICE_KIND_NAMES) aimAtOldDevices(target, kind, found, record);
   return target;
+}
+
+function isMadeEarlier({ record }: Situation, { generation }: Swap): boolean {
+  return record.pendingUpdate?.swaps.some((swap) => swap.done && swap.generation === generation) ?? false;
+}
+
+/** An earlier run's swaps that this run has undone, because the program was reverted. */
+export function takenBack(found: Situation, { trash = [] }: OwnerRecord): { swap: Swap }[] {
+  return trash.flatMap((each) => ("swap" in each && each.swap.undone && isMadeEarlier(found, each.swap) ? each : []));
 }
 
 function aimAtOldDevices(target: Desired, kind: DeviceKind, found: Situation, record: OwnerRecord): void {

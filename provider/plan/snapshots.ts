@@ -5,7 +5,8 @@ import { mayHaveRun, type OwnerRecord } from "../record/record";
 import { overlaps } from "../schema/paths";
 import type { Situation, SnapshotPolicy } from "./desired";
 import { type Difference, erasesData, needsRestart } from "./differences";
-import { isUntouched, takesNewSource } from "./differences/swaps";
+import { findDisk } from "./differences/disk-identity";
+import { takesNewSource } from "./differences/swaps";
 import { describeChange } from "./forecast/describe";
 import { isOff, type PowerPlan } from "./power";
 import { sourceNames } from "./sources";
@@ -47,7 +48,7 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
 
   // The guest may have run since a killed run's snapshot, so that one serves only for a disk that is gone already.
   const isCovered = ({ change }: Difference): boolean =>
-    takenFor(record) !== undefined && isUnderWay(situation, change);
+    takenFor(record) !== undefined && isPastSaving(situation, change);
   const restarts = policy.before === "restart" && power.stops && power.starts;
   const causes = handled.filter((each) =>
     erasesData(each.change) ? !isCovered(each) : restarts && needsRestart(each),
@@ -66,10 +67,13 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
   return { do: "snapshot", number: policy.next, before, live: (!isOff(vm) || power.resumes) && !power.stops };
 }
 
-function isUnderWay(situation: Situation, change: Change): boolean {
-  const swaps = situation.record.pendingUpdate?.swaps ?? [];
+/** Whether a killed run has detached the boot disk that this change erases, or never finished making it. */
+function isPastSaving({ record, vm }: Situation, change: Change): boolean {
+  const swaps = record.pendingUpdate?.swaps ?? [];
   const open = isSwap(change) && swaps.find(({ generation }) => generation === change.swap.generation);
-  return open ? !isUntouched(situation, open) : false;
+  if (!open) return false;
+  const volume = findDisk(vm.stored, record, "boot")?.volume;
+  return change.kind === "reimage" ? volume !== open.previous : !open.done || !volume || volume === open.previous;
 }
 
 /** A snapshot of ours that is one too many, with the disks that no other snapshot has, by key. */

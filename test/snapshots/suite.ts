@@ -272,6 +272,54 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     assert.deepEqual(disks(), ["boot A 3", "data 4"]);
   });
 
+  /** The guest runs on the new boot disk, and has written 3 and 4. */
+  async function afterKilledReimage(t: TestContext, args: object) {
+    const lived = await livedIn(t, open, args);
+    const { world, program, images, vm, disks, write } = lived;
+    program.edit("web", { source: images.B });
+    const label = ({ writes }: Call) => writes && disks().includes("boot B") && vm().running;
+    await upWithFault(world.site, program, { label, nth: 1, fault: "die before" }, "web");
+    await world.site.settle();
+    await write(3, 4);
+    return lived;
+  }
+
+  scenario("taking back a killed reimage obeys onSourceChange, and takes a snapshot", async (t) => {
+    const { program, images, disks, restore } = await afterKilledReimage(t, {});
+    assert.match(await program.edit("web", { source: images.A, onSourceChange: "deny" }).refusal(), /is "deny"/);
+    await program.edit("web", { onSourceChange: undefined }).up();
+    assert.deepEqual(disks(), ["boot A 1", "data 4"]);
+    await restore("steadyvm-2");
+    assert.deepEqual(disks(), ["boot B 3", "data 4"]);
+  });
+
+  scenario("an up that fails to take back a killed reimage erases neither boot disk", async (t) => {
+    const { world, program, images, disks, assertLeavesNothing } = await afterKilledReimage(t, { snapshot: undefined });
+    const count = async () => (await world.site.inventory()).volumes;
+    const before = await count();
+    program.edit("web", { source: images.A, waitFor: { ip: "ipv6", timeout: "2s" } });
+    assert.match((await program.up({ expectFailure: true })).error, /The newer disk stays/);
+    const kept = await count();
+    assert.deepEqual(disks(), ["boot A 1", "data 4"]);
+    assert.ok(kept >= before);
+
+    assert.match((await program.edit("web", { waitFor: undefined }).preview()).messages, /will delete disk/);
+    await program.up();
+    assert.ok((await count()) < kept);
+    await assertLeavesNothing();
+  });
+
+  scenario("a disk that a restore brings back to an adopted VM gets its key", async (t) => {
+    const { world, program, disks, restore } = await livedIn(t, open, { onDelete: "keep" });
+    await program.edit("web", { disks: {}, deleteDisks: "data" }).up();
+    await program.remove("web").up();
+    program.vm("web", { hypervisor: world.site.hypervisor, ...world.site.args.vm, adopt: "web" });
+    await program.up();
+    await restore("steadyvm-1");
+    await program.edit("web", { disks: { data: { size: "1GiB" } } }).up();
+    assert.deepEqual(disks(), ["boot A 1", "data 2"]);
+  });
+
   scenario("an up waits for a restore that was killed, and a second restore finishes it", async (t) => {
     const { world, program, images, vm, disks, restore, assertLeavesNothing } = await livedIn(t, open);
     await program.edit("web", { source: images.B }).up();

@@ -44,7 +44,7 @@ async function changeDevice(site: Site, vm: VmRef, change: Change): Promise<void
     case "reimage":
       return disks.reimage(change);
     case "restore":
-      return disks.restore(change.swap);
+      return disks.restore(change);
     case "reseed":
       throw new SteadyError("refused", "HyperCore applies cloud-init data only when it makes a VM.");
     case "setting":

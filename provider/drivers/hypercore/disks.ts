@@ -4,6 +4,7 @@ import {
   diskAddress,
   type Leftover,
   type ReimageChange,
+  type RestoreChange,
   type Source,
   type Swap,
   type VmRef,
@@ -17,6 +18,10 @@ import type { BlockDevice, Snapshot } from "./wire";
 /** On the VM, it holds a disk that has been deleted but may have to come back. */
 function keeping(id = ""): string {
   return `steadyvm-keeps-${id}`;
+}
+
+function keepingUndone({ generation }: Swap): string {
+  return keeping(`undone-${generation}`);
 }
 
 /** HyperCore can't detach a disk. One that has to stay restorable is snapshotted and then deleted. */
@@ -45,12 +50,12 @@ export class Disks {
     if (kept) await this.snapshots.delete(keeping(disk.id), this.vm.uuid);
   }
 
-  async setAside(disk: Disk): Promise<void> {
+  async setAside(disk: Disk, label = keeping(disk.id)): Promise<void> {
     const device = diskWithId(await this.site.current(this.vm), disk.id);
     if (!device) return;
     // The guest may have run since an earlier attempt took its snapshot.
-    await this.snapshots.delete(keeping(disk.id), this.vm.uuid);
-    await this.snapshots.ensure(this.vm.uuid, keeping(disk.id)).catch((error: unknown) => {
+    await this.snapshots.delete(label, this.vm.uuid);
+    await this.snapshots.ensure(this.vm.uuid, label).catch((error: unknown) => {
       // Taking back a disk that was never written to must not need the Backup role.
       if (!failedAs(error, "denied") || device.allocation !== 0) throw error;
     });
@@ -77,7 +82,7 @@ export class Disks {
     return !disk?.id || Boolean(diskWithId(await this.site.current(this.vm), disk.id) ?? (await this.kept(disk.id)));
   }
 
-  async restore(swap: Swap): Promise<void> {
+  async restore({ swap, mayHoldData }: RestoreChange): Promise<void> {
     const old = swap.disk;
     const domain = await this.site.current(this.vm);
     if (!old?.id || diskWithId(domain, old.id)) return;
@@ -86,7 +91,10 @@ export class Disks {
 
     const interim = `steadyvm-restoring-${swap.generation}`;
     const holder = diskAt(domain, old);
-    if (holder?.name === newBootName(swap)) await this.hardware.remove("the new boot disk", holder);
+    if (holder?.name === newBootName(swap)) {
+      if (mayHoldData) await this.setAside(toDisk(holder), keepingUndone(swap));
+      else await this.hardware.remove("the new boot disk", holder);
+    }
     const made = await this.hardware.addDisk(old, interim, kept.filling);
     if (made.name !== interim) throw slotTaken(old);
     await this.bootFrom(made, kept);
@@ -96,6 +104,8 @@ export class Disks {
 
   async erase(leftover: Leftover): Promise<void> {
     if ("swap" in leftover) await this.snapshots.delete(this.sourceLabel(leftover.swap));
+    if ("swap" in leftover && leftover.swap.undone)
+      await this.snapshots.delete(keepingUndone(leftover.swap), this.vm.uuid);
     await this.snapshots.delete(keeping("swap" in leftover ? leftover.swap.previous : leftover.disk.id), this.vm.uuid);
   }
 

@@ -136,7 +136,7 @@ async function validateGrowth({ storage }: Host, vm: Domain, change: GrowChange)
 async function validateNewVolume(host: Host, change: DiskChange): Promise<Problem[]> {
   const { volume = "" } = change.to ?? {};
   if (change.again || !(await host.storage.find(volume))) return [];
-  const remedy = "Delete that volume, or choose another key";
+  const remedy = "Choose another key, or delete that volume if nobody needs its data";
   return [{ path: pathOf(change), message: `${volume} exists already, and may hold data. ${remedy}` }];
 }
 

@@ -121,7 +121,7 @@ class Application {
     const { editor } = this;
     if (change.kind === "reimage") return reimage(editor, change);
     if (change.kind === "reseed") return reseed(editor, change);
-    return (change.swap.part === "boot" ? restoreBootDisk : restoreSeed)(editor, change.swap);
+    return change.swap.part === "boot" ? restoreBootDisk(editor, change) : restoreSeed(editor, change.swap);
   }
 
   /** A disk's storage may not be on both nodes, so local disks go straight to where they are wanted. */

@@ -1,5 +1,5 @@
 import type { Reporter } from "../contract";
-import { diskAddress, type Leftover, type Swap } from "../model";
+import { diskAddress, type Leftover, type RestoreChange } from "../model";
 import { keyOf, ownerOf, parseProperties, printProperties, UNUSED_KEY, volumeIn } from "./config";
 import { isDetached } from "./delivery";
 import { printDisk } from "./devices";
@@ -8,10 +8,10 @@ import { listedVolume } from "./files";
 import { joinNotes } from "./notes";
 
 /*
- * The disk that a reimage made, once that reimage is undone. It is erased at once if it can be. If a snapshot holds it
- * or the run dies, a mark in the notes remembers it. Its name goes to the next new disk once it is erased, so the proof
- * is its `ctime`, which a later volume can't have. LVM keeps that for good, a file gets a new one with each write, and
- * ZFS gives none. Without the proof, the disk stays.
+ * The disk that a reimage made, once that reimage is undone. A rollback erases it at once. If it may hold data, a
+ * snapshot has it or the run dies, a mark in the notes remembers it. Its name goes to the next new disk once it is
+ * erased, so the proof is its `ctime`, which a later volume can't have. LVM keeps that for good, a file gets a new one
+ * with each write, and ZFS gives none. Without the proof, the disk stays.
  */
 
 /** Releases 0.1.0 and 0.2.0 noted neither `generation` nor `ctime`. */
@@ -44,7 +44,8 @@ function notesMarking(editor: Editor, volume: string, mark?: string): string | u
 }
 
 /** One write puts the old disk back in the slot, and marks the new one. */
-export async function restoreBootDisk(editor: Editor, { disk, previous, generation }: Swap): Promise<void> {
+export async function restoreBootDisk(editor: Editor, { swap, mayHoldData }: RestoreChange): Promise<void> {
+  const { disk, previous, generation } = swap;
   if (!disk || !previous || !isDetached(editor, previous)) return;
   const key = diskAddress(disk);
   const restored = { [key]: printDisk(disk, previous) };
@@ -55,6 +56,7 @@ export async function restoreBootDisk(editor: Editor, { disk, previous, generati
   const listed = await listedVolume(editor.cluster, editor.vm, volume).catch(() => undefined);
   const mark = printProperties({ "": volume, generation: String(generation), ctime: listed?.ctime?.toString() });
   await editor.write({ ...restored, description: notesMarking(editor, volume, mark) });
+  if (mayHoldData) return;
   // We have only just detached it, so it takes no other proof.
   await editor.erase(volume);
   await unmarkIfErased(editor, volume);

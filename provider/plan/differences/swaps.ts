@@ -48,7 +48,9 @@ export function swapChanges(situation: Situation): { changes: SwapChange[]; prob
   for (const part of ["boot", "seed"] as const) {
     const open = record.pendingUpdate?.swaps.find((swap) => swap.part === part);
     if (desired.keepSwaps?.some((swap) => swap.part === part)) continue;
-    if (open && open.target !== targets[part]) changes.push({ kind: "restore", swap: open });
+    // A rollback undoes only the swaps of its own run.
+    const mayHoldData = open?.done && !desired.bestEffort;
+    if (open && open.target !== targets[part]) changes.push({ kind: "restore", swap: open, mayHoldData });
     if (!targets[part] || (open && (open.done || open.target !== targets[part]))) continue;
 
     const disk = part === "boot" ? findDisk(vm.stored, record, "boot") : undefined;
@@ -75,10 +77,20 @@ const IGNITION_CHANGED: Problem = {
     'runs only on a fresh disk. Give { json, onChange }, with "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)',
 };
 
-function refusals({ desired, record }: Situation, targets: Partial<Record<Part, string>>): Problem[] {
+/** Whether the program asks for the old source again, while the guest runs on a killed run's new one. */
+function takesSourceBack({ record, vm }: Situation, targets: Partial<Record<Part, string>>): boolean {
+  const swap = record.pendingUpdate?.swaps.find(({ part, done }) => part === "boot" && done);
+  return (
+    !targets.boot && vm.power === "running" && swap?.source !== undefined && !isSameSource(swap.source, record.source)
+  );
+}
+
+function refusals(situation: Situation, targets: Partial<Record<Part, string>>): Problem[] {
+  const { desired, record } = situation;
   const { seed, source, disks } = desired;
   const problems: Problem[] = [];
-  if (desired.onSourceChange === "deny" && hasNewSource(desired, record)) problems.push(SOURCE_DENIED);
+  if (desired.onSourceChange === "deny" && (hasNewSource(desired, record) || takesSourceBack(situation, targets)))
+    problems.push(SOURCE_DENIED);
   if (seed && seed.digest !== record.seed && !targets.seed && !seed.cloudInit.onChange) {
     const choices = '"rerun" (one restart), "reimage" (a fresh boot disk) or "ignore" (the guest keeps what it has)';
     const message = `a guest reads this and its static addresses only at its first boot. Set cloudInit.onChange to ${choices}`;

@@ -2,6 +2,7 @@ import { snapshotName } from "../../record/snapshot-record";
 import { isWithin, isWithinAny, overlaps } from "../../schema/paths";
 import { ALWAYS_LIVE_ARGUMENTS, POLICY_ARGUMENTS } from "../../schema/vm";
 import type { Desired } from "../desired";
+import { swapTargets } from "../differences/swaps";
 import { affectsSeed, SEED_ARGUMENTS } from "../seed";
 import { outdatedSnapshots, pruningHazards } from "../snapshots";
 import { hasStep, type HazardKind, type Plan } from "../steps";
@@ -80,7 +81,12 @@ export function worstSnapshots(
   const before = overlaps("snapshot.before", unknown) ? "restart" : policy.before;
   const causes: HazardKind[] = ["reimage", "delete disk", ...(before === "restart" ? ["restart" as const] : [])];
   const isPlanned = hasStep(plan, "snapshot");
-  const takesOne = isPlanned || hazards.some((each) => (each.unknown ?? isOpen) && causes.includes(each.kind));
+  // A half-made swap for another source is undone first, so the plan doesn't have the reimage that follows.
+  const reimagesNext =
+    swapTargets(desired, plan.record).boot !== undefined &&
+    plan.differences.some(({ change }) => change.kind === "restore");
+  const takesOne =
+    isPlanned || reimagesNext || hazards.some((each) => (each.unknown ?? isOpen) && causes.includes(each.kind));
 
   const keep = overlaps("snapshot.keep", unknown) ? 1 : policy.keep;
   const atWorst = { desired: { ...desired, snapshot: { ...policy, keep } }, record: plan.record };
