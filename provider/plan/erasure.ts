@@ -16,10 +16,12 @@ import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./
 //    A deletion asks before its first step, and is refused.
 // 3. The preview said so, as a hazard, and the resource is not protected.
 
-const LEFT_EARLIER: StepHazard = {
-  kind: "delete disk",
-  reason: { path: "disks", text: "what an earlier run had detached" },
-};
+function leftEarlier(leftovers: Leftover[]): StepHazard {
+  const volumes = leftovers.flatMap((each) => ("disk" in each && each.disk.volume) || []).join(", ");
+  const text = `what an earlier run had detached${volumes && `: ${volumes}`}`;
+  const disk = leftovers.every((each) => "swap" in each) ? "boot" : undefined;
+  return { kind: "delete disk", reason: { path: "disks", text }, disk };
+}
 
 function holdsData(leftover: Leftover): boolean {
   return "disk" in leftover || leftover.swap.part === "boot";
@@ -65,8 +67,7 @@ export function tidying(
   const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
   const stays = (each: Leftover): boolean => isReattached(situation, each) || isInSnapshot(situation, each);
   const withData = due.filter((each) => holdsData(each) && unneeded.includes(each) && !stays(each));
-  const disk = withData.every((each) => "swap" in each) ? "boot" : undefined;
-  const hazards = withData.length > 0 ? [{ ...LEFT_EARLIER, disk }] : [];
+  const hazards = withData.length > 0 ? [leftEarlier(withData)] : [];
   const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];
   return steps.filter((step) => !done?.has(step.do));
 }

@@ -2,7 +2,8 @@ import * as pulumi from "@pulumi/pulumi";
 import { formatPath, isPlainObject } from "../schema/paths";
 import { OPEN_MAPS, SECRET_ARGUMENTS } from "./secrets.generated";
 
-const URL_WITH_PASSWORD = /^\s*\w+:\/\/[^/:]*:.+@/;
+/** A URL with a password, and a libvirt device with a password or a cookie. */
+const WITH_CREDENTIAL = [/^\s*\w+:\/\/[^/:]*:.+@/, /^\s*<.*(\spasswd\s*=|<cookie\s)/s];
 
 /** A resource that others refer to by its id, which unlike its outputs stays known while it is updated. */
 export const LINK = Symbol.for("pulumi-steadyvm.link");
@@ -27,7 +28,8 @@ export function prepare(value: unknown, found: Findings, at: PropertyKey[] = [])
   const isBlock = isPlainObject(value) && !isLater(value) && !Buffer.isBuffer(value);
   const isCredential =
     SECRET_ARGUMENTS.includes(String(at.at(-1))) && !OPEN_MAPS.includes(String(at.at(-2))) && !isBlock;
-  if (value !== undefined && (isCredential || (typeof value === "string" && URL_WITH_PASSWORD.test(value)))) {
+  const holdsCredential = typeof value === "string" && WITH_CREDENTIAL.some((pattern) => pattern.test(value));
+  if (value !== undefined && (isCredential || holdsCredential)) {
     found.secrets.push(formatPath(at));
     return pulumi.secret(value);
   }

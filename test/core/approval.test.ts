@@ -65,7 +65,10 @@ test("the approval of a reimage doesn't cover a data disk whose snapshot has gon
   program.edit("web", { source, snapshot: {} });
   const env = await approve();
   site.sim.vm("web").deleteSnapshot("monday");
-  assert.match(await refusal(env), /Not approved: delete disk \(what an earlier run had detached\)/);
+  assert.match(
+    await refusal(env),
+    /Not approved: delete disk \(what an earlier run had detached: local-lvm:vm-\d+-disk-\d\)/,
+  );
 });
 
 test("an erasure that a snapshot was to make good is not approved without one", async (t) => {

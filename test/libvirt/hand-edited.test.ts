@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { test } from "node:test";
+import { Findings, prepare } from "../../provider/resources/inputs";
 import { define, lab, virsh } from "../lab/libvirt";
 import { needs } from "../support/needs";
 import { idleVm, stateOf, storedXml } from "./setting";
@@ -75,6 +76,23 @@ test("NICs with pinned MACs swap, lose the first and get it back, and a failed s
     assert.deepEqual([await running(), lifecycle.stops() - stops], [nics, 1]);
     await program.assertSettled();
   }
+});
+
+test("a password in libvirt.devices is a secret, in a forecast and in a snapshot", lib, async (t) => {
+  const withConsole = (password: string) => ({
+    libvirt: { type: "qemu", devices: [`<graphics passwd='${password}' type='vnc' listen='127.0.0.1'/>`] },
+  });
+  const found = new Findings();
+  prepare(withConsole("hush-one"), found);
+  const { program } = await idleVm(t, { ...withConsole("hush-one"), snapshot: { before: "restart" } });
+  program.declared.get("web")!.options.secrets = found.secrets;
+  await program.up();
+
+  const { messages } = await program.edit("web", withConsole("hush-two")).up();
+  const snapshot = execFileSync("virsh", ["-r", "-c", lab.uri, "snapshot-dumpxml", "web", "steadyvm-1"]);
+  assert.match(messages, /will restart: libvirt.devices/);
+  assert.doesNotMatch(`${messages}${snapshot.toString()}`, /hush/);
+  assert.match(await virsh("dumpxml", "web", "--security-info"), /passwd='hush-two'/);
 });
 
 test("a password in libvirt.devices can't be read on the read-only socket, and survives a rollback", lib, async (t) => {

@@ -144,3 +144,17 @@ test("an old boot disk that is attached by hand is neither erased nor forecast t
   assert.ok(disks().includes("boot A 1"));
   await program.assertSettled();
 });
+
+test("going back to a boot disk that is gone is refused in preview", needs("libvirt"), async (t) => {
+  const { world, program, images, vm, disks } = await livedIn(t, libvirtWorld, { snapshot: undefined });
+  const [old] = vm().disks;
+  program.edit("web", { source: images.B });
+  const label = () => disks().includes("boot B") && vm().running;
+  await upWithFault(world.site, program, { label, nth: 1, fault: "die before" }, "web");
+  await world.site.settle();
+  await virsh("vol-delete", old.place);
+
+  assert.match(await program.edit("web", { source: images.A }).refusal(), /the old one, \S+, is gone/);
+  await program.edit("web", { source: images.B }).up();
+  assert.deepEqual([disks(), vm().running], [["boot B", "data 2"], true]);
+});

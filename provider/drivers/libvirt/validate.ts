@@ -9,6 +9,7 @@ import {
   pathOf,
   type SettingChange,
   type Settings,
+  type Swap,
 } from "../model";
 import { findNicElement } from "./devices";
 import type { Host } from "./host";
@@ -109,6 +110,8 @@ async function validateChange(host: Host, vm: Domain, change: Change<LibvirtSour
         if (source.volume) await isLinked(host, source, change.clone, "qcow2");
         return change.storage ? await poolProblems("storage", change.storage) : [];
       }
+      case "restore":
+        return await validateOldBootDisk(host, vm, change.swap);
       case "reseed":
         seedFiles(change.seed);
         return vm.stored.disks.length > 0 ? await poolProblems("cloudInit", home ?? DEFAULT_POOL) : [];
@@ -130,6 +133,14 @@ async function validateGrowth({ storage }: Host, vm: Domain, change: GrowChange)
   return isEmpty && (await storage.probe(top)) === "missing"
     ? problem(`the volume ${top} is gone. Put it back, or detach it to get a blank disk`)
     : [];
+}
+
+/** A VM that is off is not refused, since the update that fails still starts it. */
+async function validateOldBootDisk({ storage }: Host, vm: Domain, { part, previous }: Swap): Promise<Problem[]> {
+  if (part !== "boot" || !previous || vm.power === "stopped" || (await storage.probe(previous)) !== "missing")
+    return [];
+  const problem = `an unfinished run replaced the boot disk, and the old one, ${previous}, is gone`;
+  return [{ path: "source", message: `${problem}. Declare that run's source again, and run \`pulumi up\`` }];
 }
 
 /** A new disk's volume would replace any volume that has its name. */
