@@ -309,6 +309,18 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     await assertLeavesNothing();
   });
 
+  scenario("a rollback brings back a disk that a killed run had added, and the one that was deleted", async (t) => {
+    const { world, program, vm, disks } = await livedIn(t, open, { snapshot: undefined });
+    program.edit("web", { disks: { data: { size: "1GiB" }, logs: { size: "2GiB", bus: "virtio" } }, cores: 2 });
+    const label = ({ writes }: Call) => writes && !vm().running && vm().disks.length === 3 && vm().cores === 2;
+    await upWithFault(world.site, program, { label, nth: 1, fault: "die before" }, "web");
+    await world.site.settle();
+
+    program.edit("web", { disks: {}, deleteDisks: "data", waitFor: { ip: "ipv6", timeout: "2s" } });
+    assert.match((await program.up({ expectFailure: true })).error, /running on its old settings/);
+    assert.deepEqual([disks().sort(), vm().running], [["boot A 1", "data 2", "logs"], true]);
+  });
+
   scenario("a disk that a restore brings back to an adopted VM gets its key", async (t) => {
     const { world, program, disks, restore } = await livedIn(t, open, { onDelete: "keep" });
     await program.edit("web", { disks: {}, deleteDisks: "data" }).up();

@@ -116,7 +116,9 @@ function add(situation: Situation, plan: DiskPlan, key: string, config: VmConfig
   plan.after[key] = to;
   if (source && to.size < source.size) plan.problems.push(smallerThanSource(key, to.size, source.size));
   const hasContent = staged ?? declared?.size ?? declared?.source ?? declared?.settings.device;
-  if (!hasContent && !overlaps(`disks.${key}`, desired.untouched)) {
+  // A rollback declares no sizes, and brings back only a disk that it knows.
+  const comesBack = desired.bestEffort && to.id !== undefined;
+  if (!hasContent && !comesBack && !overlaps(`disks.${key}`, desired.untouched)) {
     plan.problems.push({ path: `disks.${key}.size`, message: "is required for a disk that doesn't exist yet" });
   }
 }
@@ -130,7 +132,7 @@ function newDisk({ desired, record, rules, vm }: Situation, plan: DiskPlan, key:
   const taken = [...vm.stored.disks, ...(vm.running?.disks ?? []), ...Object.values(plan.after), ...reserved];
   const free = known && !taken.some((disk) => diskAddress(disk) === diskAddress(known)) ? known : undefined;
   const wanted = {
-    size: declared.size ?? declared.source?.resolved?.size ?? 0,
+    size: declared.size ?? declared.source?.resolved?.size ?? known?.size ?? 0,
     bus: declared.bus ?? free?.bus,
     slot: declared.slot ?? (declared.bus && declared.bus !== free?.bus ? undefined : free?.slot),
     settings: { ...(desired.storage && { storage: desired.storage }), ...declared.settings },
