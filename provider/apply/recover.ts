@@ -58,7 +58,9 @@ async function rollBack(failed: Job, tracker: Tracker): Promise<{ settings: stri
     notes.push("An earlier run made that change, and the guest may have used it. Revert the program to go back.");
   const isOnOlderDisk = takenBack(found, tracker.record).some(({ swap }) => swap.part === "boot");
   if (isOnOlderDisk)
-    notes.push("It is on the boot disk from before a killed reimage. The newer disk stays until the next `pulumi up`.");
+    notes.push(
+      "It is on the boot disk from before a killed reimage. The newer disk stays, but the next `pulumi up` that succeeds erases it.",
+    );
   const isAsFound = !keepsSwaps && !isOnOlderDisk && last?.differences.length === 0;
   return { settings: isAsFound ? " on its old settings" : "", notes };
 }

@@ -96,6 +96,8 @@ export interface VmRules<Vm extends ObservedVm = ObservedVm> {
   sideEffects?(change: Change, vm: Vm): Settings;
   /** The other settings that the headroom among the `wanted` ones takes. Missing on a platform with no headroom. */
   forHeadroom?(wanted: Settings, vm: Vm): Settings;
+  /** Where volumes are named after their keys, whether this is one for another key than "boot". */
+  isNamedAsData?(disk: Disk, vm: Vm): boolean;
   /** Whether `disk`, which is in the old boot disk's slot, is the one that a reimage has put there and made bootable. */
   isSwappedIn?(disk: Disk, swap: Swap, vm: Vm): boolean;
   /** For values that the platform respells, such as a machine type that it expands. Asked only if they differ. */

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
-import { configsOf, type Disk, type Leftover, volumeOf } from "../drivers/model";
+import { type Disk, type Leftover, volumeOf } from "../drivers/model";
 import { asJson, isWithin } from "../schema/paths";
 import type { Problem } from "../schema/problem";
 import type { Desired, Situation } from "./desired";
-import { findDisk, findProvenDisk, isBack, unkeyedDisks } from "./differences/disk-identity";
+import { detachedDisks } from "./detached";
+import { findProvenDisk, isBack, unkeyedDisks } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
 import { outdatedSnapshots, pruning } from "./snapshots";
@@ -17,7 +18,9 @@ import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./
 // 3. The preview said so, as a hazard, and the resource is not protected.
 
 function leftEarlier(leftovers: Leftover[]): StepHazard {
-  const volumes = leftovers.flatMap((each) => ("disk" in each && each.disk.volume) || []).join(", ");
+  const nameOf = (each: Leftover): string | undefined =>
+    "disk" in each ? each.disk.volume : each.swap.undone && "the new boot disk of a reimage that was undone";
+  const volumes = leftovers.flatMap((each) => nameOf(each) ?? []).join(", ");
   const text = `what an earlier run had detached${volumes && `: ${volumes}`}`;
   const disk = leftovers.every((each) => "swap" in each) ? "boot" : undefined;
   return { kind: "delete disk", reason: { path: "disks", text }, disk };
@@ -70,15 +73,6 @@ export function tidying(
   const hazards = withData.length > 0 ? [leftEarlier(withData)] : [];
   const steps = [...pruning(outdated), ...stepIf(due.length > 0, { do: "erase", leftovers: due, hazards })];
   return steps.filter((step) => !done?.has(step.do));
-}
-
-/** The disks that the unfinished update may erase, and has detached. */
-export function detachedDisks({ desired, record, vm }: Omit<Situation, "rules">): Leftover[] {
-  return (record.pendingUpdate?.erasable ?? []).flatMap((key) => {
-    const place = record.disks[key];
-    const isGone = place && !(key in desired.disks) && !configsOf(vm).some((config) => findDisk(config, record, key));
-    return isGone ? [{ disk: { ...place, size: place.size ?? 0, settings: {} } }] : [];
-  });
 }
 
 /** The trash, and what the unfinished update has detached and will leave there. */

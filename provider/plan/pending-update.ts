@@ -15,12 +15,12 @@ import {
 import { type Before, newPendingUpdate, type OpenSwap, type OwnerRecord, type PendingUpdate } from "../record/record";
 import { overlaps } from "../schema/paths";
 import type { Situation } from "./desired";
+import { detachedDisks } from "./detached";
 import { plannerOf } from "./differences";
 import { findDisk, placeOf } from "./differences/disk-identity";
 import { changedFields } from "./differences/fields";
 import { lowerCased, tagsOf } from "./differences/settings";
 import { isUntouched, swapTargets } from "./differences/swaps";
-import { detachedDisks } from "./erasure";
 import { withoutForgottenPast, withSeed } from "./gone-back";
 import { declaredSource, isSameSource, NO_SOURCE, withSource } from "./sources";
 
@@ -108,14 +108,16 @@ export function withSwapDone(record: OwnerRecord, change: Change): OwnerRecord {
   return withPartDone(record, change.swap.part);
 }
 
-/** A run may have been killed between a reimage and its next write, and the guest may have run since. */
-export function withReimageFound(situation: Situation): OwnerRecord {
-  const { record, rules, vm } = situation;
-  const swap = record.pendingUpdate?.swaps.find(({ part, done }) => part === "boot" && !done);
-  if (!swap?.disk || isUntouched(situation, swap)) return record;
+/** A run may have been killed just after it made or undid a reimage, before it could note that. */
+export function withReimageAsFound({ record, rules, vm }: Situation): OwnerRecord {
+  const swap = record.pendingUpdate?.swaps.find(({ part }) => part === "boot");
+  if (!swap?.disk) return record;
   const slot = diskAddress(swap.disk);
-  const disk = vm.stored.disks.find((each) => diskAddress(each) === slot && each.volume !== swap.previous);
-  return disk && rules.isSwappedIn?.(disk, swap, vm) ? withPartDone(record, "boot") : record;
+  const disk = vm.stored.disks.find((each) => diskAddress(each) === slot);
+  if (!disk) return record;
+  if (disk.volume === swap.previous) return swap.done ? withoutSwaps(record, (each) => each === swap) : record;
+  const isOldOneOut = !vm.stored.disks.some(({ volume }) => volume === swap.previous);
+  return isOldOneOut && rules.isSwappedIn?.(disk, swap, vm) ? withPartDone(record, "boot") : record;
 }
 
 function withPartDone(record: OwnerRecord, part: Part): OwnerRecord {

@@ -4,6 +4,7 @@ import type { KnownSnapshot } from "../record/memory";
 import { mayHaveRun, type OwnerRecord } from "../record/record";
 import { overlaps } from "../schema/paths";
 import type { Situation, SnapshotPolicy } from "./desired";
+import { detachedDisks } from "./detached";
 import { type Difference, erasesData, needsRestart } from "./differences";
 import { findDisk } from "./differences/disk-identity";
 import { takesNewSource } from "./differences/swaps";
@@ -46,9 +47,11 @@ export function snapshotDue(situation: Situation, power: PowerPlan, handled: Dif
   const policy = desired.snapshot;
   if (!policy || !mayHaveRun(record, vm) || takenFor(record) === policy.next) return undefined;
 
+  // With room for one snapshot, a fresh one would push out the only copy of a disk that the killed run deleted.
+  const isIrreplaceable = policy.keep === 1 && isOff(vm) && detachedDisks(situation).length > 0;
   // The guest may have run since a killed run's snapshot, so that one serves only for a disk that is gone already.
   const isCovered = ({ change }: Difference): boolean =>
-    takenFor(record) !== undefined && isPastSaving(situation, change);
+    takenFor(record) !== undefined && (isIrreplaceable || isPastSaving(situation, change));
   const restarts = policy.before === "restart" && power.stops && power.starts;
   const causes = handled.filter((each) =>
     erasesData(each.change) ? !isCovered(each) : restarts && needsRestart(each),

@@ -309,6 +309,42 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     await assertLeavesNothing();
   });
 
+  scenario("a killed reimage whose undoing was killed too is made anew", async (t) => {
+    const { world, program, images, disks, assertLeavesNothing } = await afterKilledReimage(t, { snapshot: undefined });
+    program.edit("web", { source: images.A });
+    // HyperCore's undoing ends with the boot order and the disk's name.
+    const nth = world.site.platform === "hypercore" ? 3 : 1;
+    const label = ({ writes }: Call) => writes && disks().includes("boot A 1");
+    await upWithFault(world.site, program, { label, nth, fault: "die before" }, "web");
+    await world.site.settle();
+
+    assert.match((await program.edit("web", { source: images.B }).preview()).messages, /will reimage/);
+    await program.up();
+    assert.deepEqual(disks().sort(), ["boot B", "data 4"]);
+    await assertLeavesNothing();
+  });
+
+  scenario("the retry of a killed run keeps the only snapshot of a deleted disk", async (t) => {
+    const { world, program, images, vm, disks, restore } = await livedIn(t, open, { snapshot: { keep: 1 } });
+    program.edit("web", { source: images.B, disks: {}, deleteDisks: "data" });
+    const label = ({ writes }: Call) => writes && vm().disks.length === 1;
+    await upWithFault(world.site, program, { label, nth: 1, fault: "die before" }, "web");
+    await world.site.settle();
+    await program.up();
+    await restore("steadyvm-1");
+    assert.deepEqual(disks().sort(), ["boot A 1", "data 2"]);
+  });
+
+  scenario("a data disk that boots first is not reimaged, though the adoption doesn't declare it", async (t) => {
+    const args = { bootOrder: ["data", "boot"], onDelete: "keep", snapshot: undefined };
+    const { world, program, images, disks } = await livedIn(t, open, args);
+    await program.remove("web").up();
+    program.vm("web", { hypervisor: world.site.hypervisor, ...world.site.args.vm, adopt: "web", source: images.A });
+    await program.up();
+    await program.edit("web", { source: images.C }).up();
+    assert.deepEqual(disks().sort(), ["boot C", "data 2"]);
+  });
+
   scenario("a rollback brings back a disk that a killed run had added, and the one that was deleted", async (t) => {
     const { world, program, vm, disks } = await livedIn(t, open, { snapshot: undefined });
     program.edit("web", { disks: { data: { size: "1GiB" }, logs: { size: "2GiB", bus: "virtio" } }, cores: 2 });

@@ -12,6 +12,7 @@ import {
   type VmConfig,
 } from "../../drivers/model";
 import type { Platform } from "../../drivers/platform";
+import { bootDiskAmong } from "../../plan/differences/boot-disk";
 import { schemasFor } from "../../schema";
 import { asJson, isPlainObject, isWithin, splitPath, valueAt } from "../../schema/paths";
 import { formatSize, MIB } from "../../schema/scalars";
@@ -49,7 +50,8 @@ export async function adoptionOf(seen: ObservedVm, vms: VmDriver, platform: Plat
     const keyed = found.map(({ settings: own }, index) => [`${kind}${index}`, nested(own)] as const);
     return found.length > 0 ? Object.fromEntries(keyed) : undefined;
   };
-  const isBoot = (disk: Disk): boolean => disk === vm.stored.disks[0];
+  const boot = bootDiskAmong(vm.stored.disks, seen, vms);
+  const isBoot = (disk: Disk): boolean => disk === boot;
   const power = template
     ? { template }
     : { autostart, power: vm.power === "running" ? "running" : vm.power === "stopped" ? "stopped" : "unmanaged" };

@@ -116,7 +116,7 @@ function volumesOf(vm: Domain, leftover: Leftover, pools: Pool[]): string[] {
   const { swap } = leftover;
   const previous = volumeAt(swap.previous ?? "", pools);
   // A seed that another tool made is never erased.
-  const isOurs = previous !== "" && (swap.part === "boot" || isNamedAsSeed(vm.stem, previous));
+  const isOurs = previous !== "" && (swap.part === "boot" ? !swap.undone : isNamedAsSeed(vm.stem, previous));
   const attached = attachedTo(vm, pools);
   return [...(isOurs ? [previous] : []), ...(swap.accepted ? [] : madeFor(vm, swap))].filter(
     (id) => !attached.includes(id),

@@ -18,13 +18,14 @@ import type { RuledVm } from "./platform";
 import { RESERVE } from "./reservations";
 import { vmSetting } from "./settings";
 import { DEFAULT_POOL, poolOf } from "./storage";
-import { isNamedForSwap } from "./volume-names";
+import { isNamedForDataKey, isNamedForSwap } from "./volume-names";
 
 export const rules: VmRules<RuledVm> = {
   macPrefix: "52:54:00",
   initialSettings: {},
   seedsAtCreation: false,
 
+  isNamedAsData: ({ volume = "" }, { stem }) => isNamedForDataKey(stem, volume),
   isSwappedIn: ({ volume = "" }, swap, { stem }) => isNamedForSwap(stem, swap, volume),
 
   classify(change, vm, all) {

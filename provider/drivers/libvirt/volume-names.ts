@@ -30,6 +30,10 @@ export function isNamedAsDisk(stem: string, volume: string): boolean {
   return DISK.test(afterStem(stem, volume));
 }
 
+export function isNamedForDataKey(stem: string, volume: string): boolean {
+  return /^-(?!boot\.).+\.(qcow2|raw)$/.test(afterStem(stem, volume));
+}
+
 /** As the disks that a new VM gets from its source. */
 export function isNamedAsClone(stem: string, volume: string): boolean {
   return CLONED.test(afterStem(stem, volume));

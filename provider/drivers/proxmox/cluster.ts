@@ -54,6 +54,8 @@ export class Cluster {
   readonly triedIds = new Set<number>();
   /** The disks of a host that this process has planned to attach, each with its VM's name. */
   readonly promisedDisks = new Map<string, string>();
+  /** The marks of the undone disks that this process has itself detached. */
+  readonly ownMarks = new Set<string>();
   private readonly holdings = new Map<string, Listing<Config[]>>();
 
   constructor(

@@ -9,7 +9,7 @@ import { Editor } from "./editor";
 import { listedVolume, sizeOf } from "./files";
 import type { ProxmoxVm } from "./observe";
 import { removeUnusedSeeds, seedsOf } from "./seeds";
-import { giveUpMarked, isProven, marksOf, unmarkIfErased } from "./undone-disks";
+import { giveUpMarked, isProven, marksOf, mayBeProven, unmarkIfErased } from "./undone-disks";
 import { usersOfVolumes } from "./usage";
 
 /** A storage rounds a size up by less than this. */
@@ -49,7 +49,7 @@ export async function provenDisksOf(editor: Editor, leftovers: Leftover[]): Prom
 export async function usersOf(cluster: Cluster, vm: ProxmoxVm, leftover: Leftover): Promise<string[]> {
   const editor = await Editor.open(cluster, vm);
   // A disk that can never be proven ours has nothing to wait for.
-  const marked = marksOf(editor, leftover).filter(({ volume, ctime }) => ctime && !editor.isAttached(volume));
+  const marked = marksOf(editor, leftover).filter((mark) => mayBeProven(editor, mark));
   const disks = [...namedDisk(editor, leftover), ...marked.map(({ volume }) => volume)];
   const seeds = "swap" in leftover && leftover.swap.part === "seed" ? seedsOf(editor, leftover.swap) : [];
   const protection = disks.length > 0 && isOn(editor.current.protection) ? ["the VM's protection"] : [];

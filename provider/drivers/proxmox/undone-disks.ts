@@ -11,7 +11,7 @@ import { joinNotes } from "./notes";
  * The disk that a reimage made, once that reimage is undone. A rollback erases it at once. If it may hold data, a
  * snapshot has it or the run dies, a mark in the notes remembers it. Its name goes to the next new disk once it is
  * erased, so the proof is its `ctime`, which a later volume can't have. LVM keeps that for good, a file gets a new one
- * with each write, and ZFS gives none. Without the proof, the disk stays.
+ * with each write, and ZFS gives none. Only the run that detached it needs no such proof. Without one, the disk stays.
  */
 
 /** Releases 0.1.0 and 0.2.0 noted neither `generation` nor `ctime`. */
@@ -56,15 +56,20 @@ export async function restoreBootDisk(editor: Editor, { swap, mayHoldData }: Res
   const listed = await listedVolume(editor.cluster, editor.vm, volume).catch(() => undefined);
   const mark = printProperties({ "": volume, generation: String(generation), ctime: listed?.ctime?.toString() });
   await editor.write({ ...restored, description: notesMarking(editor, volume, mark) });
-  if (mayHoldData) return;
-  // We have only just detached it, so it takes no other proof.
+  if (mayHoldData) return void editor.cluster.ownMarks.add(mark);
   await editor.erase(volume);
   await unmarkIfErased(editor, volume);
 }
 
+export function mayBeProven(editor: Editor, { text, volume, ctime }: Mark): boolean {
+  return (ctime !== undefined || editor.cluster.ownMarks.has(text)) && !editor.isAttached(volume);
+}
+
 /** Whether the volume is in no drive, and is still the one that was marked. */
-export async function isProven(editor: Editor, { volume, ctime }: Mark): Promise<boolean> {
-  if (!ctime || editor.isAttached(volume)) return false;
+export async function isProven(editor: Editor, mark: Mark): Promise<boolean> {
+  const { text, volume, ctime } = mark;
+  if (!mayBeProven(editor, mark)) return false;
+  if (editor.cluster.ownMarks.has(text)) return true;
   return (await listedVolume(editor.cluster, editor.vm, volume))?.ctime === Number(ctime);
 }
 

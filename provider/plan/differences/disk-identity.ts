@@ -14,6 +14,7 @@ import { overlaps } from "../../schema/paths";
 import type { Problem } from "../../schema/problem";
 import { formatSize, MIB } from "../../schema/scalars";
 import type { Situation } from "../desired";
+import { bootDiskAmong } from "./boot-disk";
 
 interface Match {
   disk: Disk;
@@ -178,12 +179,20 @@ function isDeclaredDataDisk(situation: Situation, disk: Disk): boolean {
 
 /** Those that a new key may mean, with the likeliest first. */
 function candidatesFor(situation: Situation, key: string): Disk[] {
-  const { desired, record, vm } = situation;
+  const { desired, record, vm, rules } = situation;
   const { disks } = vm.stored;
   const device = desired.disks[key]?.settings.device;
   if (device) return disks.filter(({ settings }) => settings.device === device);
   const isAdopting = record.adopted && record.creation !== "finished";
-  if (key === "boot") return disks.filter((disk) => !(isAdopting && isDeclaredDataDisk(situation, disk))).slice(0, 1);
+  if (key === "boot") {
+    if (!isAdopting) return disks.slice(0, 1);
+    const boot = bootDiskAmong(
+      disks.filter((disk) => !isDeclaredDataDisk(situation, disk)),
+      vm,
+      rules,
+    );
+    return boot ? [boot] : [];
+  }
   const { bus = disks[0]?.bus, slot } = desired.disks[key] ?? {};
   const alike = Object.keys(desired.disks).flatMap((each) => lookalikes(situation, each));
   const own = lookalikes(situation, key);

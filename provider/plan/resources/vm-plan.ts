@@ -16,7 +16,7 @@ import { droppedByStop } from "../forecast/losses";
 import { forecastOf } from "../forecast/of-plan";
 import { headroomAdvice, withHeadroom, withoutImplied } from "../headroom";
 import { withInitialSettings } from "../new-vm";
-import { withEarlierSwapsAccepted, withReimageFound } from "../pending-update";
+import { withEarlierSwapsAccepted, withReimageAsFound } from "../pending-update";
 import { withStopAccepted } from "../power";
 import { declaredSource } from "../sources";
 import type { Plan } from "../steps";
@@ -61,7 +61,7 @@ export function planVm(
   const source = (isAdopting && declaredSource(desired)) || subject.record.source;
   const nics = nicsAsAttached(desired, subject.record, vm.stored);
   const current = { ...stamped(declaration, subject.record), source, nics, deleting: undefined };
-  const record = [withReimageFound, withEarlierSwapsAccepted, withStopAccepted].reduce<OwnerRecord>(
+  const record = [withReimageAsFound, withEarlierSwapsAccepted, withStopAccepted].reduce<OwnerRecord>(
     (each, update) => update({ desired, record: each, vm, rules }),
     current,
   );
