@@ -7,7 +7,7 @@ import { detachedDisks } from "./detached";
 import { findProvenDisk, isBack, unkeyedDisks } from "./differences/disk-identity";
 import { swapTargets } from "./differences/swaps";
 import type { Hazard } from "./forecast/forecast";
-import { outdatedSnapshots, pruning } from "./snapshots";
+import { type Outdated, outdatedSnapshots, pruning } from "./snapshots";
 import { type Plan, type Progress, type Step, type StepHazard, stepIf } from "./steps";
 
 // The one place that decides what an update or a deletion erases. It takes three proofs:
@@ -52,6 +52,13 @@ function mayErase({ desired: { protect }, vm }: Situation, leftover: Leftover): 
   return !(protect && holdsData(leftover));
 }
 
+function mayFree({ lost }: Outdated, leftover: Leftover): boolean {
+  if (!holdsData(leftover)) return true;
+  // The record doesn't name the disk that an undone reimage had made.
+  if ("swap" in leftover && leftover.swap.undone) return "boot" in lost;
+  return Object.values(lost).includes(volumeOf(leftover) ?? "");
+}
+
 /**
  * The last steps of an update: its outdated snapshots go, and then its leftovers. `leftovers` are those that exist
  * already: the plan's other steps name the rest.
@@ -63,9 +70,7 @@ export function tidying(
   takesSnapshot = false,
 ): Step[] {
   const outdated = outdatedSnapshots(situation, takesSnapshot);
-  const lost = outdated.flatMap((snapshot) => Object.values(snapshot.lost));
-  const mayBeFreed = (leftover: Leftover): boolean =>
-    outdated.length > 0 && (!holdsData(leftover) || lost.includes(volumeOf(leftover) ?? ""));
+  const mayBeFreed = (leftover: Leftover): boolean => outdated.some((snapshot) => mayFree(snapshot, leftover));
   const unneeded = leftovers.filter((leftover) => !isAmong(leftover, situation.desired.keepLeftovers));
   const due = leftovers.filter((each) => mayErase(situation, each) && (unneeded.includes(each) || mayBeFreed(each)));
   const stays = (each: Leftover): boolean => isReattached(situation, each) || isInSnapshot(situation, each);

@@ -293,6 +293,15 @@ export function snapshotSuite(title: string, open: () => Promise<World>, options
     assert.deepEqual(disks(), ["boot B 3", "data 4"]);
   });
 
+  scenario("the disk of a reimage that was taken back goes with its last snapshot", async (t) => {
+    const { program, images, disks } = await afterKilledReimage(t, { snapshot: { keep: 1 } });
+    await program.edit("web", { source: images.A }).up();
+    const { messages } = await program.edit("web", { source: images.C }).up();
+    assert.match(messages, /the old boot disk, which goes with "steadyvm-2"/);
+    assert.deepEqual(disks().sort(), ["boot C", "data 4"]);
+    assert.deepEqual((await program.preview()).changes, []);
+  });
+
   scenario("an up that fails to take back a killed reimage erases neither boot disk", async (t) => {
     const { world, program, images, disks, assertLeavesNothing } = await afterKilledReimage(t, { snapshot: undefined });
     const count = async () => (await world.site.inventory()).volumes;
