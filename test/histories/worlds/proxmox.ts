@@ -211,8 +211,11 @@ export async function proxmoxWorld(version: "8.4" | "9.2", instant: boolean): Pr
         vm.edit({ protection: null, description: (vm.config.description ?? "").replace(/^n+\n/, "") });
         for (const { name } of vm.snapshots) vm.deleteSnapshot(name);
         for (const [slot, { identity }] of Object.entries(vm.volumes))
-          if (theirs.includes(identity) || (slot.startsWith("unused") && orphans.has(identity)))
-            await whileOff(vm.name!, () => call("PUT", vm.name!, "/unlink", { idlist: slot, force: 1 }));
+          if (theirs.includes(identity) || (slot.startsWith("unused") && orphans.has(identity))) {
+            // It stays off, since a run that lost its login may have left settings that can't boot.
+            if (vm.power !== "stopped") vm.stop();
+            await call("PUT", vm.name!, "/unlink", { idlist: slot, force: 1 });
+          }
       }
       for (const id of theirs) orphans.add(id);
     },
