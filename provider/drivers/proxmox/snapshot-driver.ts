@@ -11,6 +11,7 @@ import { readDisks } from "./devices";
 import { Editor } from "./editor";
 import { ignoring } from "./failures";
 import { noteFirmwareLeaving } from "./firmware";
+import { crowdedForRestore } from "./notes-room";
 import type { ProxmoxVm } from "./observe";
 import { writersPrivileges } from "./privileges";
 import { FEATURE } from "./replies";
@@ -64,6 +65,8 @@ export class Snapshots implements SnapshotDriver<ProxmoxVm> {
     const held = await writersPrivileges(cluster);
     if (!held?.some((privilege) => privilege.startsWith("VM.Snapshot")))
       return "That takes VM.Snapshot, which this login lacks. Grant it on /vms";
+    const crowded = crowdedForRestore(vm);
+    if (crowded) return crowded;
 
     const [all, storages] = await Promise.all([
       readSnapshots(cluster.api, vmPath(vm)),
