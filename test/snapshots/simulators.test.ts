@@ -60,3 +60,36 @@ test("a snapshot with one of our names is not ours", async (t) => {
   for (const cores of [2, 3]) await program.edit("web", { cores }).up();
   assert.deepEqual((await factsOf(site)).snapshots, ["steadyvm-1", "steadyvm-3"]);
 });
+
+test("a restore whose record would not fit in Proxmox's notes is refused before the VM is stopped", async (t) => {
+  const site = await proxmoxSite("9.2");
+  t.after(() => site.close());
+  const { program } = declareWeb(site, { snapshot: { before: "restart" } });
+  for (const cores of [1, 2]) await program.edit("web", { cores }).up();
+  const vm = site.sim.vm("web");
+  const notes = vm.config.description;
+  const fillUpTo = (length: number) => vm.edit({ description: `${"n".repeat(length - notes.length - 1)}\n${notes}` });
+  fillUpTo(8100);
+  const { error } = await program.restore(site.hypervisor, "web", "steadyvm-1", { expectFailure: true });
+  const excess = Number(/Shorten them there by (\d+) characters. The VM is running/.exec(error)?.[1]);
+  assert.deepEqual([vm.stops, vm.running?.cores], [1, "2"]);
+
+  fillUpTo(8100 - excess);
+  await program.restore(site.hypervisor, "web", "steadyvm-1");
+  assert.equal(vm.running?.cores, "1");
+});
+
+test("someone's snapshot starts again after our seed has replaced Proxmox's own drive", async (t) => {
+  const site = await proxmoxSite("9.2");
+  t.after(() => site.close());
+  const { program } = declareWeb(site, { cloudInit: { via: "platform", user: "ops" } });
+  await program.up();
+  const vm = site.sim.vm("web");
+  const hasOwnDrive = () => Object.values(vm.running!).some((value) => /vm-\d+-cloudinit/.test(value));
+  vm.takeSnapshot("theirs");
+  await program.edit("web", { cloudInit: { via: "iso", user: "dev", onChange: "rerun" } }).up();
+  assert.ok(!hasOwnDrive());
+  vm.rollBack("theirs");
+  vm.start();
+  assert.ok(hasOwnDrive());
+});

@@ -1,10 +1,11 @@
 import type { Cluster } from "./cluster";
 import { agentEnabled, CUSTOM_CLOUD_INIT, maxCpus, memoryMib, memoryModules } from "./config-schema";
-import { drivesIn, isOnStorage, nicsIn, NO_TRUNKS } from "./devices";
+import { drivesIn, isCloudInit, isOnStorage, nicsIn, NO_TRUNKS } from "./devices";
 import { fail } from "./errors";
 import { claimHostDevices, missingDisks } from "./hardware";
 import { within } from "./locks";
 import { checkMachineRuns } from "./machine";
+import { MIB } from "./options";
 import { applyPending, buildCloudInitDrive } from "./pending";
 import { parseProperties, type Values } from "./schema";
 import { kindOf } from "./storage";
@@ -34,6 +35,7 @@ export function powerOn(cluster: Cluster, vm: Vm, worker: Worker): void {
   const waking = vm.config.lock === "suspended";
   if (!waking) applyPending(cluster, vm);
   try {
+    replaceLostCloudInitVolume(cluster, vm);
     checkStartable(cluster, vm, worker);
   } catch (error) {
     record(cluster, vm, "failed-start");
@@ -44,6 +46,15 @@ export function powerOn(cluster: Cluster, vm: Vm, worker: Worker): void {
   vm.process = new QemuProcess(cluster.nextPid(), cluster.now(), { ...vm.config }, vm.cloudInitDrive ?? {});
   vm.process.pci = claimHostDevices(cluster, vm, cluster.node(vm.node));
   record(cluster, vm, "start");
+}
+
+/** As `commit_cloudinit_disk` does. A rollback brings back a drive whose volume was freed. */
+function replaceLostCloudInitVolume(cluster: Cluster, { config, node, vmid }: Vm): void {
+  for (const [, { file }] of drivesIn(config).filter(([, drive]) => isCloudInit(drive))) {
+    const store = cluster.storeOf(node, file);
+    const format = /\.(\w+)$/.exec(file)?.[1];
+    if (!store.options.disabled && !store.find(file)) store.allocate({ vmid, size: 4 * MIB, cloudInit: true, format });
+  }
 }
 
 export function checkStartable(cluster: Cluster, vm: Vm, worker: Worker, nodeName = vm.node): void {
