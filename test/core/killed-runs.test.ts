@@ -108,3 +108,13 @@ test("notes from before a NIC changed its place don't get it removed", async (t)
   await program.edit("web", { cores: 3 }).up();
   assert.deepEqual([vm.running?.net0?.includes("00:00:01"), vm.running?.net1], [true, undefined]);
 });
+
+test("after a killed run, the preview of a VM that is to stay off still looks up what it needs", async (t) => {
+  const { site, program, declare } = await on(t, SIMULATORS.proxmox);
+  await declare({ source: site.template, cores: 1 }).up();
+  site.strike({ label: isShutdown, nth: 1, after: () => program.current.kill() });
+  await program.edit("web", { cores: 2, power: "stopped" }).up({ expectFailure: true });
+  await site.settle();
+  assert.equal(site.sim.vm("web").power, "stopped");
+  assert.match(await program.edit("web", { nics: [{ network: "vmbr7" }] }).refusal(), /vmbr7/);
+});

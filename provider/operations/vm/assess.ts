@@ -75,6 +75,11 @@ function withKnownContent({ spec, session }: Call<VmSpec>, record: OwnerRecord):
   return known ? { ...record, source: { ...source, content: { ...source.content, ...known } } } : record;
 }
 
+/** A run that was killed with the VM off must get as far as its start or its rollback, whatever a look-up would say. */
+export function skipsLookUps({ vm, record }: Subject, { desired }: Assessment): boolean {
+  return vm.power !== "running" && record.pendingUpdate !== undefined && desired.power !== "stopped";
+}
+
 /** Refuses what takes a look-up to know. */
 export async function validateChanges(
   call: Call<VmSpec>,

@@ -21,7 +21,7 @@ import { MINUTE, NotYet, SECOND, waitUntil } from "../../time";
 import { announce, asGroupMember, contextOf, untouched, validateStop, vmOutputs } from "../common";
 import { eraseRetiredImages, warnOfRetiredImages } from "../image/retirement";
 import type { Call, Kind, Result } from "../kind";
-import { assess, type PriorVm, validateChanges, withLossesOn } from "./assess";
+import { assess, type PriorVm, skipsLookUps, validateChanges, withLossesOn } from "./assess";
 import { createVm, describeVm, finishCreation, validateNewVm } from "./create";
 import { hasGoneBack } from "./gone-back";
 import { type Resolver, resolverFor, unresolved, withForeseenSource } from "./sources";
@@ -97,9 +97,7 @@ async function diff(declared: Call<VmSpec>, prior: PriorVm, fromState: boolean):
   );
   if (driver) {
     announce(call, { vms: driver.vms, vm, meantToRun: assessment.desired.power === "running" && !isNew(record) });
-    // A run that was killed with the VM off must get as far as its rollback.
-    const isResuming = vm.power !== "running" && record.pendingUpdate;
-    if (!call.hidden.waits && !isResuming)
+    if (!call.hidden.waits && !skipsLookUps({ vm, record }, assessment))
       await Promise.all([
         validateChanges(call, driver, { vm, prior }, assessment),
         validateStop(driver.vms, vm, assessment.plan),

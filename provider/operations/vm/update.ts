@@ -16,7 +16,7 @@ import type { VmSpec } from "../../schema/vm";
 import { contextOf, joinGroup, untouched, vmOutputs, withLastKnown } from "../common";
 import { eraseRetiredImages } from "../image/retirement";
 import { type Call, PartialFailure, type Result } from "../kind";
-import { assess, type HeldVm, validateChanges, withLossesOn } from "./assess";
+import { assess, type HeldVm, skipsLookUps, validateChanges, withLossesOn } from "./assess";
 import { lookAtSnapshots } from "./snapshots";
 import { resolverFor } from "./sources";
 
@@ -36,9 +36,7 @@ export async function updateVm(call: Call<VmSpec>, subject: HeldVm): Promise<Res
       assess(call, subject, driver.vms, resolverFor(driver, false), driver.vms),
       hypervisor.identity(),
     ]);
-    // A run that was killed with the VM off must get as far as its rollback, whatever a look-up would say now.
-    if (vm.power === "running" || !subject.record.pendingUpdate)
-      await validateChanges(call, driver, subject, assessment);
+    if (!skipsLookUps(subject, assessment)) await validateChanges(call, driver, subject, assessment);
     // Only an approval asks which snapshots keep a disk.
     const isHeldToReport = call.session.approvedReport !== undefined;
     forecast = isHeldToReport ? await withLossesOn(driver.vms, assessment) : assessment.forecast;
