@@ -26,6 +26,8 @@ export interface Trial {
   struck: boolean;
   /** It could fail for a reason that no preview can know. */
   mayFail: boolean;
+  /** The VMs whose record may have forgotten a disk that a failed run added. */
+  forgetful: Set<string>;
 }
 
 export class Judge {
@@ -47,7 +49,10 @@ export class Judge {
       else if (was) this.change(name, was, trial);
     }
     this.things(withoutPruned(before, trial.rows), after, doomed);
-    if (up.error.includes("Not approved")) throw new Fault("up needs more than its report listed", up.error);
+    // With no answer from the hypervisor, a diff goes by what state remembers, which may be worse than the truth.
+    const wasBlind = trial.struck && up.messages.includes("not checked");
+    if (up.error.includes("Not approved") && !wasBlind)
+      throw new Fault("up needs more than its report listed", up.error);
 
     // Pulumi asks a provider nothing before a deletion, so no preview can refuse one.
     if (up.error && !trial.mayFail && doomed.length === 0) throw new Fault("up failed after a good preview", up.error);
@@ -138,7 +143,7 @@ export class Judge {
       throw new Fault("a stop that the report didn't list", `${name}. ${told}`);
   }
 
-  private convergence(name: string, { before, after, wishes, preview, up }: Trial) {
+  private convergence(name: string, { before, after, wishes, preview, up, forgetful }: Trial) {
     const [now, wish] = [after.vms[name], wishes.vms[name]];
     const fault = (symptom: string, detail: string) =>
       new Fault(`up succeeded ${symptom}`, `${name} ${detail}\n${up.messages}`);
@@ -153,7 +158,7 @@ export class Judge {
     const roles = now.disks.map(this.roleOf).filter((role) => role !== "stranger");
     const had = before.vms[name]?.disks.map(this.roleOf) ?? [];
     const count = (among: string[], role: string) => among.filter((each) => each === role).length;
-    if (roles.some((role) => count(roles, role) > Math.max(1, count(had, role))))
+    if (!forgetful.has(name) && roles.some((role) => count(roles, role) > Math.max(1, count(had, role))))
       throw fault("with a duplicate disk", `has ${roles.join(", ")}`);
     const { content } = now.disks.find((disk) => this.roleOf(disk) === "boot") ?? {};
     // Nothing on the hypervisor says what a disk holds that the neighbour has put in or disowned, and the preview owns up to that.

@@ -31,6 +31,9 @@ export class Life {
   /** Whether anything has happened that a run with no edits could trip over. */
   private stirred = false;
   private proofLost = false;
+  private hasFailed = false;
+  /** The VMs whose record the neighbour took back after a failed run. What that run made stays, as docs/promise.md says. */
+  private readonly forgetful = new Set<string>();
   private readonly restored = new Set<string>();
   /** For each snapshot of ours: the VM just before it, and the program if that was applied and undisturbed. */
   private readonly moments = new Map<string, { vm: SeenVm; wishes?: Wishes }>();
@@ -106,6 +109,7 @@ export class Life {
     // A disk that was moved has given up its name. If the next disk gets that, nothing shows which of the two is ours.
     this.proofLost ||= /^(attaches|puts)/.test(name) && this.story.includes(`the neighbour moves a disk (${vm})`);
     if (/^(reverts|restores)/.test(name)) this.restored.add(vm);
+    if (/^(reverts|restores)/.test(name) && this.hasFailed) this.forgetful.add(vm);
     // Old notes, or a disk that HyperCore copied back under a new id, may leave no proof of which disks are ours.
     this.proofLost ||=
       name === "restores old notes" || (name.startsWith("reverts") && this.world.site.platform === "hypercore");
@@ -213,7 +217,7 @@ export class Life {
         this.moments.set(`${taken} of ${name}`, { vm: vm!, wishes: this.applied });
     if (up.error) this.note(`up ends: ${firstLine(up.error)}`);
     const mayFail = Boolean(struck || mistyped || hidden);
-    this.judge.run({ before, after, wishes, preview, rows, up, struck, mayFail });
+    this.judge.run({ before, after, wishes, preview, rows, up, struck, mayFail, forgetful: this.forgetful });
 
     if (Object.keys(before.vms).some((name) => isDeleted(name, preview)))
       for (const thing of Object.values(after.things)) for (const volume of thing!.needs) this.orphans.add(volume);
@@ -221,6 +225,7 @@ export class Life {
     if (wasCutOff && up.changes.some((change) => /^(create|replace)/.test(change)))
       for (const made of after.inventory) if (!before.inventory.includes(made)) this.orphans.add(made);
     this.applied = up.error || mistyped ? undefined : structuredClone(wishes);
+    this.hasFailed ||= Boolean(up.error);
     if (up.error) return "failed";
 
     if (up.changes.length > 0 && wishes !== NOTHING) {
@@ -235,7 +240,10 @@ export class Life {
 
   private async refused({ error }: Run, excused: boolean): Promise<"refused"> {
     this.note(`the preview refuses: ${firstLine(error)}`);
-    if (!excused && isDeepStrictEqual(this.applied, this.wishes)) throw new Fault("an unchanged VM is refused", error);
+    // Even a start has to be noted in the record.
+    const isCrowded = /notes leave no room/.test(error) && this.story.some((line) => line.includes("fills the notes"));
+    if (!excused && !isCrowded && isDeepStrictEqual(this.applied, this.wishes))
+      throw new Fault("an unchanged VM is refused", error);
     const command = /run `(virsh [^`]*blockcommit[^`]*)`/.exec(error)?.[1];
     if (command && this.world.follow) {
       this.note("we run the command that it advises");
@@ -320,8 +328,9 @@ export class Life {
     this.story.push("the neighbour's things go, and we destroy the stack");
     const forgotten = program.state.size === 0 && Object.keys(world.look().things).length > 0;
     await world.tidy(this.orphans);
-    const { error } = await program.destroy({ expectFailure: "maybe" });
-    if (this.proofLost) return;
+    const { error, messages } = await program.destroy({ expectFailure: "maybe" });
+    const spared = /not known to be ours: \S+?\/(\w+)-/.exec(messages)?.[1];
+    if (this.proofLost || (spared && this.forgetful.has(spared))) return;
     if (error) throw new Fault("destroy fails", error);
     await world.site.settle();
     const isExcused = (entry: string) => empty.includes(entry) || [...this.orphans].some((id) => entry.endsWith(id));
