@@ -87,7 +87,7 @@ export async function libvirtSite(): Promise<Site> {
       start: (name) => tolerant("start", name),
       lock: (name) => tolerant("suspend", name),
       edit: (name) => tolerant(`setvcpus ${name} 3 --config --maximum; setvcpus ${name} 3 --config`),
-      delete: (name) => tolerant(`destroy ${name}; undefine ${name} --remove-all-storage`),
+      delete: (name) => tolerant(`destroy ${name}; undefine ${name} --remove-all-storage --snapshots-metadata`),
     },
     calls: proxy.calls,
     strike: proxy.strike,
