@@ -108,8 +108,10 @@ export class Life {
     this.disown(before, after);
     // A disk that was moved has given up its name. If the next disk gets that, nothing shows which of the two is ours.
     this.proofLost ||= /^(attaches|puts)/.test(name) && this.story.includes(`the neighbour moves a disk (${vm})`);
-    if (/^(reverts|restores)/.test(name)) this.restored.add(vm);
-    if (/^(reverts|restores)/.test(name) && this.hasFailed) this.forgetful.add(vm);
+    if (/^(reverts|restores)/.test(name)) {
+      this.restored.add(vm);
+      if (this.hasFailed) this.forgetful.add(vm);
+    }
     // Old notes, or a disk that HyperCore copied back under a new id, may leave no proof of which disks are ours.
     this.proofLost ||=
       name === "restores old notes" || (name.startsWith("reverts") && this.world.site.platform === "hypercore");

@@ -35,11 +35,13 @@ export interface Copy {
   bwlimit?: number;
 }
 
+export function cloudInitImage(vmid: number, format?: string): NewImage {
+  return { vmid, size: 4 * MIB, cloudInit: true, format };
+}
+
 /** The empty volume that a drive string asks for, if it asks for one. */
 export function blankImageFor(store: Store, vmid: number, key: string, drive: Drive): NewImage | undefined {
-  if (drive.file.endsWith(":cloudinit")) {
-    return { vmid, size: 4 * MIB, cloudInit: true, format: drive.format ?? (store.path ? "qcow2" : "raw") };
-  }
+  if (drive.file.endsWith(":cloudinit")) return cloudInitImage(vmid, drive.format ?? (store.path ? "qcow2" : "raw"));
   const gib = NEW_DISK.exec(drive.file)?.[1];
   return gib === undefined ? undefined : { vmid, size: FIXED_SIZES[key] ?? Number(gib) * GIB, format: drive.format };
 }

@@ -1,11 +1,11 @@
 import type { Cluster } from "./cluster";
 import { agentEnabled, CUSTOM_CLOUD_INIT, maxCpus, memoryMib, memoryModules } from "./config-schema";
 import { drivesIn, isCloudInit, isOnStorage, nicsIn, NO_TRUNKS } from "./devices";
+import { cloudInitImage } from "./disks";
 import { fail } from "./errors";
 import { claimHostDevices, missingDisks } from "./hardware";
 import { within } from "./locks";
 import { checkMachineRuns } from "./machine";
-import { MIB } from "./options";
 import { applyPending, buildCloudInitDrive } from "./pending";
 import { parseProperties, type Values } from "./schema";
 import { kindOf } from "./storage";
@@ -53,7 +53,7 @@ function replaceLostCloudInitVolume(cluster: Cluster, { config, node, vmid }: Vm
   for (const [, { file }] of drivesIn(config).filter(([, drive]) => isCloudInit(drive))) {
     const store = cluster.storeOf(node, file);
     const format = /\.(\w+)$/.exec(file)?.[1];
-    if (!store.options.disabled && !store.find(file)) store.allocate({ vmid, size: 4 * MIB, cloudInit: true, format });
+    if (!store.options.disabled && !store.find(file)) store.allocate(cloudInitImage(vmid, format));
   }
 }
 
